@@ -1,0 +1,1 @@
+"""A vision model and WordNet become a lookup table, and the table becomes embedding rows."""

@@ -1,0 +1,60 @@
+"""Find and open a user's images of ImageNet classes."""
+
+import glob
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from PIL import Image, ImageOps
+from tqdm.auto import tqdm
+
+from vlgbert.errors import VLGBertError, say
+from vlgbert.grounding.classes import candidates
+
+
+def _report(problem: str, paths: list[Path]) -> None:
+    if paths:
+        more = f" and {len(paths) - 20:,} more" if len(paths) > 20 else ""
+        say(f"Skipped {len(paths):,} file(s) {problem}: {', '.join(map(str, paths[:20]))}{more}")
+
+
+def find_images(folder: Path, imagenet_ids: Sequence[str]) -> list[tuple[Path, str]]:
+    """Each file with its class: that of the nearest folder that names one, else the id in its own name."""
+    if not folder.is_dir():
+        raise VLGBertError(f"--images {folder} is not a folder.")
+    # Unlike pathlib, glob follows linked folders and passes over hidden files.
+    relative = sorted(Path(name) for name in glob.glob("**", root_dir=folder, recursive=True))
+    names_by_path = {
+        folder / path: [*reversed(path.parts[:-1]), path.stem.split("_")[0]]
+        for path in relative
+        if (folder / path).is_file()
+    }
+    names = sorted({name for path_names in names_by_path.values() for name in path_names})
+    class_of = {name: ids[0] for name, ids in zip(names, candidates(names, imagenet_ids), strict=True) if len(ids) == 1}
+    found = {
+        path: next((class_of[name] for name in path_names if name in class_of), None)
+        for path, path_names in names_by_path.items()
+    }
+    if not any(found.values()):
+        raise VLGBertError(
+            f"No file in {folder} belongs to one of the model's classes. Name folders by WordNet id or class "
+            "(n01443537/, goldfish/), or start file names with the id (n01443537_1.jpg)."
+        )
+    _report("that name no single class of the model", [path for path, known in found.items() if not known])
+    return [(path, known) for path, known in found.items() if known]
+
+
+def open_images(files: Sequence[tuple[Path, str]]) -> Iterator[tuple[Image.Image, str]]:
+    """Upright RGB pictures, whatever each file's mode and extension say."""
+    unreadable = []
+    for path, imagenet_id in tqdm(files, desc="Images", unit="image"):
+        try:
+            with Image.open(path) as stored:
+                picture = ImageOps.exif_transpose(stored)
+                if picture.mode.startswith("I;16"):  # Converting would clip all but the darkest greys to white.
+                    picture = picture.convert("I").point(lambda level: level / 256)
+                picture = picture.convert("RGB")
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+            unreadable.append(path)
+        else:
+            yield picture, imagenet_id
+    _report("that are not readable images", unreadable)

@@ -1,0 +1,107 @@
+"""Decide from WordNet's own data whether a word usually means a physical thing, and which."""
+
+import math
+import re
+from collections import Counter
+from functools import cache, cached_property
+from typing import Any
+
+from vlgbert.grounding.wordnet import ClassHierarchy, is_physical, load_wordnet, noun_synsets
+
+# Each use of a word is evidence, on the scale of WordNet's sense counts.
+_VERB_FORM_SHARE = 0.25  # A verb's count covers all its forms; only one of them is spelt like the noun.
+_GIVEN_NAME = 3.0
+_OTHER_NAME = 0.5
+_CLASS_NAME = 3.0
+
+
+class SenseChooser:
+    """Weighs a word's physical senses against all its other uses: abstract, verbal, and as a name."""
+
+    def __init__(self, hierarchy: ClassHierarchy):
+        self._wordnet = load_wordnet()
+        self._classes = set(hierarchy.classes)
+        self.sense = cache(self._sense)
+
+    def is_groundable(self, synset: Any) -> bool:
+        return synset in self._classes or is_physical(synset)
+
+    def _sense(self, word: str) -> Any | None:
+        """The synset for lower-case `word`, or None where its usual sense is not physical."""
+        physical, other = self._weigh_noun(word)
+        if not physical or sum(physical.values()) <= other + self._other_uses(word):
+            return None
+        return max(physical, key=physical.__getitem__)
+
+    def singular(self, word: str) -> str | None:
+        """The grounded noun whose plural `word` usually is."""
+        if self._wordnet.lemmas(word, "n"):
+            return None
+        for lemma in self._wordnet._morphy(word, "n"):
+            if self.sense(lemma) and sum(self._weigh_noun(lemma)[0].values()) > self._other_uses(word):
+                return lemma
+        return None
+
+    def _weigh_noun(self, word: str) -> tuple[dict[Any, float], float]:
+        physical: dict[Any, float] = {}
+        other = 0.0
+        rank = 0
+        for lemma in self._wordnet.lemmas(word, "n"):
+            synset = lemma.synset()
+            if synset.instance_hypernyms():
+                other += self._count(lemma) + _OTHER_NAME
+                continue
+            # Most senses were never tagged. The usual one then tends to come early, to have this word
+            # as its first name, and to have kinds of its own: the reptile "turtle", not the turtleneck.
+            rank += 1
+            is_first_name = lemma == synset.lemmas()[0]
+            prior = (1 + math.log1p(len(synset.hyponyms()))) / rank
+            weight = self._count(lemma) + prior * (1 if is_first_name else 0.5)
+            is_acronym = lemma.name().isupper() and not self._count(lemma)
+            if is_acronym or not self.is_groundable(synset):
+                other += weight
+            else:
+                physical[synset] = weight + _CLASS_NAME * (is_first_name and synset in self._classes)
+        return physical, other
+
+    def _other_uses(self, word: str) -> float:
+        """Evidence that `word` is a verb, an adjective, an adverb, a person's name or a function word."""
+        counts = {
+            part: [
+                self._count(lemma)
+                for base in self._wordnet._morphy(word, part)
+                for lemma in self._wordnet.lemmas(base, part)
+            ]
+            for part in "nvar"
+        }
+        # WordNet has no entries for "can" the auxiliary or "or" the conjunction, but its examples are full of them.
+        if self._uses_in_examples[word] > 25 + 10 * sum(map(sum, counts.values())):
+            return float("inf")
+        # An untagged verb is mostly made from the noun ("to skewer"); an untagged adjective is a rival to it.
+        modifiers = counts["a"] + counts["r"]
+        evidence = _VERB_FORM_SHARE * sum(counts["v"]) + sum(modifiers) + bool(modifiers)
+        return evidence + _GIVEN_NAME * self._given_names[word]
+
+    def _count(self, lemma: Any) -> int:
+        return self._sense_counts.get(lemma.key(), 0)
+
+    @cached_property
+    def _sense_counts(self) -> dict[str, int]:
+        # `Lemma.count` searches this file anew on each call.
+        rows = (line.split() for line in self._wordnet.raw("cntlist.rev").splitlines())
+        return {key: int(count) for key, _, count in rows}
+
+    @cached_property
+    def _uses_in_examples(self) -> Counter[str]:
+        text = "\n".join(self._wordnet.raw(f"data.{part}") for part in ("noun", "verb", "adj", "adv"))
+        return Counter(re.findall(r"[a-z]+", " ".join(re.findall(r'"([^"\n]*)"', text)).lower()))
+
+    @cached_property
+    def _given_names(self) -> Counter[str]:
+        people = (synset for synset in noun_synsets() if synset.lexname() == "noun.person")
+        return Counter(
+            name
+            for person in people
+            if person.instance_hypernyms()
+            for name in {full.split("_")[0].lower() for full in person.lemma_names() if "_" in full}
+        )

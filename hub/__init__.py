@@ -1,0 +1,1 @@
+"""Result folders, their cards, and publishing."""

@@ -1,0 +1,70 @@
+"""Cards, generated from the manifest of the folder that they describe."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from vlgbert.hub.folders import read_manifest, replacing
+
+CARD = "README.md"
+PLACEHOLDER = "path/to/this/folder"
+_TEMPLATES = {"lookup table": "table.md", "pretrained model": "pretrained.md", "classifier": "classifier.md"}
+
+
+def public_name(name: str | Path) -> str:
+    """A Hub id as it is, and of a local path only its last part: cards get published."""
+    return Path(name).resolve().name if Path(name).exists() or Path(name).is_absolute() else str(name)
+
+
+def _as_text(value: Any) -> str:
+    """Markdown that shows `value` literally, also inside a table cell."""
+    text = " ".join(str(value).split())
+    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", lambda match: f"&#{ord(match.group())};", text)
+
+
+def write_card(folder: Path, repo_id: str = PLACEHOLDER) -> None:
+    with replacing(folder / CARD) as scratch:
+        scratch.write_text(render_card(folder, repo_id), encoding="utf-8")
+
+
+def render_card(folder: Path, repo_id: str = PLACEHOLDER) -> str:
+    manifest = read_manifest(folder)
+    environment = Environment(
+        loader=PackageLoader("vlgbert.hub"), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
+    )
+    environment.filters["text"] = _as_text
+    environment.filters["percent"] = lambda share: f"{100 * share:.2f}"
+    body = environment.get_template(_TEMPLATES[manifest["kind"]]).render(**manifest, repo_id=repo_id)
+    return f"---\n{yaml.safe_dump(_metadata(manifest), sort_keys=False, allow_unicode=True)}---\n\n{body}"
+
+
+def _metadata(manifest: dict[str, Any]) -> dict[str, Any]:
+    if manifest["kind"] == "lookup table":
+        return {
+            "pretty_name": "VLG-BERT lookup table",
+            "language": "en",
+            "license": "other",
+            "tags": ["vlgbert", "wordnet", "imagenet", "word-embeddings"],
+            "configs": [{"config_name": "default", "data_files": "table.parquet"}],
+        }
+    task = "text-classification" if manifest["kind"] == "classifier" else "feature-extraction"
+    metadata = {
+        "library_name": "transformers",
+        "pipeline_tag": task,
+        "language": "en",
+        "license": manifest["license"],
+        "tags": ["vlgbert"],
+    }
+    if "/" in (manifest["base_model"] or ""):
+        metadata["base_model"] = manifest["base_model"]
+    if evaluation := manifest["evaluation"]:
+        result = {
+            "task": {"type": "text-classification" if manifest["kind"] == "classifier" else "dependency-parsing"},
+            "dataset": {"name": evaluation["data"], "type": evaluation["data"], "split": evaluation["split"]},
+            "metrics": [{"type": name, "value": value} for name, value in evaluation["metrics"].items()],
+        }
+        metadata["model-index"] = [{"name": manifest["name"], "results": [result]}]
+    return metadata

@@ -1,0 +1,84 @@
+"""Result folders. A folder is finished once it holds its manifest, which is written last and in one step."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from vlgbert.errors import VLGBertError
+
+MANIFEST = "vlgbert.json"
+FORMAT_VERSION = 1
+
+
+def cache_folder() -> Path:
+    """Where stages that were built on the way are kept for the next run."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vlgbert"
+    return Path(os.environ.get("VLGBERT_CACHE") or default)
+
+
+@contextmanager
+def replacing(path: str | Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` only if the block succeeds."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as scratch:
+        yield Path(scratch) / path.name
+        (Path(scratch) / path.name).replace(path)
+
+
+def write_json(path: str | Path, content: Any) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def read_json(path: str | Path) -> Any:
+    return json.loads(Path(path).read_text(encoding="utf-8"))
+
+
+def is_finished(folder: str | Path) -> bool:
+    return (Path(folder) / MANIFEST).is_file()
+
+
+def finish(folder: str | Path, kind: str, **content: Any) -> None:
+    files = sorted({MANIFEST, *(path.name for path in Path(folder).glob("[!.]*"))})
+    write_json(Path(folder) / MANIFEST, {"kind": kind, "format_version": FORMAT_VERSION, **content, "files": files})
+
+
+def read_manifest(folder: str | Path, kind: str | None = None) -> dict[str, Any]:
+    if not is_finished(folder):
+        raise VLGBertError(f"{folder} is not a finished {kind or 'result'}: it has no {MANIFEST}.")
+    manifest = read_json(Path(folder) / MANIFEST)
+    if kind and manifest["kind"] != kind:
+        raise VLGBertError(f"{folder} holds a {manifest['kind']}, not a {kind}.")
+    if manifest["format_version"] > FORMAT_VERSION:
+        raise VLGBertError(f"{folder} has format {manifest['format_version']}; upgrade vlgbert to read it.")
+    return manifest
+
+
+def check_output(folder: str | Path, overwrite: bool, unfinished_marker: str | None = None) -> None:
+    """Refuse a folder that holds a finished result unasked, and one that holds anyone else's files always."""
+    folder = Path(folder)
+    if any(path.is_file() for path in (folder, *folder.parents)):
+        raise VLGBertError(f"{folder} is a file, or lies inside one; --output_dir needs a folder.")
+    if is_finished(folder):
+        if not overwrite:
+            raise VLGBertError(f"{folder} holds a finished result. Choose another --output_dir, or pass --overwrite.")
+    elif not (unfinished_marker and (folder / unfinished_marker).exists()) and any(folder.glob("[!.]*")):
+        raise VLGBertError(f"{folder} holds files that this command did not write. Choose an empty --output_dir.")
+
+
+@contextmanager
+def staged(folder: str | Path) -> Iterator[Path]:
+    """Yield a scratch folder whose files move into `folder`, the manifest last, if the block succeeds."""
+    folder = Path(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
+        yield Path(scratch)
+        (folder / MANIFEST).unlink(missing_ok=True)
+        for path in sorted(Path(scratch).iterdir(), key=lambda path: path.name == MANIFEST):
+            shutil.move(path, folder / path.name)

@@ -1,0 +1,57 @@
+"""Load configurations, tokenizers and models by name, with the installed classes and one-line errors."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from transformers import AutoTokenizer, PreTrainedConfig
+
+from vlgbert.errors import VLGBertError, first_line
+from vlgbert.tokenization_vlgbert import VLGBertTokenizer
+
+
+@contextmanager
+def loading(name: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except VLGBertError:
+        raise
+    except (OSError, ValueError, SafetensorError) as error:
+        if "trust_remote_code" in str(error):
+            raise VLGBertError(f"{name} needs to run code of its own. If you trust it, pass --trust_remote_code.") from error
+        where = "" if Path(name).exists() else " It is no folder here, and the Hub did not serve it."
+        raise VLGBertError(f"Cannot load {name}.{where} ({first_line(error)})") from error
+
+
+def read_config(name: str | Path) -> dict[str, Any]:
+    """A checkpoint's config.json, without running any of its code."""
+    with loading(name):
+        config = PreTrainedConfig.get_config_dict(str(name))[0]
+    if not config:
+        raise VLGBertError(f"{name} is not a model: it has no config.json.")
+    return config
+
+
+def load_bert_tokenizer(name: str | Path) -> VLGBertTokenizer:
+    """The tokenizer of a BERT-architecture checkpoint or of a lookup table."""
+    with loading(name):
+        tokenizer = VLGBertTokenizer.from_pretrained(str(name), model_max_length=512)
+    vocabulary = tokenizer.backend_tokenizer.get_vocab(with_added_tokens=False)
+    if tokenizer.unk_token not in vocabulary or not any(piece.startswith("##") for piece in vocabulary):
+        raise VLGBertError(f"{name} has no WordPiece vocabulary; VLG-BERT needs a BERT tokenizer.")
+    # Some checkpoints store a fixed padding and truncation, and each stores how it was last loaded.
+    tokenizer.backend_tokenizer.no_padding()
+    tokenizer.backend_tokenizer.no_truncation()
+    for setting in ("is_local", "local_files_only"):
+        tokenizer.init_kwargs.pop(setting, None)
+    return tokenizer
+
+
+def load_tokenizer(name: str | Path, trust_remote_code: bool = False) -> Any:
+    """Any checkpoint's own tokenizer."""
+    if read_config(name).get("model_type") == "vlgbert":
+        return load_bert_tokenizer(name)
+    with loading(name):
+        return AutoTokenizer.from_pretrained(str(name), trust_remote_code=trust_remote_code)
