@@ -1,0 +1,1 @@
+"""Users' files and Hub datasets become checked records."""

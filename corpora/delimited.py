@@ -1,0 +1,155 @@
+"""Split delimited text into cells, and find the header among the rows of a sheet."""
+
+import csv
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, dropwhile, islice
+from pathlib import Path
+from typing import Any
+
+from vlgbert.corpora.files import MAX_RECORD_CHARS, read_lines, suffix
+from vlgbert.errors import VLGBertError, say
+
+# A row's number in the file, and its cells.
+Cells = tuple[int, list[Any]]
+
+_SAMPLE_LINES = 500
+_PREAMBLE_ROWS = 20
+
+
+def name_key(name: Any) -> str:
+    """Column names match whatever their case, spacing and underscores."""
+    return "_".join(str(name).casefold().replace("_", " ").split())
+
+
+def is_blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def _trimmed(cells: list[Any]) -> list[Any]:
+    end = len(cells)
+    while end and is_blank(cells[end - 1]):
+        end -= 1
+    return cells[:end]
+
+
+def read_delimited(path: str | Path, known_names: Collection[str]) -> Iterator[Cells]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARS))
+    lines = read_lines(path)
+    sample = list(islice(lines, _SAMPLE_LINES))
+    if sample and sample[0].lower().startswith("sep=") and len(sample[0].rstrip("\n")) == 5:  # Excel's hint.
+        delimiter, sample[0] = sample[0][4], "\n"
+    else:
+        choices = "\t,;|" if suffix(path) == ".tsv" else ",;\t|"
+        delimiter = max(choices, key=lambda choice: _fit(sample, choice, known_names))
+    dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True, "strict": True}
+    if delimiter == "\t" and _has_bare_quotes(sample, dialect):
+        dialect["quoting"] = csv.QUOTE_NONE
+    reader = csv.reader(chain(sample, lines), **dialect)
+    number = 1
+    try:
+        for cells in reader:
+            yield number, cells
+            number = reader.line_num + 1
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise VLGBertError(
+                f"{path}, line {number}: a cell is over the limit of {MAX_RECORD_CHARS:,} characters. Is a quote open?"
+            ) from error
+        raise VLGBertError(f'{path}, line {number}: a quote is not closed, or not doubled (""). Mend it.') from error
+
+
+def _fit(sample: list[str], delimiter: str, known_names: Collection[str]) -> tuple[int, float]:
+    """How well `delimiter` explains the sample: by the column names that it reveals, then by even rows."""
+    try:
+        rows = [row for row in csv.reader(sample, delimiter=delimiter, skipinitialspace=True) if _trimmed(row)]
+    except csv.Error:
+        return -1, 0.0
+    named = max((sum(name_key(cell) in known_names for cell in row) for row in rows[:_PREAMBLE_ROWS]), default=0)
+    width, count = max(Counter(map(len, rows)).items(), key=lambda pair: pair[::-1], default=(0, 0))
+    # Punctuation inside texts splits a few rows; a delimiter splits nearly all. Texts seldom hold a tab.
+    is_even = width > 1 and count > 0.6 * len(rows)
+    return named, (count / len(rows) + 0.01 * (delimiter == "\t")) if is_even else 0.0
+
+
+def _has_bare_quotes(sample: list[str], dialect: dict[str, Any]) -> bool:
+    """Tab-separated files often leave quotation marks as they are."""
+    try:
+        list(csv.reader(sample, **dialect))
+    except csv.Error as error:
+        return "unexpected end" not in str(error) or len(sample) < _SAMPLE_LINES
+    return False
+
+
+def _is_number(cell: Any) -> bool:
+    return str(cell).strip().lstrip("+-").replace(".", "", 1).isdigit()
+
+
+def _header_position(sample: list[list[Any]], known_names: Collection[str]) -> int | None:
+    width = Counter(sum(not is_blank(cell) for cell in row) for row in sample).most_common(1)[0][0]
+    for position, row in enumerate(sample[:_PREAMBLE_ROWS]):
+        filled = [cell for cell in row if not is_blank(cell)]
+        recurs = any(
+            cell == other and later != row and not is_blank(cell)
+            for later in sample[position + 1 :]
+            for cell, other in zip(row, later, strict=False)
+        )
+        is_known = [name_key(cell) in known_names for cell in filled]
+        if len(filled) >= min(width, 2) and (all(is_known) or (any(is_known) and not recurs)):
+            return position
+    # No familiar name. The first full row is a header if it reads like names and unlike the rows below it.
+    position = next((index for index, row in enumerate(sample) if len(row) >= min(width, 2)), 0)
+    for column, cell in enumerate(sample[position]):
+        below = [row[column] for row in sample[position + 1 :] if column < len(row)]
+        if not is_blank(cell) and (_is_number(cell) or cell in below or len(str(cell).split()) > 4):
+            return None
+    return position if width > 1 else None
+
+
+def split_header(
+    rows: Iterable[Cells], source: str, known_names: Collection[str], header: bool | None
+) -> tuple[list[str], Iterator[Cells]]:
+    """Column names ("1", "2", ... without a header), and the data rows, each as long as the names."""
+    remaining = dropwhile(lambda row: not _trimmed(row[1]), rows)
+    leading = list(islice(remaining, _SAMPLE_LINES))
+    filled = [(index, trimmed) for index, (_, cells) in enumerate(leading) if (trimmed := _trimmed(cells))]
+    if not filled:
+        raise VLGBertError(f"{source} is empty.")
+    sample = [cells for _, cells in filled]
+    position = None if header is False else _header_position(sample, known_names)
+    if position is None and header:
+        position = 0
+    if position is None:
+        if header is None:
+            say(f"{source}: no header row, so the columns are named 1, 2, ... (--header true overrules that).")
+        names = [str(column + 1) for column in range(Counter(map(len, sample)).most_common(1)[0][0])]
+        return names, _data_rows(chain(leading, remaining), source, names, None)
+    if position:
+        say(f"{source}: passed over {position} row(s) above the header.")
+    index, cells = filled[position]
+    names = [str(column + 1) if is_blank(cell) else str(cell).strip() for column, cell in enumerate(cells)]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise VLGBertError(f"{source}, line {leading[index][0]}: two columns are named {repeated[0]!r}. Rename one.")
+    return names, _data_rows(chain(leading[index + 1 :], remaining), source, names, cells)
+
+
+def _data_rows(rows: Iterable[Cells], source: str, names: list[str], header: list[Any] | None) -> Iterator[Cells]:
+    empty: list[int] = []
+    skipped = 0
+    for number, cells in rows:
+        trimmed = _trimmed(cells)
+        if len(trimmed) > len(names):
+            raise VLGBertError(
+                f"{source}, line {number}: {len(trimmed)} cells under {len(names)} column(s). "
+                "Put quotes around a text that holds the delimiter, or name the extra column."
+            )
+        if not trimmed and cells and len(names) == 1:
+            empty.append(number)  # In a single column this is an empty text, unless only such rows follow.
+        elif not trimmed or (trimmed == header and len(names) > 1):
+            skipped += bool(cells)
+        else:
+            yield from ((blank, [""]) for blank in empty)
+            empty.clear()
+            yield number, [*trimmed, *[""] * (len(names) - len(trimmed))]
+    if skipped or empty:
+        say(f"{source}: passed over {skipped + len(empty):,} row(s) that are empty or repeat the header.")

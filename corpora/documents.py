@@ -1,0 +1,48 @@
+"""Raw text for parsing, paragraph by paragraph, from files and Hub datasets."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+
+from vlgbert.corpora import tables
+from vlgbert.corpora.columns import KNOWN_NAMES, find_text_columns, join_text
+from vlgbert.corpora.files import MAX_RECORD_CHARS, read_lines, suffix
+from vlgbert.errors import VLGBertError, say
+
+SUFFIXES = (".txt", ".text", *tables.SUFFIXES)
+
+
+def paragraphs(lines: Iterable[str], source: str, wrapped: bool = False) -> Iterator[str]:
+    """Each line that holds text; or, in `wrapped` text, each run of lines between blank ones."""
+    for has_text, run in groupby((" ".join(line.split()) for line in lines), key=bool):
+        if has_text and not wrapped:
+            yield from run
+        elif has_text:
+            paragraph = ""
+            for line in run:
+                paragraph += f" {line}"
+                if len(paragraph) > MAX_RECORD_CHARS:
+                    raise VLGBertError(f"{source}: a paragraph is over the limit of {MAX_RECORD_CHARS:,} characters.")
+            yield paragraph[1:]
+
+
+def table_paragraphs(table: tables.Table, text_column: Sequence[str] | None, wrapped: bool) -> Iterator[str]:
+    """Checks the columns at once, and reads the rows on demand."""
+    columns = find_text_columns(table, text_column)
+
+    def read() -> Iterator[str]:
+        empty = 0
+        for number, row in table.rows:
+            texts = [join_text(table, number, row, [column]) for column in columns]
+            empty += not any(texts)
+            yield from paragraphs("\n\n".join(texts).splitlines(), table.source, wrapped)
+        if empty:
+            say(f"{table.source}: {empty:,} row(s) have no text.")
+
+    return read()
+
+
+def file_paragraphs(path: str | Path, text_column: Sequence[str] | None = None, wrapped: bool = False) -> Iterator[str]:
+    if suffix(path) in tables.SUFFIXES:
+        return table_paragraphs(tables.open_table(path, [*KNOWN_NAMES, *(text_column or ())]), text_column, wrapped)
+    return paragraphs(read_lines(path), str(path), wrapped)

@@ -1,0 +1,90 @@
+"""Find users' files and read them as lines of text."""
+
+import codecs
+import glob
+import gzip
+import io
+import sys
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import IO, Any
+
+from vlgbert.errors import VLGBertError, first_line, say
+
+STANDARD_INPUT = "-"
+MAX_RECORD_CHARS = 1_000_000
+
+Paths = str | Path | Sequence[str | Path]
+
+
+def as_list(value: Any) -> list[Any]:
+    return [] if value is None else [value] if isinstance(value, str | Path) else list(value)
+
+
+def suffix(path: str | Path) -> str:
+    """The extension that tells the format, looking through `.gz`."""
+    return Path(str(path).lower().removesuffix(".gz")).suffix
+
+
+def expand(paths: Paths, suffixes: Collection[str]) -> list[Path]:
+    """Files as named; the matches of a glob; and a folder's files with one of `suffixes`."""
+    files: list[Path] = []
+    for name in map(str, as_list(paths)):
+        matches = [name] if Path(name).exists() else sorted(glob.glob(name, recursive=True))
+        if not matches:
+            raise VLGBertError(f"{name}: no such file or folder.")
+        for match in map(Path, matches):
+            files.extend(_folder_files(match, suffixes) if match.is_dir() else [match])
+    return list(dict.fromkeys(files))
+
+
+def _folder_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    names = sorted(glob.glob("**", root_dir=folder, recursive=True))
+    files = [folder / name for name in names if (folder / name).is_file()]
+    is_notice = ("readme", "license", "licence")
+    kept = [file for file in files if suffix(file) in suffixes and not file.name.lower().startswith(is_notice)]
+    if not kept:
+        raise VLGBertError(f"{folder} holds no {', '.join(sorted(suffixes))} file.")
+    if others := sorted(file.name for file in set(files) - set(kept)):
+        say(f"{folder}: passed over {len(others):,} other file(s), such as {others[0]}.")
+    return kept
+
+
+@contextmanager
+def _open_bytes(path: str | Path) -> Iterator[Any]:
+    try:
+        with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(path, "rb") as stream:
+            yield gzip.open(stream) if stream.peek(2).startswith(b"\x1f\x8b") else stream  # type: ignore[union-attr]
+    except (OSError, EOFError, zlib.error, UnicodeError) as error:
+        raise VLGBertError(f"Cannot read {path}: {getattr(error, 'strerror', None) or first_line(error)}.") from error
+
+
+def read_lines(path: str | Path, limit: int = MAX_RECORD_CHARS) -> Iterator[str]:
+    """Lines ending in `\\n`, from UTF-8, UTF-16 with its byte order mark, or Windows-1252, gzipped or not."""
+    with _open_bytes(path) as stream:
+        is_utf16 = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        text = io.TextIOWrapper(stream, "utf-16" if is_utf16 else "utf-8-sig", "strict" if is_utf16 else "surrogateescape")
+        try:
+            yield from _checked_lines(text, path, limit)
+        finally:
+            if not text.closed:
+                text.detach()  # Or collecting the wrapper would close standard input.
+
+
+def _checked_lines(text: IO[str], path: str | Path, limit: int) -> Iterator[str]:
+    told = False
+    for number, line in enumerate(iter(lambda: text.readline(limit + 2), ""), start=1):
+        if len(line.rstrip("\n")) > limit:
+            raise VLGBertError(f"{path}, line {number}: over the limit of {limit:,} characters. Split it.")
+        if "\0" in line:
+            raise VLGBertError(f"{path}, line {number}: this is not text. Save the file as UTF-8.")
+        try:
+            line.encode()
+        except UnicodeEncodeError:
+            line = line.encode(errors="surrogateescape").decode("cp1252", errors="replace")
+            if not told:
+                say(f"{path}, line {number}: not UTF-8, so read as Windows-1252. If that is wrong, save it as UTF-8.")
+            told = True
+        yield line.removeprefix("\ufeff")  # Files joined end to end bring their marks along.

@@ -1,0 +1,192 @@
+"""Open any table of records, from a file or the Hub, as named columns and a stream of rows."""
+
+import json
+import re
+import zipfile
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from vlgbert.corpora.delimited import Cells, is_blank, name_key, read_delimited, split_header
+from vlgbert.corpora.files import MAX_RECORD_CHARS, STANDARD_INPUT, read_lines, suffix
+from vlgbert.errors import VLGBertError, first_line
+
+SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xlsm")
+MAX_JSON_CHARS = 200_000_000
+_SAMPLE_ROWS = 1000
+
+# A row's number in its source, and its cells by column.
+Row = tuple[int, dict[str, Any]]
+
+
+@dataclass
+class Table:
+    """`rows` can be read once. `sample` holds its first rows, for looking at beforehand."""
+
+    source: str
+    columns: list[str]
+    rows: Iterator[Row]
+    class_names: dict[str, list[str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        first = list(islice(self.rows, _SAMPLE_ROWS))
+        self.sample = [row for _, row in first]
+        self.columns = list(dict.fromkeys([*self.columns, *(name for row in self.sample for name in row)]))
+        self.rows = self._within_limit(chain(first, self.rows))
+
+    def _within_limit(self, rows: Iterable[Row]) -> Iterator[Row]:
+        for number, row in rows:
+            if sum(len(cell) for cell in row.values() if isinstance(cell, str)) > MAX_RECORD_CHARS:
+                raise VLGBertError(f"{self.source}, row {number}: over the limit of {MAX_RECORD_CHARS:,} characters.")
+            yield number, row
+
+    def column(self, name: str) -> str:
+        """The column that a user's `name` means: by spelling, else by position from 1."""
+        matches = [name] if name in self.columns else [c for c in self.columns if name_key(c) == name_key(name)]
+        if not matches and name.isdecimal() and 0 < int(name) <= len(self.columns):
+            return self.columns[int(name) - 1]
+        if len(matches) != 1:
+            raise VLGBertError(f"{self.source} has no single column {name!r}. Its columns are {self.columns}.")
+        return matches[0]
+
+
+def open_table(
+    path: str | Path,
+    known_names: Collection[str] = (),
+    *,
+    sheet: str | None = None,
+    header: bool | None = None,
+    file_format: str | None = None,
+) -> Table:
+    """Open a file by its extension. Plain text gives one row a line. `known_names` help to find a header."""
+    source = "standard input" if path == STANDARD_INPUT else str(path)
+    kind = f".{file_format}" if file_format else suffix(path)
+    if path != STANDARD_INPUT and (Path(path).is_dir() or not Path(path).exists()):
+        raise VLGBertError(f"{path}: no such file.")
+    if kind in (".xls", ".ods", ".numbers", ".docx", ".pdf"):
+        raise VLGBertError(f"{path}: {kind} files are not read. Save it as .xlsx, .csv or .txt.")
+    if kind in (".json", ".jsonl", ".ndjson"):
+        return Table(source, [], _json_rows(path, kind))
+    if kind == ".parquet":
+        return _parquet_table(path)
+    if kind not in SUFFIXES:
+        lines = enumerate(read_lines(path), start=1)
+        return Table(source, ["text"], ((number, {"text": line.rstrip("\n")}) for number, line in lines))
+    keys = set(map(name_key, known_names))
+    cells = _sheet_cells(path, sheet) if kind.startswith(".xls") else read_delimited(path, keys)
+    names, rows = split_header(cells, source, keys, header)
+    return Table(source, names, ((number, dict(zip(names, row, strict=True))) for number, row in rows))
+
+
+def _json_rows(path: str | Path, kind: str) -> Iterator[Row]:
+    """JSON Lines, a list of records, or an object of columns, whichever the file turns out to hold."""
+    lines = (pair for pair in enumerate(read_lines(path, MAX_JSON_CHARS), start=1) if pair[1].strip())
+    first = list(islice(lines, 2))
+    if not first:
+        return
+    opening = first[0][1].strip()
+    is_one_value_a_line = (opening[0], opening[-1]) in (("{", "}"), ('"', '"')) and (len(first) > 1 or kind != ".json")
+    if is_one_value_a_line:
+        values: Iterable[tuple[int, Any]] = ((n, _decode(line, path, n)) for n, line in chain(first, lines))
+    else:
+        parts, size, previous = [], 0, 0
+        for number, line in chain(first, lines):
+            parts.append("\n" * (number - previous - 1) + line)
+            size, previous = size + len(line), number
+            if size > MAX_JSON_CHARS:
+                raise VLGBertError(f"{path} is over the limit of {MAX_JSON_CHARS:,} characters. Use JSON Lines.")
+        values = enumerate(_records(_decode("".join(parts), path, 1)), start=1)
+    for number, value in values:
+        if not isinstance(value, dict | str):
+            raise VLGBertError(f'{path}, row {number}: expected an object such as {{"text": "..."}}.')
+        yield number, value if isinstance(value, dict) else {"text": value}
+
+
+def _decode(text: str, path: str | Path, first_line_number: int) -> Any:
+    try:
+        return json.loads(text.rstrip(), strict=False)
+    except json.JSONDecodeError as error:
+        raise VLGBertError(f"{path}, line {first_line_number + error.lineno - 1}: not JSON ({error.msg}).") from error
+    except (RecursionError, ValueError) as error:
+        raise VLGBertError(f"{path}, line {first_line_number}: not readable JSON ({first_line(error)}).") from error
+
+
+def _records(document: Any) -> list[Any]:
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else [document]
+    wrapped = [value for value in document.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
+    if len(wrapped) == 1:
+        return wrapped[0]
+    columns = [list(value.values()) if isinstance(value, dict) else value for value in document.values()]
+    if columns and all(isinstance(column, list) and len(column) == len(columns[0]) for column in columns):
+        return [dict(zip(document, cells, strict=True)) for cells in zip(*columns, strict=True)]
+    return [document]
+
+
+def _parquet_table(path: str | Path) -> Table:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        file = pq.ParquetFile(path)
+    except (pa.ArrowException, OSError) as error:
+        raise VLGBertError(f"{path} is not a readable Parquet file ({first_line(error)}).") from error
+    class_names = {}
+    if b"huggingface" in (file.schema_arrow.metadata or {}):
+        from datasets import Features
+
+        class_names = _class_names(Features.from_arrow_schema(file.schema_arrow))
+    records = (record for batch in file.iter_batches(batch_size=256) for record in batch.to_pylist())
+    return Table(str(path), file.schema_arrow.names, enumerate(records, start=1), class_names)
+
+
+def _sheet_cells(path: str | Path, sheet: str | None) -> Iterator[Cells]:
+    import openpyxl
+
+    try:
+        values, formulas = (openpyxl.load_workbook(path, read_only=True, data_only=only) for only in (True, False))
+    except (zipfile.BadZipFile, KeyError, OSError) as error:
+        raise VLGBertError(f"{path} is not a readable workbook. Save it as .xlsx, without a password.") from error
+    for page in (*values.worksheets, *formulas.worksheets):
+        page.reset_dimensions()  # Some programs store a wrong size, which would cut rows off.
+    if sheet is None:
+        visible = (page for page in values.worksheets if page.sheet_state == "visible")
+        filled = [page.title for page in visible if any(not is_blank(cell) for row in page.values for cell in row)]
+        if len(filled) > 1:
+            raise VLGBertError(f"{path} has several sheets, {filled}. Name one with --sheet.")
+        sheet = filled[0] if filled else values.sheetnames[0]
+    if sheet not in values.sheetnames:
+        raise VLGBertError(f"{path} has no sheet {sheet!r}. Its sheets are {values.sheetnames}.")
+    # A formula that was never calculated has no value, and then its own text is the best there is.
+    for number, (row, written) in enumerate(zip(values[sheet].values, formulas[sheet].values, strict=True), start=1):
+        cells = [typed if value is None else value for value, typed in zip(row, written, strict=True)]
+        yield number, ["" if cell is None else cell for cell in cells] or [""]
+    values.close()
+    formulas.close()
+
+
+def _class_names(features: Any) -> dict[str, list[str]]:
+    inner = {name: getattr(feature, "feature", feature) for name, feature in (features or {}).items()}
+    return {name: list(feature.names) for name, feature in inner.items() if hasattr(feature, "names")}
+
+
+def load_hub_dataset(name: str, config: str | None = None, streaming: bool = False) -> Any:
+    """The splits of `name`, which may be written `name:config@revision`."""
+    import datasets
+
+    match = re.fullmatch(r"([^:@]*)(?::([^@]+))?(?:@(.+))?", name)
+    path, written_config, revision = match.groups() if match and not Path(name).exists() else (name, None, None)
+    try:
+        return datasets.load_dataset(path, config or written_config, revision=revision, streaming=streaming)
+    except Exception as error:  # Network, Hub and builder errors share no base class.
+        raise VLGBertError(f"Cannot load the dataset {name} ({first_line(error)}).") from error
+
+
+def hub_table(name: str, splits: Any, split: str) -> Table:
+    if split not in splits:
+        raise VLGBertError(f"The dataset {name} has no split {split!r}. Its splits are {list(splits)}.")
+    dataset = splits[split]
+    rows = enumerate(dataset, start=1)
+    return Table(f"{name} ({split})", list(dataset.features or ()), rows, _class_names(dataset.features))

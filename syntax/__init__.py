@@ -1,0 +1,1 @@
+"""Trees: parsing with spaCy, preparing corpora, scoring."""

@@ -1,0 +1,138 @@
+"""`vlgbert prepare`: parse raw text once into a corpus of trees, shard by shard."""
+
+import multiprocessing
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from functools import partial
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from vlgbert.corpora.files import Paths
+from vlgbert.errors import VLGBertError, say
+from vlgbert.hub import folders
+from vlgbert.hub.cards import public_name
+from vlgbert.syntax.shards import COUNTS, KIND, shard_record, write_shard
+from vlgbert.syntax.sources import Shard, Sources
+from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE, parse_paragraphs
+
+_STARTED = "preparing.json"
+
+
+def prepare(
+    output_dir: str | Path,
+    *,
+    train_file: Paths | None = None,
+    dataset_name: str | Sequence[str] | None = None,
+    split: str = "train",
+    text_column: str | Sequence[str] | None = None,
+    wrapped: bool = False,
+    streaming: bool = False,
+    spacy_model: str = DEFAULT_PIPELINE,
+    max_words: int = 256,
+    shard_size: int = 2_000_000,
+    max_shards: int | None = None,
+    num_proc: int = 1,
+    num_machines: int = 1,
+    machine_index: int = 0,
+    overwrite: bool = False,
+) -> dict[str, Any] | None:
+    """Write a corpus to `output_dir`, keeping the shards that an interrupted run left there.
+
+    Args:
+        wrapped: Blank lines end paragraphs. By default each line is one.
+        max_words: Longer sentences are left out, and counted.
+        shard_size: Characters of text in each shard.
+        max_shards: Stop after this many, for a trial.
+        num_machines: With `machine_index`, take only the shards whose index leaves that remainder.
+
+    Returns:
+        The manifest, or None while other machines still owe shards.
+    """
+    if min(max_words, shard_size, num_proc, 1 if max_shards is None else max_shards) < 1:
+        raise VLGBertError("--max_words, --shard_size, --max_shards and --num_proc must be at least 1.")
+    if not 0 <= machine_index < num_machines:
+        raise VLGBertError(f"--machine_index must be from 0 to {num_machines - 1}, one less than --num_machines.")
+    folder = Path(output_dir)
+    folders.check_output(folder, overwrite, _STARTED)
+    sources = Sources(train_file, dataset_name, split=split, text_column=text_column, wrapped=wrapped, streaming=streaming)
+    scheme = sources.check(spacy_model)
+    parser = public_name(spacy_model) if sources.needs_parser else None
+    settings = {"parser": parser, "max_words": max_words, "shard_size": shard_size}
+    _start(folder, settings, overwrite)
+
+    digests: list[str] = []
+
+    def owed() -> Iterator[Shard]:
+        for shard in islice(sources.shards(shard_size), max_shards):
+            digests.append(shard.digest)
+            if shard.index % num_machines == machine_index and not _is_done(folder, shard.index, digests[-1]):
+                yield shard
+
+    with tqdm(desc="Preparing", unit=" words", unit_scale=True) as progress:
+        for words in _map(partial(_write, folder, spacy_model, max_words), owed(), num_proc):
+            progress.update(words)
+
+    if missing := sum(not _is_done(folder, index, digest) for index, digest in enumerate(digests)):
+        say(f"This machine's shards are done; {missing:,} of {len(digests):,} are still owed by the others.")
+        return None
+    records = [shard_record(folder, index) or {} for index in range(len(digests))]
+    counts = {name: sum(record[name] for record in records) for name in COUNTS}
+    if not counts["sentences"]:
+        raise VLGBertError(f"{', '.join(sources.names)}: no sentence of at most {max_words} words.")
+    relations = sorted({relation for record in records for relation in record["relations"]})
+    folders.finish(
+        folder, KIND, **settings, **counts, scheme=scheme, relations=relations, sources=sources.names, shards=len(records)
+    )
+    say(
+        f"Prepared {counts['sentences']:,} sentences, {counts['words']:,} words, with {scheme!r} trees. "
+        f"Left out {counts['overlong_sentences']:,} sentence(s) over {max_words} words."
+    )
+    return folders.read_manifest(folder)
+
+
+def is_corpus(path: str | Path) -> bool:
+    """Whether `prepare` began this folder, finished or not."""
+    return (Path(path) / _STARTED).exists() or folders.is_finished(path)
+
+
+def _start(folder: Path, settings: dict[str, Any], overwrite: bool) -> None:
+    started = folder / _STARTED
+    if started.exists() and folders.read_json(started) != settings:
+        if not overwrite:
+            raise VLGBertError(f"{folder} was begun with {folders.read_json(started)}. Repeat that, or pass --overwrite.")
+        for shard in folder.glob("shard-*"):
+            shard.unlink()
+    if overwrite:
+        (folder / folders.MANIFEST).unlink(missing_ok=True)
+    folders.write_json(started, settings)
+
+
+def _is_done(folder: Path, index: int, digest: str) -> bool:
+    return (shard_record(folder, index) or {}).get("digest") == digest
+
+
+def _write(folder: Path, spacy_model: str, max_words: int, shard: Shard) -> int:
+    sentences = (
+        sentence
+        for is_raw, run in groupby(shard.items, key=lambda item: isinstance(item, str))
+        for sentence in (parse_paragraphs(spacy_model, run) if is_raw else run)
+    )
+    return write_shard(folder, shard.index, sentences, max_words, shard.digest)
+
+
+def _map(work: Any, shards: Iterable[Shard], processes: int) -> Iterator[int]:
+    """Like `map`, over processes, with only as many shards in memory as are being worked on."""
+    if processes == 1:
+        yield from map(work, shards)
+        return
+    with ProcessPoolExecutor(processes, mp_context=multiprocessing.get_context("spawn")) as pool:
+        running: set[Future] = set()
+        for shard in shards:
+            if len(running) == processes:
+                done, running = wait(running, return_when=FIRST_COMPLETED)
+                yield from (future.result() for future in done)
+            running.add(pool.submit(work, shard))
+        yield from (future.result() for future in running)

@@ -1,0 +1,84 @@
+"""A prepared corpus on disk: numbered Arrow shards of trees, each with its counts beside it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import datasets
+from datasets.arrow_writer import ArrowWriter
+
+from vlgbert.corpora.treebanks import Sentence, one_scheme
+from vlgbert.errors import VLGBertError
+from vlgbert.hub import folders
+
+KIND = "corpus"
+COUNTS = ("sentences", "words", "overlong_sentences")
+_FEATURES = datasets.Features(
+    words=datasets.List(datasets.Value("string")),
+    heads=datasets.List(datasets.Value("int32")),
+    relations=datasets.List(datasets.Value("string")),
+)
+
+
+def shard_path(folder: Path, index: int) -> Path:
+    return folder / f"shard-{index:06d}.arrow"
+
+
+def shard_record(folder: Path, index: int) -> dict[str, Any] | None:
+    """A whole shard's counts, or None. They are written after the shard, so they vouch for it."""
+    path = shard_path(folder, index)
+    is_whole = path.exists() and path.with_suffix(".json").exists()
+    return folders.read_json(path.with_suffix(".json")) if is_whole else None
+
+
+def write_shard(folder: Path, index: int, sentences: Iterable[Sentence], max_words: int, digest: str) -> int:
+    """Write one shard, and return its number of words."""
+    counts = dict.fromkeys(COUNTS, 0)
+    relations: set[str] = set()
+    with (
+        folders.replacing(shard_path(folder, index)) as scratch,
+        ArrowWriter(features=_FEATURES, path=str(scratch), writer_batch_size=1000) as writer,
+    ):
+        for sentence in sentences:
+            if len(sentence["words"]) > max_words:
+                counts["overlong_sentences"] += 1
+                continue
+            writer.write(sentence)
+            counts["sentences"] += 1
+            counts["words"] += len(sentence["words"])
+            relations.update(sentence["relations"])
+        writer.finalize()
+    record = {**counts, "relations": sorted(relations), "digest": digest}
+    folders.write_json(shard_path(folder, index).with_suffix(".json"), record)
+    return counts["words"]
+
+
+@dataclass
+class Corpus:
+    """`sentences` is memory-mapped; each has `words`, `heads` and `relations`."""
+
+    sentences: Any
+    scheme: str
+    relations: list[str]
+    sources: list[str]
+    parsers: list[str]
+
+    @classmethod
+    def load(cls, *prepared: str | Path) -> "Corpus":
+        """Open one or more folders that `vlgbert prepare` finished, as one corpus."""
+        manifests = {Path(folder): folders.read_manifest(folder, KIND) for folder in prepared}
+        scheme = one_scheme({str(manifest["sources"]): manifest["scheme"] for manifest in manifests.values()})
+        shards = []
+        for path in (shard_path(f, index) for f, manifest in manifests.items() for index in range(manifest["shards"])):
+            try:
+                shards.append(datasets.Dataset.from_file(str(path)))
+            except (OSError, ValueError) as error:
+                raise VLGBertError(f"{path} is missing or damaged. Run `vlgbert prepare --overwrite` again.") from error
+        return cls(
+            datasets.concatenate_datasets(shards),
+            scheme,
+            sorted({relation for manifest in manifests.values() for relation in manifest["relations"]}),
+            [source for manifest in manifests.values() for source in manifest["sources"]],
+            sorted({manifest["parser"] for manifest in manifests.values() if manifest["parser"]}),
+        )

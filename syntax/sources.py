@@ -1,0 +1,84 @@
+"""The files and datasets that a corpus is made from, cut into the same shards on every machine."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from vlgbert.corpora import documents, tables, treebanks
+from vlgbert.corpora.files import Paths, as_list, expand, suffix
+from vlgbert.errors import VLGBertError
+from vlgbert.hub.cards import public_name
+from vlgbert.syntax.spacy_trees import pipeline_scheme
+
+
+@dataclass
+class Shard:
+    """Paragraphs to parse and ready sentences, in their order."""
+
+    index: int
+    items: list[Any]
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(self.items).encode()).hexdigest()
+
+
+class Sources:
+    def __init__(
+        self,
+        files: Paths | None,
+        dataset_names: str | Sequence[str] | None,
+        *,
+        split: str,
+        text_column: str | Sequence[str] | None,
+        wrapped: bool,
+        streaming: bool,
+    ):
+        self.files = expand(files or [], [*documents.SUFFIXES, *treebanks.SUFFIXES])
+        self.dataset_names = as_list(dataset_names)
+        if not self.files and not self.dataset_names:
+            raise VLGBertError("No text to read. Name it with --train_file or --dataset_name.")
+        self.names = [*map(public_name, self.files), *map(public_name, self.dataset_names)]
+        self._treebanks = [file for file in self.files if suffix(file) in treebanks.SUFFIXES]
+        self.needs_parser = len(self._treebanks) < len(self.names)
+        self._split, self._text_column, self._wrapped = split, as_list(text_column), wrapped
+        self._streaming = streaming
+        self._datasets: dict[str, Any] = {}
+
+    def check(self, spacy_model: str) -> str:
+        """Open every source, check every given tree, and return the one scheme that they share."""
+        schemes = {str(file): treebanks.treebank_scheme(file) for file in self._treebanks}
+        if self.needs_parser:
+            schemes[f"raw text parsed by {spacy_model}"] = pipeline_scheme(spacy_model)
+        scheme = treebanks.one_scheme(schemes)
+        for _ in self._readers():
+            pass
+        return scheme
+
+    def _readers(self) -> Iterator[Iterator[Any]]:
+        for file in self.files:
+            yield self._read_file(file)
+        for name in self.dataset_names:
+            if name not in self._datasets:
+                self._datasets[name] = tables.load_hub_dataset(name, streaming=self._streaming)
+            table = tables.hub_table(name, self._datasets[name], self._split)
+            yield documents.table_paragraphs(table, self._text_column, self._wrapped)
+
+    def _read_file(self, file: Path) -> Iterator[Any]:
+        if suffix(file) in treebanks.SUFFIXES:
+            return treebanks.read_treebank(file)
+        return documents.file_paragraphs(file, self._text_column, self._wrapped)
+
+    def shards(self, shard_size: int) -> Iterator[Shard]:
+        shard, size = Shard(0, []), 0
+        for item in (item for reader in self._readers() for item in reader):
+            shard.items.append(item)
+            size += len(item) if isinstance(item, str) else len(" ".join(item["words"]))
+            if size >= shard_size:
+                yield shard
+                shard, size = Shard(shard.index + 1, []), 0
+        if shard.items:
+            yield shard
