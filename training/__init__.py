@@ -1,0 +1,1 @@
+"""The Lagrangian, the trainers, batching, checkpoints and recipes."""

@@ -1,0 +1,178 @@
+"""What both trainers share: whole checkpoints, stopping cleanly, step-wide averages, and a faster head."""
+
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback
+
+from vlgbert.errors import VLGBertError, say
+from vlgbert.training import checkpoints
+
+
+class _StepHooks(TrainerCallback):
+    def __init__(self, trainer: "ResumableTrainer"):
+        self._trainer = trainer
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        # Dropout then depends on the step alone, whatever drew random numbers before a resume.
+        torch.manual_seed(hash((args.seed, state.global_step, args.process_index)))
+
+    def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._trainer.before_optimizer_step()
+
+    def on_optimizer_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._trainer.after_optimizer_step()
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._trainer.is_stopping:
+            control.should_save = control.should_training_stop = True
+
+
+class _Progress(ProgressCallback):
+    """transformers prints its logs to standard output, which here is kept for results."""
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
+        if state.is_world_process_zero and "train_runtime" not in logs:
+            shown = "  ".join(f"{name} {value:.4g}" for name, value in logs.items() if isinstance(value, int | float))
+            tqdm.write(f"step {state.global_step}: {shown}", file=sys.stderr)
+
+
+class ResumableTrainer(Trainer):
+    """Subclasses give `count_targets` and `batch_loss`; sums become means over the whole optimiser step."""
+
+    def __init__(self, *args: Any, head_learning_rate: float | None = None, **kwargs: Any):
+        super().__init__(*args, **kwargs)
+        if self.args.n_gpu > 1:
+            raise VLGBertError("Several GPUs need one process each: use `accelerate launch`, or set CUDA_VISIBLE_DEVICES.")
+        self.head_learning_rate = head_learning_rate
+        # Tells Trainer that `compute_loss` has already divided by the whole step's count.
+        self.model_accepts_loss_kwargs = True
+        self.is_stopping = self._got_signal = False
+        self._step_loss = torch.zeros((), device=self.args.device)
+        self.add_callback(_StepHooks(self))
+        self.remove_callback(PrinterCallback)
+        if self.pop_callback(ProgressCallback):
+            self.add_callback(_Progress)
+
+    def count_targets(self, batch: dict[str, Tensor]) -> Tensor:
+        """What each term of the loss is a mean over."""
+        raise NotImplementedError
+
+    def batch_loss(self, model: Any, batch: dict[str, Tensor], counts: Tensor) -> Tensor:
+        """This batch's share of the step's loss, given `count_targets` summed over the step and the ranks."""
+        raise NotImplementedError
+
+    def total(self, tensor: Tensor) -> Tensor:
+        """The sum over all ranks."""
+        return self.accelerator.reduce(tensor.to(self.args.device), reduction="sum")
+
+    def get_batch_samples(self, epoch_iterator: Iterator, num_batches: int, device: Any) -> tuple[list, Tensor | None]:
+        batches = [batch for _, batch in zip(range(num_batches), epoch_iterator, strict=False)]
+        return batches, self.total(torch.stack([self.count_targets(batch) for batch in batches]).sum(dim=0))
+
+    def compute_loss(self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None) -> Any:
+        counts = self.count_targets(inputs) if num_items_in_batch is None else num_items_in_batch
+        loss = self.batch_loss(model, inputs, counts.clamp(min=1))
+        self._step_loss += loss.detach()
+        loss = loss * self.args.world_size  # DDP averages the ranks' gradients; shares must add up.
+        return (loss, {}) if return_outputs else loss
+
+    def before_optimizer_step(self) -> None:
+        # One exchange, so that every rank stops at the same step for either reason.
+        loss, signals = self.total(torch.stack([self._step_loss, self._step_loss.new_tensor(self._got_signal)]))
+        self._step_loss.zero_()
+        self.is_stopping = bool(signals)
+        if not torch.isfinite(loss):
+            raise self._diverged(f"The loss is {loss.item()} at step {self.state.global_step + 1}")
+
+    def after_optimizer_step(self) -> None:
+        """For state that moves once a step."""
+
+    def _diverged(self, finding: str) -> VLGBertError:
+        return VLGBertError(
+            f"{finding}, so training stopped; saved checkpoints are untouched. Lower --learning_rate, or leave fp16 off."
+        )
+
+    def create_optimizer(self, *args: Any, **kwargs: Any) -> Any:
+        is_new = self.optimizer is None
+        optimizer = super().create_optimizer(*args, **kwargs)
+        if is_new and self.head_learning_rate is not None:
+            encoder = set(self.model.base_model.parameters())
+            for group in list(optimizer.param_groups):
+                heads = [parameter for parameter in group["params"] if parameter not in encoder]
+                group["params"] = [parameter for parameter in group["params"] if parameter in encoder]
+                optimizer.add_param_group({**group, "params": heads, "lr": self.head_learning_rate})
+        return optimizer
+
+    def _get_collator_with_removed_columns(self, data_collator: Callable, description: str | None = None) -> Callable:
+        return data_collator  # Our collators build the targets, which `forward` does not name.
+
+    def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """As `Trainer.train`. `resume_from_checkpoint=True` takes the newest whole checkpoint, if there is one."""
+        if resume_from_checkpoint is True:
+            resume_from_checkpoint = checkpoints.newest_whole(self.args.output_dir)
+        if resume_from_checkpoint:
+            if not checkpoints.is_whole(Path(resume_from_checkpoint)):
+                raise VLGBertError(f"{resume_from_checkpoint} is not a whole checkpoint.")
+            say(f"Resuming from {resume_from_checkpoint}.")
+            self.load_own_state(Path(resume_from_checkpoint))
+        with self._saving_on_sigterm():
+            result = super().train(resume_from_checkpoint and str(resume_from_checkpoint), *args, **kwargs)
+        if self.is_stopping:
+            say(f"Stopped by SIGTERM and saved step {self.state.global_step}. Run the same command to go on.")
+            raise SystemExit(128 + signal.SIGTERM)
+        self._check_weights()
+        return result
+
+    @contextmanager
+    def _saving_on_sigterm(self) -> Iterator[None]:
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        previous = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_got_signal", True))
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGTERM, previous)
+
+    def _check_weights(self) -> None:
+        if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
+            raise self._diverged(f"The weights are not finite after step {self.state.global_step}")
+
+    def save_own_state(self, checkpoint: Path) -> None:
+        """For what a subclass keeps outside the model and the optimiser."""
+
+    def load_own_state(self, checkpoint: Path) -> None:
+        """The reverse of `save_own_state`."""
+
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        self._check_weights()
+        checkpoint = Path(self._get_output_dir(trial)) / f"checkpoint-{self.state.global_step}"
+        if self.args.should_save:
+            checkpoints.unseal(checkpoint)
+        # Trainer would delete old checkpoints before every rank has finished the new one.
+        limit, self.args.save_total_limit = self.args.save_total_limit, None
+        try:
+            super()._save_checkpoint(model, trial)
+        finally:
+            self.args.save_total_limit = limit
+        self.accelerator.wait_for_everyone()
+        if self.args.should_save:
+            self.save_own_state(checkpoint)
+            checkpoints.seal(checkpoint)
+            checkpoints.prune(checkpoint.parent, limit, self.state.best_model_checkpoint)
+        self.accelerator.wait_for_everyone()
+
+    def report_evaluation(self, scores: dict[str, float], prefix: str) -> dict[str, float]:
+        metrics = {f"{prefix}_{name}": value for name, value in scores.items()}
+        self.log(dict(metrics))
+        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        return metrics

@@ -1,0 +1,146 @@
+"""The life of a training command's output folder, from its first check to publishing."""
+
+import ctypes
+import json
+import platform
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers import TrainingArguments
+
+from vlgbert.errors import VLGBertError
+from vlgbert.hub import folders
+from vlgbert.hub.cards import public_name, write_card
+from vlgbert.hub.publishing import check_access, push
+from vlgbert.training import checkpoints
+from vlgbert.training.flags import flag
+
+_STARTED = "started.json"
+# Settings that leave the weights as they are. They may differ on resuming, and stay off the card.
+_INCIDENTAL = ("hub_", "push_to_hub", "overwrite", "log", "disable_tqdm", "dataloader_", "report_to", "run_name")
+_INCIDENTAL += ("save_", "resume_from", "output_dir", "num_proc", "ddp_", "eval_steps", "license", "do_", "dry_run")
+
+
+@dataclass
+class RunSettings:
+    """What both training commands take beside `TrainingArguments`."""
+
+    model_name_or_path: str | None = flag(None, "The checkpoint to start from: a folder or a Hub id.")
+    head_learning_rate: float | None = flag(None, "The rate for the heads; by default --learning_rate.")
+    dropout: float | None = flag(None, "Dropout on hidden states; by default the checkpoint's.")
+    attention_dropout: float | None = flag(None, "Dropout on attention; 0 lets a CPU use the fused kernel.")
+    max_train_samples: int | None = flag(None, "Train on this many rows or sentences only.")
+    license: str = flag("apache-2.0", "The licence to state on the card.")
+    overwrite: bool = flag(False, "Replace a finished result, or a run begun with other settings.")
+
+    def __post_init__(self) -> None:
+        if self.max_train_samples is not None and self.max_train_samples < 1:
+            raise VLGBertError("--max_train_samples must be at least 1.")
+        if not all(0 <= rate < 1 for rate in self.dropout_config().values()):
+            raise VLGBertError("--dropout and --attention_dropout must be at least 0 and under 1.")
+
+    def dropout_config(self) -> dict[str, float]:
+        rates = {"hidden_dropout_prob": self.dropout, "attention_probs_dropout_prob": self.attention_dropout}
+        return {name: rate for name, rate in rates.items() if rate is not None}
+
+
+def machine_defaults() -> dict[str, Any]:
+    return {"dataloader_pin_memory": torch.cuda.is_available(), "ddp_find_unused_parameters": False, "report_to": "none"}
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks. Mapping the embedding gradient anew costs a seventh of each CPU step."""
+    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
+
+
+@contextmanager
+def quiet_loading() -> Iterator[None]:
+    """New heads are expected here, so transformers' table of missing weights is noise."""
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+
+
+class Run:
+    """Refuses what would lose a result, and remembers the settings so that the same command resumes."""
+
+    def __init__(self, args: TrainingArguments, options: RunSettings, settings: dict[str, Any]):
+        if min(args.per_device_train_batch_size, args.per_device_eval_batch_size, args.gradient_accumulation_steps) < 1:
+            raise VLGBertError("Batch sizes and --gradient_accumulation_steps must be at least 1.")
+        if args.max_steps <= 0 and args.num_train_epochs <= 0:
+            raise VLGBertError("Nothing to train: set --num_train_epochs or --max_steps above 0.")
+        self.args, self._options, self.folder = args, options, Path(args.output_dir)
+        decisive = {name: value for name, value in sorted(settings.items()) if not name.startswith(_INCIDENTAL)}
+        self.settings = json.loads(json.dumps({**decisive, "processes": args.world_size}, default=str))
+        folders.check_output(self.folder, options.overwrite, _STARTED)
+        earlier = folders.read_json(self.folder / _STARTED) if (self.folder / _STARTED).exists() else {}
+        changed = sorted(name for name in {*earlier, *self.settings} if earlier.get(name) != self.settings.get(name))
+        self.is_resuming = not changed and not folders.is_finished(self.folder)
+        if changed and checkpoints.checkpoints(self.folder) and not options.overwrite:
+            raise VLGBertError(
+                f"{self.folder} holds an unfinished run with another {', '.join(changed)}. "
+                "Repeat its command to resume it, or pass --overwrite."
+            )
+        # Trainer's own pushes would upload a pickle and leave the code out.
+        self._repo_id = (args.hub_model_id or self.folder.resolve().name) if args.push_to_hub else None
+        self._token, args.push_to_hub, args.hub_token = args.hub_token, False, None
+        if self._repo_id:
+            check_access(self._repo_id, self._token)
+
+    def begin(self) -> None:
+        """Call once the inputs have passed their checks."""
+        self.args.distributed_state.wait_for_everyone()
+        if self.args.should_save and not self.is_resuming:
+            (self.folder / folders.MANIFEST).unlink(missing_ok=True)
+            for checkpoint in checkpoints.checkpoints(self.folder):
+                if checkpoint.resolve() != Path(self.args.resume_from_checkpoint or "").resolve():
+                    checkpoints.remove(checkpoint)
+            folders.write_json(self.folder / _STARTED, self.settings)
+        self.args.distributed_state.wait_for_everyone()
+        if self.args.device.type == "cpu":
+            keep_freed_memory()
+
+    @contextmanager
+    def finishing(self, kind: str, model: Any, tokenizer: Any, **manifest: Any) -> Iterator[Path]:
+        """Yield a folder for further files, then save the model and its card, and publish if asked."""
+        base = self._options.model_name_or_path
+        with folders.staged(self.folder) as scratch:
+            yield scratch
+            model.save_pretrained(scratch)
+            tokenizer.save_pretrained(scratch)
+            folders.finish(
+                scratch,
+                kind,
+                name=self.folder.resolve().name,
+                base_model=public_name(base) if base else None,
+                license=self._options.license,
+                settings={name: _public(value) for name, value in self.settings.items()},
+                hardware=self._hardware(),
+                **manifest,
+            )
+            write_card(scratch)
+        if self._repo_id:
+            push(self.folder, self._repo_id, private=self.args.hub_private_repo, token=self._token)
+
+    def _hardware(self) -> str:
+        device = self.args.device
+        name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
+        return f"{self.args.world_size} x {name}" + (f", {torch.get_num_threads()} thread(s)" if name == "CPU" else "")
+
+
+def _public(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_public, value))
+    return public_name(value) if isinstance(value, str) and "/" in value else value

@@ -1,0 +1,125 @@
+"""The model that pretraining starts from: loaded or new, with the heads and the grounding asked for."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from vlgbert.configuration_vlgbert import VLGBertConfig
+from vlgbert.errors import VLGBertError, say
+from vlgbert.grounding.build import DEFAULT_TOKENIZER, cached_table
+from vlgbert.grounding.embeddings import apply_grounding
+from vlgbert.grounding.table import LookupTable
+from vlgbert.hub.cards import public_name
+from vlgbert.hub.loading import load_bert_tokenizer, loading, read_config
+from vlgbert.modeling_vlgbert import VLGBertForSyntaxPrediction
+from vlgbert.syntax.shards import Corpus
+from vlgbert.syntax_head_vlgbert import VLGBertSyntaxHead
+from vlgbert.training.flags import flag
+from vlgbert.training.objective import Objective
+from vlgbert.training.runs import RunSettings, quiet_loading
+
+
+@dataclass
+class StartSettings(RunSettings):
+    from_scratch: bool = flag(False, "Take only the sizes and tokenizer of --model_name_or_path, and no weights.")
+    grounding: str | None = flag(None, "A lookup table's folder or Hub id, or 'none'. By default the standard table.")
+    grounding_control: Literal["shuffled", "tokens_only"] | None = flag(None, "The table's tokens without its vectors.")
+    visual_share: float = flag(0.25, "How much of a pretrained row the visual vector replaces, at 0 hops.")
+    syntax_head: Literal["biaffine", "positional"] = flag("biaffine", "The paper's Eq. 2 is positional.")
+    reset_syntax_head: bool = flag(False, "Replace the checkpoint's syntax head, to learn another scheme.")
+
+
+@dataclass
+class Start:
+    model: VLGBertForSyntaxPrediction
+    tokenizer: Any
+    has_new_masked_word_head: bool = False
+
+
+def check_start(options: StartSettings) -> dict[str, Any]:
+    """The starting configuration, after every check that needs no weights and no corpus."""
+    stored = read_config(options.model_name_or_path) if options.model_name_or_path else {"model_type": "bert"}
+    if stored.get("model_type") not in ("bert", "vlgbert"):
+        raise VLGBertError(
+            f"{options.model_name_or_path} is a {stored.get('model_type')} model. Start from a BERT-architecture one."
+        )
+    if options.grounding == "none" and options.grounding_control:
+        raise VLGBertError("--grounding_control needs a table; leave out --grounding none.")
+    if not 0 <= options.visual_share <= 1:
+        raise VLGBertError("--visual_share must be from 0 to 1.")
+    if options.syntax_head not in ("biaffine", "positional"):
+        raise VLGBertError(f"--syntax_head must be biaffine or positional, not {options.syntax_head!r}.")
+    return stored
+
+
+def load_table(options: StartSettings, stored: dict[str, Any]) -> LookupTable | None:
+    is_grounded = stored.get("grounding") and not options.from_scratch
+    if options.grounding == "none" or (options.grounding is None and is_grounded):
+        return None
+    return LookupTable.load(options.grounding or cached_table())
+
+
+def build_start(
+    options: StartSettings,
+    stored: dict[str, Any],
+    table: LookupTable | None,
+    objective: Objective,
+    corpus: Corpus,
+    seed: int,
+) -> Start:
+    name = options.model_name_or_path
+    is_pretrained = bool(name) and not options.from_scratch
+    tokenizer = load_bert_tokenizer(name or DEFAULT_TOKENIZER)
+    keeps_head = is_pretrained and bool(stored.get("syntax_head")) and not options.reset_syntax_head
+    config = VLGBertConfig(
+        **{
+            **stored,
+            **options.dropout_config(),
+            **_syntax_config(options, stored if keeps_head else {}, objective, corpus),
+            "masked_word_head": bool(objective.masked_word_weight),
+            "dtype": "float32",
+        }
+    )
+    if is_pretrained:
+        start = _load(str(name), config, tokenizer, keeps_head)
+    else:
+        config.vocab_size, config.grounding, tokenizer.concepts = len(tokenizer), None, {}
+        start = Start(VLGBertForSyntaxPrediction(config), tokenizer)
+    tokenizer.model_max_length = config.max_position_embeddings
+    tokenizer.split_special_tokens = tokenizer.init_kwargs["split_special_tokens"] = False
+    if table is not None:
+        control, share = options.grounding_control, options.visual_share
+        apply_grounding(
+            start.model, tokenizer, table, pretrained=is_pretrained, control=control, visual_share=share, seed=seed
+        )
+        source = public_name(options.grounding) if options.grounding else "default"
+        start.model.config.grounding = {"table": source, "control": control, **table.settings}
+    return start
+
+
+def _syntax_config(options: StartSettings, kept: dict[str, Any], objective: Objective, corpus: Corpus) -> dict[str, Any]:
+    if not objective.syntax_weight:
+        return {"syntax_head": None, "syntax_relations": None, "syntax_scheme": None}
+    wanted = {"syntax_head": options.syntax_head, "syntax_scheme": corpus.scheme}
+    for key, value in wanted.items():
+        if kept.get(key) not in (None, value):
+            raise VLGBertError(
+                f"{options.model_name_or_path} has {key} {kept[key]!r}, and this run needs {value!r}. "
+                "Pass --reset_syntax_head to start a new head."
+            )
+    known = kept.get("syntax_relations") or []
+    if known and (new := sorted(set(corpus.relations) - set(known))):
+        say(f"The corpus brings new relations, {new}, so the relation classifier's last layer starts anew.")
+    return {**wanted, "syntax_relations": known + sorted(set(corpus.relations) - set(known))}
+
+
+def _load(name: str, config: VLGBertConfig, tokenizer: Any, keeps_head: bool) -> Start:
+    with loading(name), quiet_loading():
+        model, report = VLGBertForSyntaxPrediction.from_pretrained(
+            name, config=config, output_loading_info=True, ignore_mismatched_sizes=True
+        )
+    new = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
+    if lost := sorted(key for key in new if key.startswith(("bert.encoder", "bert.embeddings"))):
+        raise VLGBertError(f"{name} lacks weights of a BERT encoder, such as {lost[0]}.")
+    if model.syntax is not None and not keeps_head:
+        model.syntax.load_state_dict(VLGBertSyntaxHead(config).state_dict())
+    return Start(model, tokenizer, any(key.startswith("cls.predictions.transform") for key in new))
