@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .segmentation_vlgbert import split_sentences
+from .segmentation_vlgbert import Span, align_pieces, split_sentences
 from .trees_vlgbert import decode_forest
 
 # The pieces of each word of one input.
@@ -97,7 +97,9 @@ def read_trees(
     names = [UNLABELLED] * count
     if relations and relation_ids is not None:
         names = [relations[index] for index in relation_ids[range(count), heads]]
-    names = [(UNLABELLED if name == "root" else name) if head else "root" for name, head in zip(names, heads, strict=True)]
+    names = [
+        (UNLABELLED if name == "root" else name) if head else "root" for name, head in zip(names, heads, strict=True)
+    ]
     edges = np.cumsum([0, *lengths]).tolist()
     return [
         Tree([head and head - start for head in heads[start:end]], names[start:end], confidences[start:end])
@@ -170,3 +172,32 @@ def parse_texts(
     for sentence, tree in zip(sentences, trees, strict=True):
         sentence.update(vars(tree))
     return results
+
+
+@dataclass
+class LocatedWords:
+    """The words of a raw text that have pieces in its encoding. `unread` counts those past the length limit."""
+
+    spans: list[Span]
+    pieces: list[list[int]]
+    sentence_lengths: list[int]
+    unread: int
+
+    @property
+    def positions(self) -> list[int]:
+        return [pieces[0] for pieces in self.pieces]
+
+
+def locate_words(text: str, offsets: Sequence[Span]) -> LocatedWords:
+    """Find words and sentences among the pieces that a classifier reads, so that label and tree share one pass."""
+    sentences = split_sentences(text)
+    aligned = iter(align_pieces(offsets, [span for sentence in sentences for span in sentence]))
+    read = [[(span, pieces) for span in sentence if (pieces := next(aligned))] for sentence in sentences]
+    words = [word for sentence in read for word in sentence]
+    last = max((end for _, end in offsets), default=0)
+    return LocatedWords(
+        [span for span, _ in words],
+        [pieces for _, pieces in words],
+        [len(sentence) for sentence in read if sentence],
+        sum(start >= last for sentence in sentences for start, _ in sentence),
+    )

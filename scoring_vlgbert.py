@@ -29,3 +29,15 @@ def torch_scorer(model: Any) -> Scorer:
         return tree_scores(output, model.config.syntax_relations)
 
     return score
+
+
+def problem_type(config: Any) -> str:
+    return config.problem_type or ("regression" if config.num_labels == 1 else "single_label_classification")
+
+
+def label_scores(logits: np.ndarray, config: Any) -> np.ndarray:
+    """Probabilities, or for regression the values themselves."""
+    if problem_type(config) == "regression":
+        return logits
+    values = torch.from_numpy(logits)
+    return (values.sigmoid() if problem_type(config) == "multi_label_classification" else values.softmax(-1)).numpy()

@@ -12,7 +12,9 @@ _OVERWRITE = "Replace a finished result."
 def prepare(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add = parser.add_argument
     add("--output_dir", required=True)
-    add("--train_file", nargs="+", help="Text, CSV, JSON Lines, Parquet or CoNLL-U: files, folders or globs; also gzip.")
+    add(
+        "--train_file", nargs="+", help="Text, CSV, JSON Lines, Parquet or CoNLL-U: files, folders or globs; also gzip."
+    )
     add("--dataset_name", nargs="+", help="Hub datasets, each as name[:config][@revision].")
     add("--split", help="Their split (train).")
     add("--streaming", action="store_true", help="Parse Hub datasets as they arrive, without storing their text.")

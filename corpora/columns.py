@@ -7,7 +7,18 @@ from vlgbert.corpora.delimited import is_blank, name_key
 from vlgbert.corpora.tables import Table
 from vlgbert.errors import VLGBertError
 
-_TEXT_NAMES = ("text", "sentence", "content", "body", "review", "message", "comment", "tweet", "description", "document")
+_TEXT_NAMES = (
+    "text",
+    "sentence",
+    "content",
+    "body",
+    "review",
+    "message",
+    "comment",
+    "tweet",
+    "description",
+    "document",
+)
 _TITLE_NAMES = ("title", "subject", "headline")
 _LABEL_NAMES = ("label", "labels", "class", "class_index", "category", "target", "sentiment", "intent", "topic", "tags")
 KNOWN_NAMES = (*_TEXT_NAMES, *_TITLE_NAMES, *_LABEL_NAMES)
@@ -72,5 +83,11 @@ def find_label_columns(table: Table, names: Sequence[str] | None = None, taken: 
 def join_text(table: Table, number: int, row: dict[str, Any], columns: Sequence[str]) -> str:
     for column in columns:
         if isinstance(row.get(column), dict | list | bytes):
-            raise VLGBertError(f"{table.source}, row {number}: {column!r} holds a {type(row[column]).__name__}, not text.")
+            raise VLGBertError(
+                f"{table.source}, row {number}: {column!r} holds a {type(row[column]).__name__}, not text."
+            )
     return " ".join(filter(None, (as_text(row.get(column)).strip() for column in columns)))
+
+
+def has_label_column(table: Table) -> bool:
+    return any(_values(table, column) for column in _named(table, _LABEL_NAMES, ()))

@@ -85,25 +85,26 @@ def _is_number(cell: Any) -> bool:
     return str(cell).strip().lstrip("+-").replace(".", "", 1).isdigit()
 
 
+def _reads_like_names(row: list[Any], sample: list[list[Any]]) -> bool:
+    """No cell is a number, a sentence, or a value that its column holds elsewhere too."""
+    others = [other for other in sample if other != row]
+    return not any(
+        _is_number(cell) or len(str(cell).split()) > 6 or any(other[column : column + 1] == [cell] for other in others)
+        for column, cell in enumerate(row)
+        if not is_blank(cell)
+    )
+
+
 def _header_position(sample: list[list[Any]], known_names: Collection[str]) -> int | None:
     width = Counter(sum(not is_blank(cell) for cell in row) for row in sample).most_common(1)[0][0]
     for position, row in enumerate(sample[:_PREAMBLE_ROWS]):
-        filled = [cell for cell in row if not is_blank(cell)]
-        recurs = any(
-            cell == other and later != row and not is_blank(cell)
-            for later in sample[position + 1 :]
-            for cell, other in zip(row, later, strict=False)
-        )
-        is_known = [name_key(cell) in known_names for cell in filled]
-        if len(filled) >= min(width, 2) and (all(is_known) or (any(is_known) and not recurs)):
+        is_known = [name_key(cell) in known_names for cell in row if not is_blank(cell)]
+        # A lone familiar word far down a single column is a text.
+        may_head = len(is_known) > 1 or (width == 1 and position < 3)
+        if may_head and (all(is_known) or (any(is_known) and _reads_like_names(row, sample))):
             return position
-    # No familiar name. The first full row is a header if it reads like names and unlike the rows below it.
-    position = next((index for index, row in enumerate(sample) if len(row) >= min(width, 2)), 0)
-    for column, cell in enumerate(sample[position]):
-        below = [row[column] for row in sample[position + 1 :] if column < len(row)]
-        if not is_blank(cell) and (_is_number(cell) or cell in below or len(str(cell).split()) > 4):
-            return None
-    return position if width > 1 else None
+    position = next((index for index, row in enumerate(sample) if len(row) > 1), None)
+    return position if position is not None and width > 1 and _reads_like_names(sample[position], sample) else None
 
 
 def split_header(

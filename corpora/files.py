@@ -55,7 +55,7 @@ def _folder_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
 @contextmanager
 def _open_bytes(path: str | Path) -> Iterator[Any]:
     try:
-        with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(path, "rb") as stream:
+        with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else Path(path).open("rb") as stream:
             yield gzip.open(stream) if stream.peek(2).startswith(b"\x1f\x8b") else stream  # type: ignore[union-attr]
     except (OSError, EOFError, zlib.error, UnicodeError) as error:
         raise VLGBertError(f"Cannot read {path}: {getattr(error, 'strerror', None) or first_line(error)}.") from error
@@ -65,7 +65,9 @@ def read_lines(path: str | Path, limit: int = MAX_RECORD_CHARS) -> Iterator[str]
     """Lines ending in `\\n`, from UTF-8, UTF-16 with its byte order mark, or Windows-1252, gzipped or not."""
     with _open_bytes(path) as stream:
         is_utf16 = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        text = io.TextIOWrapper(stream, "utf-16" if is_utf16 else "utf-8-sig", "strict" if is_utf16 else "surrogateescape")
+        text = io.TextIOWrapper(
+            stream, "utf-16" if is_utf16 else "utf-8-sig", "strict" if is_utf16 else "surrogateescape"
+        )
         try:
             yield from _checked_lines(text, path, limit)
         finally:

@@ -59,11 +59,14 @@ def read_blocks(path: str | Path, lines: Iterable[str] | None = None) -> Iterato
         else:
             row = [cell.strip(" ") or "_" for cell in line.rstrip("\n").split("\t")]
             if len(row) < 8 or set(row[10:]) - {"_"} or not re.fullmatch(r"[0-9]{1,9}([-.][0-9]{1,9})?", row[0]):
-                raise VLGBertError(f"{path}, line {number}: a CoNLL-U row is an id and nine more columns, split by tabs.")
+                raise VLGBertError(
+                    f"{path}, line {number}: a CoNLL-U row is an id and nine more columns, split by tabs."
+                )
             word_count += row[0].isdecimal()
             if row[0].isdecimal() and int(row[0]) != word_count:
                 raise VLGBertError(
-                    f"{path}, line {number}: expected word {word_count}, not {row[0]}. Is a row or a blank line missing?"
+                    f"{path}, line {number}: expected word {word_count}, not {row[0]}. "
+                    "Is a row or a blank line missing?"
                 )
             block.rows.append((number, [*row, "_", "_"][:10]))
 

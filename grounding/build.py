@@ -115,7 +115,10 @@ def assemble(classes: ClassVectors, words: list[Word], spread: Spread, strength:
     weights = class_weights(ClassHierarchy(classes.imagenet_ids), synsets, synset_by_word, spread)
     raw = (weights @ classes.vectors).astype(np.float32)
     sources = [
-        [classes.imagenet_ids[weights.indices[start + rank]] for rank in np.argsort(-weights.data[start:end], kind="stable")]
+        [
+            classes.imagenet_ids[weights.indices[start + rank]]
+            for rank in np.argsort(-weights.data[start:end], kind="stable")
+        ]
         for start, end in zip(weights.indptr, weights.indptr[1:], strict=False)
     ]
     row_of = {synset: row for row, synset in enumerate(synsets)}

@@ -59,7 +59,8 @@ class LookupTable:
             stored = pq.read_table(folder / TABLE_FILE)
             concepts = read_json(folder / CONCEPTS_FILE)
         raw, vectors = (
-            stored[column].combine_chunks().flatten().to_numpy().reshape(len(stored), -1) for column in ("raw", "vector")
+            stored[column].combine_chunks().flatten().to_numpy().reshape(len(stored), -1)
+            for column in ("raw", "vector")
         )
         return cls(stored.select(_ENTRY_SCHEMA.names).to_pylist(), raw, vectors, settings, concepts)
 

@@ -61,7 +61,9 @@ def class_weights(
 def _shares(rows: Sequence[Mapping[int, float]], width: int) -> sparse.csr_array:
     # Sorted columns fix the order of every sum, and with it the last bit of every vector.
     columns, values = zip(*(pair for row in rows for pair in sorted(row.items())), strict=True)
-    return _normalised(sparse.csr_array((values, columns, np.cumsum([0, *map(len, rows)])), shape=(len(rows), width), dtype=float))
+    return _normalised(
+        sparse.csr_array((values, columns, np.cumsum([0, *map(len, rows)])), shape=(len(rows), width), dtype=float)
+    )
 
 
 def _normalised(weights: sparse.csr_array) -> sparse.csr_array:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import transformers
 from safetensors import SafetensorError
 from transformers import AutoTokenizer, PreTrainedConfig
 
@@ -20,9 +21,22 @@ def loading(name: str | Path) -> Iterator[None]:
         raise
     except (OSError, ValueError, SafetensorError) as error:
         if "trust_remote_code" in str(error):
-            raise VLGBertError(f"{name} needs to run code of its own. If you trust it, pass --trust_remote_code.") from error
+            raise VLGBertError(
+                f"{name} needs to run code of its own. If you trust it, pass --trust_remote_code."
+            ) from error
         where = "" if Path(name).exists() else " It is no folder here, and the Hub did not serve it."
         raise VLGBertError(f"Cannot load {name}.{where} ({first_line(error)})") from error
+
+
+@contextmanager
+def quiet_loading() -> Iterator[None]:
+    """New heads are expected here, so transformers' table of missing weights is noise."""
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(verbosity)
 
 
 def read_config(name: str | Path) -> dict[str, Any]:
@@ -37,7 +51,7 @@ def read_config(name: str | Path) -> dict[str, Any]:
 def load_bert_tokenizer(name: str | Path) -> VLGBertTokenizer:
     """The tokenizer of a BERT-architecture checkpoint or of a lookup table."""
     with loading(name):
-        tokenizer = VLGBertTokenizer.from_pretrained(str(name), model_max_length=512)
+        tokenizer = VLGBertTokenizer.from_pretrained(str(name))
     vocabulary = tokenizer.backend_tokenizer.get_vocab(with_added_tokens=False)
     if tokenizer.unk_token not in vocabulary or not any(piece.startswith("##") for piece in vocabulary):
         raise VLGBertError(f"{name} has no WordPiece vocabulary; VLG-BERT needs a BERT tokenizer.")

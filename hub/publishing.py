@@ -20,7 +20,9 @@ def check_access(repo_id: str, token: str | None = None) -> None:
     except HFValidationError as error:
         raise VLGBertError(f"{repo_id!r} is not a Hub id. Write it as user/name, in letters, digits and -_.") from error
     if not (token or get_token()):
-        raise VLGBertError("Publishing needs a Hugging Face token with write access. Run `hf auth login`, or set HF_TOKEN.")
+        raise VLGBertError(
+            "Publishing needs a Hugging Face token with write access. Run `hf auth login`, or set HF_TOKEN."
+        )
 
 
 def push(folder: str | Path, repo_id: str, *, private: bool | None = None, token: str | None = None) -> str:
@@ -46,7 +48,8 @@ def push(folder: str | Path, repo_id: str, *, private: bool | None = None, token
     except Exception as error:  # The client raises its HTTP library's errors as well as its own.
         raise VLGBertError(
             f"The upload to {repo_id} failed ({first_line(error)}).\n"
-            f"{folder} is whole. Check the token and the network, then run: vlgbert push {shlex.join([str(folder), repo_id])}"
+            f"{folder} is whole. Check the token and the network, then run: "
+            f"vlgbert push {shlex.join([str(folder), repo_id])}"
         ) from error
     say(f"Published {address}")
     return str(address)

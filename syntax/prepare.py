@@ -1,5 +1,6 @@
 """`vlgbert prepare`: parse raw text once into a corpus of trees, shard by shard."""
 
+import hashlib
 import multiprocessing
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
@@ -57,7 +58,9 @@ def prepare(
         raise VLGBertError(f"--machine_index must be from 0 to {num_machines - 1}, one less than --num_machines.")
     folder = Path(output_dir)
     folders.check_output(folder, overwrite, _STARTED)
-    sources = Sources(train_file, dataset_name, split=split, text_column=text_column, wrapped=wrapped, streaming=streaming)
+    sources = Sources(
+        train_file, dataset_name, split=split, text_column=text_column, wrapped=wrapped, streaming=streaming
+    )
     scheme = sources.check(spacy_model)
     parser = public_name(spacy_model) if sources.needs_parser else None
     settings = {"parser": parser, "max_words": max_words, "shard_size": shard_size}
@@ -84,7 +87,15 @@ def prepare(
         raise VLGBertError(f"{', '.join(sources.names)}: no sentence of at most {max_words} words.")
     relations = sorted({relation for record in records for relation in record["relations"]})
     folders.finish(
-        folder, KIND, **settings, **counts, scheme=scheme, relations=relations, sources=sources.names, shards=len(records)
+        folder,
+        KIND,
+        **settings,
+        **counts,
+        scheme=scheme,
+        relations=relations,
+        sources=sources.names,
+        shards=len(records),
+        digest=hashlib.sha256("".join(digests).encode()).hexdigest(),
     )
     say(
         f"Prepared {counts['sentences']:,} sentences, {counts['words']:,} words, with {scheme!r} trees. "
@@ -102,7 +113,9 @@ def _start(folder: Path, settings: dict[str, Any], overwrite: bool) -> None:
     started = folder / _STARTED
     if started.exists() and folders.read_json(started) != settings:
         if not overwrite:
-            raise VLGBertError(f"{folder} was begun with {folders.read_json(started)}. Repeat that, or pass --overwrite.")
+            raise VLGBertError(
+                f"{folder} was begun with {folders.read_json(started)}. Repeat that, or pass --overwrite."
+            )
         for shard in folder.glob("shard-*"):
             shard.unlink()
     if overwrite:

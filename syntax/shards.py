@@ -63,6 +63,7 @@ class Corpus:
     relations: list[str]
     sources: list[str]
     parsers: list[str]
+    digests: list[str]
 
     @classmethod
     def load(cls, *prepared: str | Path) -> "Corpus":
@@ -81,4 +82,5 @@ class Corpus:
             sorted({relation for manifest in manifests.values() for relation in manifest["relations"]}),
             [source for manifest in manifests.values() for source in manifest["sources"]],
             sorted({manifest["parser"] for manifest in manifests.values() if manifest["parser"]}),
+            [manifest["digest"] for manifest in manifests.values()],
         )

@@ -67,7 +67,9 @@ class InputPlan:
         self._sentences, self._tokenizer, self._seed = sentences, tokenizer, seed
         self._relation_ids = {name: index for index, name in enumerate(relations or ())}
         self._room = objective.max_seq_length - 2
-        self._masker = Masker(tokenizer, objective.mask_probability, domain_words) if objective.masked_word_weight else None
+        self._masker = (
+            Masker(tokenizer, objective.mask_probability, domain_words) if objective.masked_word_weight else None
+        )
         self._block = round(_INPUTS_PER_BLOCK * objective.sentences_per_input)
         blocks, rest = divmod(len(sentences), self._block)
         self._inputs = blocks * _INPUTS_PER_BLOCK + self._inputs_from(rest)
@@ -93,7 +95,9 @@ class InputPlan:
         """One forest, or several where the sentences do not fit into one."""
         sentences = [self._sentences[number] for number in self.sentence_range(index)]
         forests: list[Forest] = []
-        for sentence, words in zip(sentences, encode_words(self._tokenizer, [s["words"] for s in sentences]), strict=True):
+        for sentence, words in zip(
+            sentences, encode_words(self._tokenizer, [s["words"] for s in sentences]), strict=True
+        ):
             if not forests or count_pieces(forests[-1].words) + count_pieces(words) > self._room:
                 forests.append(Forest())
             self._add(forests[-1], sentence, words)

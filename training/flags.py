@@ -33,6 +33,9 @@ def fill(classes: tuple[Any, ...], settings: dict[str, Any]) -> list[Any]:
     if unknown := sorted(set(settings).difference(*names)):
         raise VLGBertError(f"Unknown setting(s): {', '.join(unknown)}. See --help.")
     try:
-        return [cls(**{name: settings[name] for name in own & set(settings)}) for cls, own in zip(classes, names, strict=True)]
+        return [
+            cls(**{name: settings[name] for name in own & set(settings)})
+            for cls, own in zip(classes, names, strict=True)
+        ]
     except ValueError as error:  # How TrainingArguments refuses a combination.
         raise VLGBertError(first_line(error)) from error

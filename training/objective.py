@@ -13,7 +13,9 @@ class Objective:
     """The terms of the pretraining loss. A weight of 0 switches its term off, and `mu=0` the constraint."""
 
     syntax_weight: float = flag(1.0, "Weight of Eq. 4 and the relation loss; 0 trains no syntax head.")
-    task_loss: Literal["cross_entropy", "frobenius"] = flag("cross_entropy", "L_task of Eq. 4; the paper's is frobenius.")
+    task_loss: Literal["cross_entropy", "frobenius"] = flag(
+        "cross_entropy", "L_task of Eq. 4; the paper's is frobenius."
+    )
     mu: float = flag(0.001, "The penalty of Eq. 4 and the step of Eq. 8; 0 switches penalty and multipliers off.")
     mu_growth: float = flag(1.0, "Multiplies mu after each optimiser step.")
     mu_max: float = flag(10.0, "Where the growth of mu stops.")

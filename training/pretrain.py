@@ -62,7 +62,9 @@ def pretrain(output_dir: str | Path, *, recipe: str = DEFAULT_RECIPE, **override
     set_seed(args.seed)
     start = build_start(options, stored, table, objective, corpus, args.seed)
     is_grounded = options.domain_words == "grounded"
-    domain_words = ([e["word"] for e in table.entries] if table else start.tokenizer.concepts) if is_grounded else listed_words
+    domain_words = (
+        ([e["word"] for e in table.entries] if table else start.tokenizer.concepts) if is_grounded else listed_words
+    )
     if is_grounded and not domain_words:
         raise VLGBertError("--domain_words grounded needs a table. Without one, give a file of words.")
     del table
@@ -81,13 +83,16 @@ def pretrain(output_dir: str | Path, *, recipe: str = DEFAULT_RECIPE, **override
 
     if options.dry_run:
         return _dry_run(make_trainer, args, objective)
-    run.begin()
+    run.begin(corpus.digests)
     if start.has_new_masked_word_head and not any(map(checkpoints.is_whole, checkpoints.checkpoints(run.folder))):
         _warm_up_head(make_trainer, start, args, objective, options.head_warmup_steps)
     trainer = make_trainer(args, objective)
     results = trainer.train(args.resume_from_checkpoint or True).metrics
     if trainer.cut_sentences:
-        say(f"Cut a sentence to {objective.max_seq_length} pieces {trainer.cut_sentences:,} time(s); see --max_seq_length.")
+        say(
+            f"Cut a sentence to {objective.max_seq_length} pieces {trainer.cut_sentences:,} time(s); "
+            "see --max_seq_length."
+        )
     scores = _final_scores(trainer) if validation else {}
     results = {
         "steps": trainer.state.global_step,
@@ -107,7 +112,8 @@ def pretrain(output_dir: str | Path, *, recipe: str = DEFAULT_RECIPE, **override
             from_scratch=options.from_scratch or not options.model_name_or_path,
             data={"sources": corpus.sources, "sentences": len(sentences), "parsers": corpus.parsers},
             steps=results["steps"],
-            evaluation=validation and {"data": ", ".join(validation.sources), "split": "validation", "metrics": metrics},
+            evaluation=validation
+            and {"data": ", ".join(validation.sources), "split": "validation", "metrics": metrics},
         ) as scratch:
             folders.write_json(scratch / "all_results.json", results)
             folders.write_json(scratch / "log_history.json", trainer.state.log_history)
@@ -170,7 +176,9 @@ def _warm_up_head(make_trainer: Any, start: Start, args: TrainingArguments, obje
     for parameter in frozen:
         parameter.requires_grad_(False)
     with tempfile.TemporaryDirectory() as folder:
-        trainer = make_trainer(_side_run(args, steps, folder), replace(objective, syntax_weight=0, distillation_weight=0))
+        trainer = make_trainer(
+            _side_run(args, steps, folder), replace(objective, syntax_weight=0, distillation_weight=0)
+        )
         trainer.train()
     trainer.accelerator.unwrap_model(start.model, keep_fp32_wrapper=False)
     for parameter in frozen:
@@ -194,5 +202,8 @@ def _dry_run(make_trainer: Any, args: TrainingArguments, objective: Objective) -
     seconds = statistics.mean(np.diff(stopwatch.times).tolist())  # The first step also warms caches, and is left out.
     steps_per_epoch = len(trainer.train_dataset) // trainer.get_total_train_batch_size(args)
     steps = args.max_steps if args.max_steps > 0 else math.ceil(args.num_train_epochs * steps_per_epoch)
-    say(f"{seconds:.2f} s a step: {steps:,} steps would take about {steps * seconds / 3600:,.2f} hours, without evaluation.")
+    say(
+        f"{seconds:.2f} s a step: {steps:,} steps would take about {steps * seconds / 3600:,.2f} hours, "
+        "without evaluation."
+    )
     return {"seconds_per_step": seconds, "steps": steps, "projected_hours": steps * seconds / 3600}

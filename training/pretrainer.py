@@ -80,7 +80,9 @@ class AugmentedLagrangianTrainer(ResumableTrainer):
             if weight and head is None:
                 raise VLGBertError(f"The objective needs a head that the model lacks; set config.{name}.")
         if objective.max_seq_length > model.config.max_position_embeddings:
-            raise VLGBertError(f"--max_seq_length can be at most {model.config.max_position_embeddings} for this model.")
+            raise VLGBertError(
+                f"--max_seq_length can be at most {model.config.max_position_embeddings} for this model."
+            )
         model.bert.pooler.requires_grad_(False)
         self._step_size = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
         seed = args.seed if args.data_seed is None else args.data_seed
@@ -95,7 +97,9 @@ class AugmentedLagrangianTrainer(ResumableTrainer):
         self._step_words = torch.zeros((), device=args.device)
         self._since_log: dict[str, Tensor] = {}
         # Copied before any checkpoint is loaded, so that a resumed run has the same teacher.
-        self._teacher = copy.deepcopy(model.bert).eval().requires_grad_(False) if objective.distillation_weight else None
+        self._teacher = (
+            copy.deepcopy(model.bert).eval().requires_grad_(False) if objective.distillation_weight else None
+        )
 
     @property
     def mu(self) -> float:
@@ -121,7 +125,9 @@ class AugmentedLagrangianTrainer(ResumableTrainer):
             terms = augmented_lagrangian(output.arc_logits, heads, self.multipliers, self.mu, objective.task_loss)
             self._column_sums += terms.column_sums.detach()
             self._step_words = words
-            sums.update(task_loss=terms.task, violation=terms.violation, uas=(output.arc_logits.argmax(-1) == heads).sum())
+            sums.update(
+                task_loss=terms.task, violation=terms.violation, uas=(output.arc_logits.argmax(-1) == heads).sum()
+            )
             if output.relation_logits is not None:
                 sums["relation_loss"] = summed_cross_entropy(output.relation_logits, batch["relations"])
             loss = loss + objective.syntax_weight * (terms.total + sums.get("relation_loss", 0)) / words
@@ -152,7 +158,9 @@ class AugmentedLagrangianTrainer(ResumableTrainer):
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         if self._since_log and ("loss" in logs or "train_loss" in logs):
             self._count_cut_sentences()
-            sums = dict(zip(self._since_log, self.total(torch.stack([*self._since_log.values()])).tolist(), strict=True))
+            sums = dict(
+                zip(self._since_log, self.total(torch.stack([*self._since_log.values()])).tolist(), strict=True)
+            )
             logs.update({name: sums[name] / max(1, sums[count]) for name, count in _MEANS.items() if name in sums})
             if self.objective.syntax_weight:
                 logs.update(multiplier_norm=self.multipliers.norm().item(), mu=self.mu)
@@ -183,7 +191,7 @@ class AugmentedLagrangianTrainer(ResumableTrainer):
         sentences = self.eval_dataset if eval_dataset is None else eval_dataset
         self.model.eval()
         if self.objective.syntax_weight:
-            own = [sentences[index] for index in self._own_share(len(sentences))]
+            own = [sentences[index] for index in self.own_share(len(sentences))]
             words = [sentence["words"] for sentence in own]
             trees = parse_words(torch_scorer(self.model), self.processing_class, self.model.config, words)
             scores = attachment_scores(*self.total(torch.tensor(count_attachments(own, trees))).tolist())
@@ -191,12 +199,9 @@ class AugmentedLagrangianTrainer(ResumableTrainer):
             scores = {"masked_word_loss": self._masked_word_loss(sentences)}
         return self.report_evaluation(scores, metric_key_prefix)
 
-    def _own_share(self, count: int) -> range:
-        return range(self.args.process_index, count, self.args.world_size)
-
     def _masked_word_loss(self, sentences: Sequence[Sentence]) -> float:
         plan = InputPlan(sentences, self.processing_class, None, self.objective, seed=0)
-        own, size = self._own_share(len(plan)), self.args.eval_batch_size
+        own, size = self.own_share(len(plan)), self.args.eval_batch_size
         loss = count = 0.0
         for start in range(0, len(own), size):
             batch = self._prepare_inputs(plan.collate([plan[index] for index in own[start : start + size]]))

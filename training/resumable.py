@@ -1,5 +1,6 @@
 """What both trainers share: whole checkpoints, stopping cleanly, step-wide averages, and a faster head."""
 
+import os
 import signal
 import sys
 import threading
@@ -45,13 +46,21 @@ class _Progress(ProgressCallback):
             tqdm.write(f"step {state.global_step}: {shown}", file=sys.stderr)
 
 
+def _leave_process_group(worker_id: int) -> None:
+    """Launchers send SIGTERM to a rank's whole group, and a loader's death would end the rank before it saves."""
+    if hasattr(os, "setpgrp"):
+        os.setpgrp()
+
+
 class ResumableTrainer(Trainer):
     """Subclasses give `count_targets` and `batch_loss`; sums become means over the whole optimiser step."""
 
     def __init__(self, *args: Any, head_learning_rate: float | None = None, **kwargs: Any):
         super().__init__(*args, **kwargs)
         if self.args.n_gpu > 1:
-            raise VLGBertError("Several GPUs need one process each: use `accelerate launch`, or set CUDA_VISIBLE_DEVICES.")
+            raise VLGBertError(
+                "Several GPUs need one process each: use `accelerate launch`, or set CUDA_VISIBLE_DEVICES."
+            )
         self.head_learning_rate = head_learning_rate
         # Tells Trainer that `compute_loss` has already divided by the whole step's count.
         self.model_accepts_loss_kwargs = True
@@ -74,11 +83,22 @@ class ResumableTrainer(Trainer):
         """The sum over all ranks."""
         return self.accelerator.reduce(tensor.to(self.args.device), reduction="sum")
 
+    def own_share(self, count: int) -> range:
+        """This rank's part of `count` items. Unlike a distributed loader, it repeats none to even the ranks out."""
+        return range(self.args.process_index, count, self.args.world_size)
+
+    def get_train_dataloader(self) -> Any:
+        loader = super().get_train_dataloader()
+        loader.base_dataloader.worker_init_fn = _leave_process_group
+        return loader
+
     def get_batch_samples(self, epoch_iterator: Iterator, num_batches: int, device: Any) -> tuple[list, Tensor | None]:
         batches = [batch for _, batch in zip(range(num_batches), epoch_iterator, strict=False)]
         return batches, self.total(torch.stack([self.count_targets(batch) for batch in batches]).sum(dim=0))
 
-    def compute_loss(self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None) -> Any:
+    def compute_loss(
+        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
         counts = self.count_targets(inputs) if num_items_in_batch is None else num_items_in_batch
         loss = self.batch_loss(model, inputs, counts.clamp(min=1))
         self._step_loss += loss.detach()
@@ -98,7 +118,8 @@ class ResumableTrainer(Trainer):
 
     def _diverged(self, finding: str) -> VLGBertError:
         return VLGBertError(
-            f"{finding}, so training stopped; saved checkpoints are untouched. Lower --learning_rate, or leave fp16 off."
+            f"{finding}, so training stopped; saved checkpoints are untouched. Lower --learning_rate, "
+            "or leave fp16 off."
         )
 
     def create_optimizer(self, *args: Any, **kwargs: Any) -> Any:

@@ -1,6 +1,7 @@
 """The life of a training command's output folder, from its first check to publishing."""
 
 import ctypes
+import hashlib
 import json
 import platform
 import sys
@@ -11,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 from transformers import TrainingArguments
 
 from vlgbert.errors import VLGBertError
@@ -51,7 +51,11 @@ class RunSettings:
 
 
 def machine_defaults() -> dict[str, Any]:
-    return {"dataloader_pin_memory": torch.cuda.is_available(), "ddp_find_unused_parameters": False, "report_to": "none"}
+    return {
+        "dataloader_pin_memory": torch.cuda.is_available(),
+        "ddp_find_unused_parameters": False,
+        "report_to": "none",
+    }
 
 
 def keep_freed_memory() -> None:
@@ -62,17 +66,6 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(mmap_max, 0)
 
 
-@contextmanager
-def quiet_loading() -> Iterator[None]:
-    """New heads are expected here, so transformers' table of missing weights is noise."""
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
-    try:
-        yield
-    finally:
-        transformers.logging.set_verbosity(verbosity)
-
-
 class Run:
     """Refuses what would lose a result, and remembers the settings so that the same command resumes."""
 
@@ -81,33 +74,43 @@ class Run:
             raise VLGBertError("Batch sizes and --gradient_accumulation_steps must be at least 1.")
         if args.max_steps <= 0 and args.num_train_epochs <= 0:
             raise VLGBertError("Nothing to train: set --num_train_epochs or --max_steps above 0.")
+        if args.fp16 and args.device.type == "cpu":
+            raise VLGBertError("--fp16 needs a GPU, and would be ignored here. On a CPU, use --bf16 --use_cpu.")
         self.args, self._options, self.folder = args, options, Path(args.output_dir)
-        decisive = {name: value for name, value in sorted(settings.items()) if not name.startswith(_INCIDENTAL)}
-        self.settings = json.loads(json.dumps({**decisive, "processes": args.world_size}, default=str))
+        self.settings = {
+            name: _plain(value) for name, value in sorted(settings.items()) if not name.startswith(_INCIDENTAL)
+        }
+        self.settings["processes"] = args.world_size
         folders.check_output(self.folder, options.overwrite, _STARTED)
-        earlier = folders.read_json(self.folder / _STARTED) if (self.folder / _STARTED).exists() else {}
-        changed = sorted(name for name in {*earlier, *self.settings} if earlier.get(name) != self.settings.get(name))
-        self.is_resuming = not changed and not folders.is_finished(self.folder)
-        if changed and checkpoints.checkpoints(self.folder) and not options.overwrite:
-            raise VLGBertError(
-                f"{self.folder} holds an unfinished run with another {', '.join(changed)}. "
-                "Repeat its command to resume it, or pass --overwrite."
-            )
+        self._resumes(self.settings)
         # Trainer's own pushes would upload a pickle and leave the code out.
         self._repo_id = (args.hub_model_id or self.folder.resolve().name) if args.push_to_hub else None
         self._token, args.push_to_hub, args.hub_token = args.hub_token, False, None
         if self._repo_id:
             check_access(self._repo_id, self._token)
 
-    def begin(self) -> None:
-        """Call once the inputs have passed their checks."""
+    def _resumes(self, current: dict[str, Any]) -> bool:
+        earlier = folders.read_json(self.folder / _STARTED) if (self.folder / _STARTED).exists() else {}
+        names = {*current, *(set(earlier) - {"data"})}
+        changed = sorted(name for name in names if earlier.get(name) != current.get(name))
+        if changed and checkpoints.checkpoints(self.folder) and not self._options.overwrite:
+            raise VLGBertError(
+                f"{self.folder} holds an unfinished run that differs in its {', '.join(changed)}. "
+                "Repeat its command to resume it, or pass --overwrite."
+            )
+        return not changed and not folders.is_finished(self.folder)
+
+    def begin(self, data: Any) -> None:
+        """Call once the inputs have passed their checks. `data` identifies their content, which may have changed."""
+        current = {**self.settings, "data": hashlib.sha256(json.dumps(data).encode()).hexdigest()}
+        resumes = self._resumes(current)
         self.args.distributed_state.wait_for_everyone()
-        if self.args.should_save and not self.is_resuming:
-            (self.folder / folders.MANIFEST).unlink(missing_ok=True)
+        if self.args.should_save and not resumes:
             for checkpoint in checkpoints.checkpoints(self.folder):
                 if checkpoint.resolve() != Path(self.args.resume_from_checkpoint or "").resolve():
                     checkpoints.remove(checkpoint)
-            folders.write_json(self.folder / _STARTED, self.settings)
+            folders.write_json(self.folder / _STARTED, current)
+            (self.folder / folders.MANIFEST).unlink(missing_ok=True)
         self.args.distributed_state.wait_for_everyone()
         if self.args.device.type == "cpu":
             keep_freed_memory()
@@ -138,6 +141,12 @@ class Run:
         device = self.args.device
         name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
         return f"{self.args.world_size} x {name}" + (f", {torch.get_num_threads()} thread(s)" if name == "CPU" else "")
+
+
+def _plain(value: Any) -> Any:
+    """As JSON would keep it, and the same whether one file came from Python or as a list from the command line."""
+    stored = json.loads(json.dumps(value, default=str))
+    return stored[0] if isinstance(stored, list) and len(stored) == 1 else stored
 
 
 def _public(value: Any) -> Any:

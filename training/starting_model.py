@@ -9,13 +9,13 @@ from vlgbert.grounding.build import DEFAULT_TOKENIZER, cached_table
 from vlgbert.grounding.embeddings import apply_grounding
 from vlgbert.grounding.table import LookupTable
 from vlgbert.hub.cards import public_name
-from vlgbert.hub.loading import load_bert_tokenizer, loading, read_config
+from vlgbert.hub.loading import load_bert_tokenizer, loading, quiet_loading, read_config
 from vlgbert.modeling_vlgbert import VLGBertForSyntaxPrediction
 from vlgbert.syntax.shards import Corpus
 from vlgbert.syntax_head_vlgbert import VLGBertSyntaxHead
 from vlgbert.training.flags import flag
 from vlgbert.training.objective import Objective
-from vlgbert.training.runs import RunSettings, quiet_loading
+from vlgbert.training.runs import RunSettings
 
 
 @dataclass
@@ -96,7 +96,9 @@ def build_start(
     return start
 
 
-def _syntax_config(options: StartSettings, kept: dict[str, Any], objective: Objective, corpus: Corpus) -> dict[str, Any]:
+def _syntax_config(
+    options: StartSettings, kept: dict[str, Any], objective: Objective, corpus: Corpus
+) -> dict[str, Any]:
     if not objective.syntax_weight:
         return {"syntax_head": None, "syntax_relations": None, "syntax_scheme": None}
     wanted = {"syntax_head": options.syntax_head, "syntax_scheme": corpus.scheme}

@@ -58,7 +58,10 @@ class TreeData:
             return Corpus.load(*prepared)
         options = {name: getattr(self, name) for name in ("text_column", "wrapped", "streaming", "spacy_model")}
         options.update(dataset_name=dataset_names, max_shards=max_shards)
-        local = [*files, *(path for name in dataset_names if Path(name).is_dir() for path in sorted(Path(name).rglob("*")))]
+        local = [
+            *files,
+            *(path for name in dataset_names if Path(name).is_dir() for path in sorted(Path(name).rglob("*"))),
+        ]
         stamps = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in local]
         key = hashlib.sha256(json.dumps([stamps, options, folders.FORMAT_VERSION]).encode()).hexdigest()[:12]
         folder = folders.cache_folder() / f"corpus-{key}"

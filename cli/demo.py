@@ -1,0 +1,98 @@
+"""`vlgbert demo`: every stage, on WordNet's own text."""
+
+import argparse
+import csv
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from vlgbert.errors import say
+
+_EXAMPLE = "a small striped fish with a long tail that lives among rocks in warm seas"
+_SECOND_EXAMPLE = "a wooden box with a lid, used to carry bread and apples to the market"
+_SEED = 42
+_SENTENCES, _HELD_OUT_SENTENCES = 2000, 200
+_ROWS_PER_CLASS, _TEST_ROWS = 200, 300
+
+
+def demo(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    parser.add_argument("--output_dir", default="runs/demo", help="Where the stages go (runs/demo).")
+    parser.add_argument("--overwrite", action="store_true", help="Redo finished stages. By default they are kept.")
+    flags = vars(parser.parse_args(arguments))
+    results = run_demo(**flags)
+    folder = Path(flags["output_dir"])
+    parser_scores, scores = results["pretrained"], results["classifier"]
+    low, high = scores["accuracy_interval"]
+    encoder, classifier = (shlex.quote(str(folder / name)) for name in ("pretrained", "classifier"))
+    print(
+        f"\n{results['explanation']}\n\n"
+        "Held-out scores\n"
+        f"  Parsing:     {parser_scores['eval_uas']:.1%} UAS, {parser_scores['eval_las']:.1%} LAS against spaCy's trees"
+        f" ({parser_scores['eval_words']:,} words)\n"
+        f"  Classifying: {scores['accuracy']:.1%} accuracy, 95% interval {low:.1%} to {high:.1%}"
+        f" ({scores['rows']} definitions, {len(scores['per_class'])} classes)\n\n"
+        f"Open {folder / 'report.html'}, or try: vlgbert explain {classifier} 'a sweet yellow fruit'\n\n"
+        "Next, with your own file of texts and labels:\n"
+        "  vlgbert finetune --recipe laptop --train_file YOUR_FILE.csv --output_dir runs/mine\n"
+        "or with AG News:\n"
+        f"  vlgbert finetune --recipe laptop --model_name_or_path {encoder} --dataset_name fancyzhx/ag_news"
+        " --max_train_samples 2000 --output_dir runs/ag_news"
+    )
+
+
+def run_demo(output_dir: str | Path = "runs/demo", *, overwrite: bool = False) -> dict[str, Any]:
+    """Write `grounding/`, `pretrained/`, `classifier/` and `report.html`. Finished stages are kept."""
+    from vlgbert.cli.resources import set_up
+    from vlgbert.explain.methods import explain_texts
+    from vlgbert.explain.report import render
+    from vlgbert.grounding.build import ground
+    from vlgbert.hub import folders
+    from vlgbert.inference.writers import text_output
+    from vlgbert.training.finetune import finetune
+    from vlgbert.training.pretrain import pretrain
+
+    set_up()
+    folder = Path(output_dir)
+    table, encoder, classifier, data = (folder / name for name in ("grounding", "pretrained", "classifier", "data"))
+    if not data.exists():
+        with folders.replacing(data) as scratch:
+            _write_data(scratch)
+    common: dict[str, Any] = {"recipe": "laptop", "overwrite": True, "seed": _SEED}
+    text = {"train_file": data / "sentences.txt", "validation_file": data / "held-out-sentences.txt"}
+    rows = {"train_file": data / "train.csv", "test_file": data / "test.csv"}
+    stages = {
+        table: lambda: ground(table, overwrite=True),
+        encoder: lambda: pretrain(encoder, grounding=str(table), num_train_epochs=1, **text, **common),
+        classifier: lambda: finetune(classifier, model_name_or_path=str(encoder), num_train_epochs=1, **rows, **common),
+    }
+    for number, (stage, build) in enumerate(stages.items(), start=1):
+        overwrite = overwrite or not folders.is_finished(stage)  # What follows a new stage is out of date.
+        say(f"\n[{number}/4] {stage}" + ("" if overwrite else " is finished already; --overwrite redoes it."))
+        if overwrite:
+            build()
+    say(f"\n[4/4] {folder / 'report.html'}")
+    explanations = explain_texts(classifier, [_EXAMPLE, _SECOND_EXAMPLE])
+    with text_output(folder / "report.html") as page:
+        page.write(render(explanations))
+    return {
+        "pretrained": folders.read_json(encoder / "all_results.json"),
+        "classifier": folders.read_json(classifier / "test_results.json"),
+        "explanation": explanations[0],
+    }
+
+
+def _write_data(folder: Path) -> None:
+    from vlgbert.grounding.wordnet_text import definitions, example_sentences
+
+    folder.mkdir()
+    rows = definitions(_ROWS_PER_CLASS, _SEED)
+    test, train = rows[:_TEST_ROWS], rows[_TEST_ROWS:]
+    for name, part in (("test", test), ("train", train)):
+        with (folder / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows([("text", "label"), *part])
+    sentences = example_sentences(_SENTENCES + _HELD_OUT_SENTENCES, _SEED)
+    (folder / "held-out-sentences.txt").write_text("\n".join(sentences[_SENTENCES:]), encoding="utf-8")
+    (folder / "sentences.txt").write_text(
+        "\n".join([*sentences[:_SENTENCES], *(text for text, _ in train)]), encoding="utf-8"
+    )

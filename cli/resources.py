@@ -1,0 +1,176 @@
+"""`vlgbert setup`: use what is installed, then the official downloaders, then conda-forge or Debian."""
+
+import argparse
+import importlib
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+
+from vlgbert.errors import VLGBertError, first_line, say
+from vlgbert.grounding.wordnet import load_wordnet
+from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE, load_pipeline
+
+# Debian's WordNet lacks the file that names the lexicographer classes. Their order is WordNet's numbering.
+_NOUN_CLASSES = "Tops act animal artifact attribute body cognition communication event feeling food group location"
+_NOUN_CLASSES += (
+    " motive object person phenomenon plant possession process quantity relation shape state substance time"
+)
+_VERB_CLASSES = "body change cognition communication competition consumption contact creation emotion motion"
+_VERB_CLASSES += " perception possession social stative weather"
+
+
+def setup(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    parser.add_argument("--recipe", help="Also get this recipe's models and datasets, and build the default table.")
+    parser.add_argument("--spacy_model", help=f"The spaCy pipeline to get ({DEFAULT_PIPELINE}).")
+    parser.add_argument("--skip_datasets", action="store_true", help="Leave out the recipe's datasets.")
+    set_up(**vars(parser.parse_args(arguments)))
+
+
+def set_up(recipe: str | None = None, *, spacy_model: str = DEFAULT_PIPELINE, skip_datasets: bool = False) -> None:
+    """Get WordNet and a spaCy pipeline; with a recipe, all else that it needs under `HF_HUB_OFFLINE=1`."""
+    from vlgbert.training.flags import load_recipe
+
+    settings = load_recipe(recipe, "pretrain") if recipe else None
+    wordnet_ways = {
+        "NLTK's downloader": _wordnet_from_nltk,
+        "Debian": _wordnet_from_debian,
+        "conda-forge": _wordnet_from_conda,
+    }
+    ensure("WordNet", load_wordnet, wordnet_ways)
+    spacy_ways: dict[str, Callable[[], object]] = {
+        "spaCy's downloader": lambda: _run(sys.executable, "-m", "spacy", "download", spacy_model),
+        "conda-forge": lambda: _spacy_from_conda(spacy_model),
+    }
+    ensure(spacy_model, lambda: load_pipeline(spacy_model), spacy_ways)
+    if settings is not None:
+        _get_recipe(settings, skip_datasets)
+        say(f"The {recipe} recipe is ready to run offline.")
+
+
+def ensure(name: str, load: Callable[[], object], ways: dict[str, Callable[[], object]]) -> None:
+    """Try each way in turn until `load` works. If none does, `load`'s own error names them."""
+    for source, install in ways.items():
+        try:
+            load()
+            break
+        except VLGBertError:
+            say(f"Getting {name} from {source}.")
+        try:
+            install()
+        except (OSError, subprocess.SubprocessError) as error:
+            say(f"That failed: {first_line(error)}")
+        importlib.invalidate_caches()
+    load()
+    say(f"{name} is installed.")
+
+
+def _get_recipe(settings: dict, skip_datasets: bool) -> None:
+    from vlgbert.corpora.tables import load_hub_dataset
+    from vlgbert.grounding.build import DEFAULT_TOKENIZER, cached_table
+    from vlgbert.hub.loading import load_bert_tokenizer, loading, quiet_loading, read_config
+    from vlgbert.modeling_vlgbert import VLGBertModel
+
+    name = settings.get("model_name_or_path", DEFAULT_TOKENIZER)
+    read_config(name), load_bert_tokenizer(name), cached_table()
+    if not settings.get("from_scratch"):
+        with loading(name), quiet_loading():
+            VLGBertModel.from_pretrained(name)
+    for dataset in () if skip_datasets else settings.get("dataset_name", ()):
+        load_hub_dataset(dataset)
+
+
+def _run(*command: str | Path, cwd: Path | None = None) -> None:
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=1800)
+    if done.returncode:
+        raise OSError(((done.stderr or done.stdout).strip().splitlines() or [f"{command[0]} failed"])[-1][:200])
+
+
+def _nltk_folder() -> Path:
+    """A folder that NLTK searches: the user's choice, else the virtual environment's, else the home one."""
+    chosen = os.environ.get("NLTK_DATA", "").split(os.pathsep)[0]
+    return Path(chosen) if chosen else Path(sys.prefix if sys.prefix != sys.base_prefix else Path.home()) / "nltk_data"
+
+
+def _wordnet_from_nltk() -> None:
+    import nltk
+
+    previous = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(60)  # Its downloader has none, and a silent firewall would hold it forever.
+    try:
+        with redirect_stdout(sys.stderr):
+            nltk.download("wordnet", str(_nltk_folder()), quiet=True, raise_on_error=True)
+    except ValueError as error:
+        raise OSError(str(error)) from error
+    finally:
+        socket.setdefaulttimeout(previous)
+
+
+def _install_wordnet(source: Path) -> None:
+    """A plain private copy: NLTK refuses data that is linked or group-writable."""
+    corpora = _nltk_folder() / "corpora"
+    for folder in (corpora.parent, corpora):
+        folder.mkdir(mode=0o755, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=corpora) as scratch:
+        copy = Path(scratch) / "wordnet"
+        copy.mkdir(mode=0o755)
+        for file in filter(Path.is_file, source.iterdir()):
+            Path(shutil.copyfile(file, copy / file.name)).chmod(0o644)
+        copy.replace(corpora / "wordnet")
+
+
+def _wordnet_from_debian() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        _run("apt-get", "download", "wordnet-base", "wordnet-sense-index", cwd=folder)
+        for package in folder.glob("*.deb"):
+            _run("dpkg-deb", "--extract", package, folder)
+        classes = ["adj.all", "adj.pert", "adv.all", *(f"noun.{kind}" for kind in _NOUN_CLASSES.split())]
+        classes += [*(f"verb.{kind}" for kind in _VERB_CLASSES.split()), "adj.ppl"]
+        parts = {"noun": 1, "verb": 2, "adj": 3, "adv": 4}
+        lines = (f"{number:02d}\t{kind}\t{parts[kind.split('.')[0]]}\n" for number, kind in enumerate(classes))
+        (folder / "usr/share/wordnet/lexnames").write_text("".join(lines))
+        _install_wordnet(folder / "usr/share/wordnet")
+
+
+@contextmanager
+def _conda_package(package: str, marker: str) -> Iterator[Path]:
+    """Unpack one conda-forge package, and yield the path in it that matches `marker`."""
+    tool = next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
+    if tool is None:
+        raise OSError("none of micromamba, mamba and conda is installed")
+    with tempfile.TemporaryDirectory() as name:
+        prefix = Path(name) / "package"
+        _run(
+            tool,
+            "create",
+            "--yes",
+            "--prefix",
+            prefix,
+            "--override-channels",
+            "-c",
+            "conda-forge",
+            "--no-deps",
+            package,
+        )
+        found = min(prefix.rglob(marker), key=lambda path: len(path.parts), default=None)
+        if found is None:
+            raise OSError(f"{package} holds no {marker}")
+        yield found
+
+
+def _wordnet_from_conda() -> None:
+    with _conda_package("nltk_data", "corpora/wordnet") as wordnet:
+        _install_wordnet(wordnet)
+
+
+def _spacy_from_conda(name: str) -> None:
+    with _conda_package(f"spacy-model-{name}", f"{name}-*.dist-info") as metadata:
+        for folder in (metadata.parent / name, metadata):
+            shutil.copytree(folder, Path(sysconfig.get_path("purelib")) / folder.name, dirs_exist_ok=True)

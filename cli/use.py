@@ -1,0 +1,117 @@
+"""Commands that use a trained model."""
+
+import argparse
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from vlgbert.errors import VLGBertError, say
+
+
+def _boolean(text: str) -> bool:
+    if text.lower() not in ("true", "false", "yes", "no"):
+        raise argparse.ArgumentTypeError("expected true or false")
+    return text.lower() in ("true", "yes")
+
+
+def _add_model_flags(parser: argparse.ArgumentParser, classifies: bool) -> Any:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="A folder or a Hub id.")
+    add("--text_column", nargs="+", help="Names, or numbers from 1, where the text column is not obvious.")
+    add("--device", help="Such as cpu or cuda; by default a GPU if there is one.")
+    add("--overwrite", action="store_true", help="Replace an existing output file.")
+    if classifies:
+        add("--sheet", help="The sheet of a workbook that has several.")
+        add("--header", type=_boolean, metavar="true|false", help="Whether the file starts with column names.")
+        add("--trust_remote_code", action="store_true", help="Run the code of another architecture's checkpoint.")
+    return add
+
+
+def predict(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    add = _add_model_flags(parser, classifies=True)
+    add(
+        "file",
+        metavar="FILE",
+        nargs="?",
+        help="CSV, TSV, JSON, JSON Lines, Parquet, xlsx or lines; by default standard input.",
+    )
+    add(
+        "--format",
+        dest="file_format",
+        choices=["csv", "tsv", "json", "jsonl", "txt"],
+        help="If the name does not tell.",
+    )
+    add("--dataset_name", help="A Hub dataset, in place of FILE.")
+    add("--dataset_config_name", help="Its config.")
+    add("--split", help="Its split (test).")
+    add("--output_file", help="Ending in .jsonl, .csv, .tsv or .xlsx. By default JSON Lines on standard output.")
+    add("--keep_columns", action="store_true", help="Copy the input's columns into the output.")
+    add("--top_k", type=int, help="Also give this many of the best labels.")
+    flags = vars(parser.parse_intermixed_args(arguments))
+    from vlgbert.inference.files import predict
+
+    predict(**flags)
+
+
+def parse(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    add = _add_model_flags(parser, classifies=False)
+    add("file", metavar="FILE", nargs="?", help="Raw text, a table of texts, or CoNLL-U; by default standard input.")
+    add("--output_file", help="By default standard output.")
+    add("--wrapped", action="store_true", help="Blank lines end paragraphs. By default each line is one.")
+    add("--tokenized", action="store_true", help="Each line is one sentence, with spaces between its words.")
+    flags = vars(parser.parse_intermixed_args(arguments))
+    from vlgbert.inference.files import parse
+
+    parse(**flags)
+
+
+def explain(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    add = _add_model_flags(parser, classifies=True)
+    add("text", metavar="TEXT", nargs="?", help="The text, or the name of a file of texts.")
+    add("--file", help="A file of texts, as for predict; - is standard input.")
+    add("--text_pair", help="The second text, for a model trained on pairs.")
+    add("--label", help="Explain this label. By default the predicted one.")
+    add("--method", choices=["relevance", "integrated_gradients"], help="The first is the default, and far faster.")
+    add("--steps", type=int, help="Steps of integrated gradients (20).")
+    add("--json", action="store_true", help="Print JSON, one line for each text, in place of the readable view.")
+    add("--html", metavar="FILE", help="Also write one self-contained page.")
+    add(
+        "--overview", type=_boolean, metavar="true|false", help="Summarise a file; by default if it has a label column."
+    )
+    add("--label_column", help="Where a file keeps its true labels.")
+    add("--max_rows", type=int, help="How many of a file's rows to explain (300).")
+    flags = vars(parser.parse_intermixed_args(arguments))
+    if ("text" in flags) == ("file" in flags):
+        parser.error("give either TEXT or --file")
+    if os.path.isfile(flags.get("text", "")):
+        flags["file"] = flags.pop("text")
+        say(f"Reading texts from the file {flags['file']}.")
+    _explain(flags)
+
+
+def _explain(flags: dict[str, Any]) -> None:
+    from vlgbert.corpora.files import suffix
+    from vlgbert.corpora.tables import SUFFIXES
+    from vlgbert.explain.files import explain_file
+    from vlgbert.explain.methods import explain_texts
+    from vlgbert.explain.report import Overview, render
+    from vlgbert.inference.predictor import Predictor
+    from vlgbert.inference.writers import check_destination, text_output
+
+    html, as_json, text, pair = (flags.pop(name, None) for name in ("html", "json", "text", "text_pair"))
+    check_destination(html, flags.pop("overwrite", False))
+    loading = {name: flags.pop(name) for name in ("device", "trust_remote_code") if name in flags}
+    if text is not None and " " not in text and suffix(text) in (*SUFFIXES, ".txt"):
+        raise VLGBertError(f"{text}: no such file. To explain that name as a text, put a space after it.")
+    if text is not None and (stray := sorted(set(flags) - {"model", "label", "method", "steps"})):
+        raise VLGBertError(f"--{stray[0]} applies to a file, not to one text.")
+    predictor = Predictor(flags.pop("model"), **loading)
+    given = [text if pair is None else (text, pair)]
+    result = explain_file(predictor, **flags) if text is None else explain_texts(predictor, given, **flags)
+    if html:
+        with text_output(html) as page:
+            page.write(result.to_html() if isinstance(result, Overview) else render(result))
+        say(f"Wrote {html}.")
+    shown = [result] if isinstance(result, Overview) else result
+    print("\n".join(map(json.dumps, shown)) if as_json else f"\n\n{'=' * 60}\n\n".join(map(str, shown)))

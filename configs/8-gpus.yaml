@@ -1,0 +1,8 @@
+# One machine with 8 GPUs. Pass --bf16 or --fp16 to the script.
+compute_environment: LOCAL_MACHINE
+distributed_type: MULTI_GPU
+num_machines: 1
+num_processes: 8
+gpu_ids: all
+mixed_precision: "no"
+use_cpu: false

@@ -1,0 +1,9 @@
+# Two CPU processes over gloo. Accelerate starts several processes only in its MULTI_GPU mode, so ask for the CPU apart:
+#   ACCELERATE_USE_CPU=true OMP_NUM_THREADS=1 accelerate launch --config_file configs/cpu-ranks.yaml run_pretraining.py ...
+compute_environment: LOCAL_MACHINE
+distributed_type: MULTI_GPU
+num_machines: 1
+num_processes: 2
+main_process_ip: 127.0.0.1
+mixed_precision: "no"
+use_cpu: false

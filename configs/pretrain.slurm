@@ -1,0 +1,16 @@
+#!/bin/bash
+# The paper's run on one machine with 8 GPUs: sbatch configs/pretrain.slurm
+# SIGTERM before the time limit makes it save. Submit it again to go on.
+#SBATCH --job-name=vlgbert-pretrain
+#SBATCH --nodes=1
+#SBATCH --gpus-per-node=8
+#SBATCH --cpus-per-task=32
+#SBATCH --mem=128G
+#SBATCH --time=48:00:00
+#SBATCH --signal=B:TERM@300
+set -euo pipefail
+source .venv/bin/activate
+export HF_HUB_OFFLINE=1
+
+exec accelerate launch --config_file configs/8-gpus.yaml run_pretraining.py \
+    --recipe paper --train_file runs/corpus --bf16 --dataloader_num_workers 3 --output_dir runs/paper

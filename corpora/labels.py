@@ -1,0 +1,89 @@
+"""Turn label cells, as people type them, into classes, sets of classes or numbers."""
+
+import ast
+import math
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from vlgbert.corpora.columns import as_text
+
+SINGLE_LABEL = "single_label_classification"
+MULTI_LABEL = "multi_label_classification"
+REGRESSION = "regression"
+UNSEEN = -1
+
+
+def spelling(cell: Any) -> str:
+    """A label without stray spaces, and `1.0` as `1`. Empty where it is missing."""
+    text = " ".join(unicodedata.normalize("NFC", as_text(cell)).replace("\u200b", "").replace("−", "-").split())
+    whole = re.fullmatch(r"\+?(-?\d+)(?:[.,]0{1,2}|\.0+)?", text)
+    return whole.group(1) if whole else text
+
+
+def key(name: str) -> str:
+    return name.casefold()
+
+
+def as_number(text: str) -> float | None:
+    """A decimal comma is read, except where it could as well group thousands (1,234)."""
+    try:
+        number = float(text if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text) else text.replace(",", ".", 1))
+    except ValueError:
+        return None
+    return number if math.isfinite(number) and "_" not in text else None
+
+
+def as_set(cell: Any, separator: str | None) -> list[str] | None:
+    """The labels of a multi-label cell, or None if it holds a single value."""
+    if isinstance(cell, str) and cell.strip().startswith("[") and cell.strip().endswith("]"):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            cell = ast.literal_eval(cell.strip())  # How pandas writes a list into a CSV file.
+    if not isinstance(cell, list | tuple):
+        if separator is None:
+            return None
+        cell = as_text(cell).split(separator)
+    return [name for name in map(spelling, cell) if name]
+
+
+@dataclass
+class LabelSpace:
+    """`names` are the classes, or for regression the one target."""
+
+    problem_type: str
+    names: list[str]
+
+    def __post_init__(self) -> None:
+        self._ids = {key(name): index for index, name in enumerate(self.names)}
+
+    def id_of(self, name: str) -> int:
+        return self._ids.get(key(name), UNSEEN)
+
+    def target(self, label: Any) -> Any:
+        """What the loss compares with: a class id, a row of zeros and ones, or a number."""
+        if self.problem_type == MULTI_LABEL:
+            present = set(map(self.id_of, label))
+            return [float(index in present) for index in range(len(self.names))]
+        return label if self.problem_type == REGRESSION else self.id_of(label)
+
+
+def merge_spellings(names: Iterable[str], order: Sequence[str] = ()) -> dict[str, list[str]]:
+    """Each class under its commonest spelling, with all its spellings. Classes follow `order`, then number or name."""
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for name in names:
+        spellings[key(name)][name] += 1
+    places = {key(name): place for place, name in enumerate(order)}
+
+    def rank(name: str) -> tuple[float, float, str]:
+        number = as_number(name)
+        return places.get(name, math.inf), math.inf if number is None else number, name
+
+    by_use = (
+        sorted(spellings[name], key=lambda form: (-spellings[key(form)][form], form))
+        for name in sorted(spellings, key=rank)
+    )
+    return {forms[0]: forms for forms in by_use}

@@ -1,0 +1,63 @@
+"""`vlgbert explain` on a file: each row's explanation, or an overview where the rows have labels."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from tqdm.auto import tqdm
+
+from vlgbert.corpora.columns import has_label_column
+from vlgbert.corpora.examples import Reading, read_examples
+from vlgbert.corpora.files import as_list
+from vlgbert.corpora.labels import SINGLE_LABEL, UNSEEN, LabelSpace
+from vlgbert.errors import VLGBertError, say
+from vlgbert.explain.methods import check_request, explain_one
+from vlgbert.explain.overview import overview as summarise
+from vlgbert.explain.report import Explanation, Overview
+from vlgbert.inference.files import Model, as_predictor, columns_for, open_for, row_texts
+from vlgbert.scoring_vlgbert import problem_type
+
+
+def explain_file(
+    model: Model,
+    file: str | Path,
+    *,
+    label: str | int | None = None,
+    method: str = "relevance",
+    steps: int = 20,
+    overview: bool | None = None,
+    max_rows: int = 300,
+    text_column: str | Sequence[str] | None = None,
+    label_column: str | None = None,
+    sheet: str | None = None,
+    header: bool | None = None,
+) -> list[Explanation] | Overview:
+    """Explain the first `max_rows` rows; or for a labelled file give an overview, with phrases from that many.
+
+    `overview` overrules which of the two it is. The other arguments are those of `explain_texts` and `predict`.
+    """
+    if max_rows < 1:
+        raise VLGBertError("--max_rows must be at least 1.")
+    predictor = as_predictor(model)
+    check_request(predictor, label, method, steps)
+    table = open_for(predictor, file, [*as_list(text_column), *as_list(label_column)], sheet=sheet, header=header)
+    explain = partial(explain_one, predictor, label=label, method=method, steps=steps)
+    can_summarise = problem_type(predictor.model.config) == SINGLE_LABEL and label is None
+    if (overview or label_column) and not can_summarise:
+        raise VLGBertError("An overview needs a single-label classifier, and no --label.")
+    if overview is None:
+        overview = can_summarise and (bool(label_column) or has_label_column(table))
+    if overview:
+        reading = Reading(
+            text_column=columns_for(predictor, table, text_column),
+            label_column=as_list(label_column),
+            text_pair=getattr(predictor.model.config, "text_pair", False),
+            problem_type=SINGLE_LABEL,
+            minus_one="hidden" if LabelSpace(SINGLE_LABEL, predictor.labels).id_of("-1") == UNSEEN else "class",
+        )
+        return summarise(predictor, read_examples(table, reading), explain, max_rows)
+    texts = [text for text, _ in islice(row_texts(predictor, table, text_column), max_rows + 1)]
+    if len(texts) > max_rows:
+        say(f"{table.source}: explaining the first {max_rows:,} rows only; see --max_rows.")
+    return list(map(explain, tqdm(texts[:max_rows], "Explaining", unit=" rows", disable=None)))

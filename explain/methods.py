@@ -1,0 +1,103 @@
+"""Explain texts by either method, and hand attention maps to BertViz."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vlgbert.corpora.examples import Text
+from vlgbert.errors import VLGBertError
+from vlgbert.explain.report import Explanation
+from vlgbert.explanation_vlgbert import explain_text, find_label, read_text
+from vlgbert.inference.files import Model, as_predictor
+from vlgbert.inference.predictor import Predictor, checked
+from vlgbert.relevance_vlgbert import evidence, relevance
+
+METHODS = ("relevance", "integrated_gradients")
+_PIECES_PER_BATCH = 1024
+
+
+def integrated_gradients(
+    model: Any, inputs: dict[str, Tensor], label_id: int | None, *, tokenizer: Any, steps: int
+) -> tuple[Any, int, Tensor]:
+    """Along the straight path from padding's embedding to each piece's own. Special tokens stay as they are."""
+    try:
+        from captum.attr import LayerIntegratedGradients
+    except ImportError as error:
+        raise VLGBertError("Integrated gradients needs Captum: pip install captum") from error
+
+    with torch.no_grad():
+        output = model(**inputs)
+    target = int(output.logits[0].argmax()) if label_id is None else label_id
+    ids = inputs["input_ids"]
+    frame = ids.new_tensor([special for special in tokenizer.all_special_ids if special != tokenizer.unk_token_id])
+    others = {name: tensor for name, tensor in inputs.items() if name not in ("input_ids", "word_positions")}
+
+    def forward(batch: Tensor) -> Tensor:
+        repeated = {name: tensor.expand(len(batch), -1) for name, tensor in others.items()}
+        return evidence(model(input_ids=batch, **repeated).logits.float(), target, model.config)
+
+    attributions = LayerIntegratedGradients(forward, model.get_input_embeddings()).attribute(
+        ids,
+        baselines=torch.where(torch.isin(ids, frame), ids, tokenizer.pad_token_id),
+        n_steps=steps,
+        internal_batch_size=max(1, _PIECES_PER_BATCH // ids.shape[1]),
+    )
+    return output, target, attributions.detach().sum(dim=-1)[0]
+
+
+def explain_one(predictor: Predictor, text: Text, label: str | int | None, method: str, steps: int) -> Explanation:
+    model, tokenizer = predictor.model, predictor.tokenizer
+    attribution = (
+        relevance if method == "relevance" else partial(integrated_gradients, tokenizer=tokenizer, steps=steps)
+    )
+    return Explanation(explain_text(model, tokenizer, checked(text), label, attribution, method))
+
+
+def check_request(predictor: Predictor, label: str | int | None, method: str, steps: int) -> None:
+    if method not in METHODS or steps < 2:
+        raise VLGBertError(f"--method must be one of {', '.join(METHODS)}, and --steps at least 2.")
+    if predictor.labels and label is not None:
+        try:
+            find_label(predictor.model.config, label)
+        except ValueError as error:
+            raise VLGBertError(str(error)) from error
+
+
+def explain_texts(
+    model: Model,
+    texts: str | Iterable[Text],
+    *,
+    label: str | int | None = None,
+    method: str = "relevance",
+    steps: int = 20,
+) -> list[Explanation]:
+    """An explanation of each text. `model` is a folder, a Hub id, or a `Predictor` that is loaded already.
+
+    Args:
+        label: The label to explain; by default the predicted one.
+        method: `"relevance"` (two passes) or `"integrated_gradients"` (two for each of `steps`).
+    """
+    predictor = as_predictor(model)
+    check_request(predictor, label, method, steps)
+    return [
+        explain_one(predictor, text, label, method, steps) for text in ([texts] if isinstance(texts, str) else texts)
+    ]
+
+
+@torch.no_grad()
+def attention_maps(model: Model, text: Text) -> tuple[tuple[Tensor, ...], list[str]]:
+    """Each layer's [1, heads, pieces, pieces] attention, and the pieces: `bertviz.head_view(*attention_maps(...))`."""
+    predictor = as_predictor(model)
+    network = predictor.model
+    inputs = read_text(network, predictor.tokenizer, checked(text))[1]
+    inputs.pop("word_positions", None)
+    implementation = network.config._attn_implementation
+    network.set_attn_implementation("eager")  # The fused kernels never form the maps.
+    try:
+        maps = network(**inputs, output_attentions=True).attentions
+    finally:
+        network.set_attn_implementation(implementation)
+    return tuple(layer.cpu() for layer in maps), predictor.tokenizer.convert_ids_to_tokens(inputs["input_ids"][0])

@@ -1,0 +1,59 @@
+"""Look at a table: where a word's vector came from, and how much of a corpus it reaches."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from vlgbert.corpora import documents, treebanks
+from vlgbert.corpora.files import Paths, as_list, expand, suffix
+from vlgbert.errors import VLGBertError
+from vlgbert.grounding.classes import class_name
+from vlgbert.grounding.table import LookupTable
+from vlgbert.segmentation_vlgbert import split_words
+
+
+def _opened(table: LookupTable | str | Path) -> LookupTable:
+    return table if isinstance(table, LookupTable) else LookupTable.load(table)
+
+
+def lookup(table: LookupTable | str | Path, word: str, neighbours: int = 10) -> dict[str, Any]:
+    """A grounded word's row without its vectors, with `definition`, `imagenet_classes` and `neighbours`."""
+    if neighbours < 0:
+        raise VLGBertError("--neighbours cannot be negative.")
+    table = _opened(table)
+    entry = table.entries[table.row(word)]
+    return {
+        **entry,
+        "definition": table.concepts.get(word.lower(), {}).get("definition"),
+        "imagenet_classes": list(map(class_name, entry["imagenet_ids"])),
+        "neighbours": table.neighbours(word, neighbours),
+    }
+
+
+def coverage(
+    table: LookupTable | str | Path, files: Paths, text_column: str | Sequence[str] | None = None
+) -> dict[str, Any]:
+    """How many of the files' `words`, punctuation aside, are `grounded`; their `share`; and the `commonest`."""
+    table = _opened(table)
+    paths = expand(files, [*documents.SUFFIXES, *treebanks.SUFFIXES])
+    counts = Counter(
+        word.lower() for path in paths for word in _words(path, as_list(text_column)) if any(map(str.isalnum, word))
+    )
+    if not counts:
+        raise VLGBertError(f"{', '.join(map(str, paths))}: no words.")
+    grounded = Counter({word: count for word, count in counts.items() if word.isalpha() and word in table})
+    return {
+        "words": counts.total(),
+        "grounded": grounded.total(),
+        "share": grounded.total() / counts.total(),
+        "commonest": grounded.most_common(15),
+    }
+
+
+def _words(path: Path, text_column: Sequence[str]) -> Iterator[str]:
+    if suffix(path) in treebanks.SUFFIXES:
+        return (word for block in treebanks.read_blocks(path) for word in block.words)
+    return (
+        text[start:end] for text in documents.file_paragraphs(path, text_column) for start, end in split_words(text)
+    )

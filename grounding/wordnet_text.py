@@ -1,0 +1,34 @@
+"""Built-in data: WordNet's own example sentences, and its definitions under their lexicographers' classes."""
+
+import random
+import re
+from collections import defaultdict
+
+from vlgbert.grounding.wordnet import load_wordnet
+
+CLASSES = ("animal", "plant", "food", "artifact", "person", "body")
+_WORDS = range(5, 25)
+
+
+def example_sentences(count: int, seed: int) -> list[str]:
+    wordnet = load_wordnet()
+    quoted = re.findall(r'"([^"\n]+)"', wordnet.raw("data.verb") + wordnet.raw("data.noun"))
+    examples = sorted({text.strip() for text in quoted if len(text.split()) in _WORDS})
+    chosen = random.Random(seed).sample(examples, min(count, len(examples)))
+    return [text[0].upper() + text[1:] + "." * text[-1].isalnum() for text in chosen]
+
+
+def definitions(per_class: int, seed: int) -> list[tuple[str, str]]:
+    """Shuffled (definition, class) pairs, no definition twice."""
+    wordnet = load_wordnet()
+    class_of = {line.split()[0]: line.split()[1].removeprefix("noun.") for line in wordnet.raw("lexnames").splitlines()}
+    # Straight from the file: building 82,000 synsets to read their glosses would take ten seconds.
+    rows = re.findall(r'^\d{8} (\d\d) n .*? \| ([^;"\n]+)', wordnet.raw("data.noun"), flags=re.MULTILINE)
+    by_class = defaultdict(list)
+    for text, number in {text.strip(): number for number, text in rows}.items():
+        if len(text.split()) in _WORDS:
+            by_class[class_of[number]].append(text)
+    generator = random.Random(seed)
+    pairs = [(text, name) for name in CLASSES for text in generator.sample(by_class[name], per_class)]
+    generator.shuffle(pairs)
+    return pairs

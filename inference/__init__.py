@@ -1,0 +1,1 @@
+"""Load a checkpoint once, then predict or parse."""

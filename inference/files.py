@@ -1,0 +1,164 @@
+"""`vlgbert predict` and `vlgbert parse`: stream a file through a model."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain, count, islice, tee
+from pathlib import Path
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from vlgbert.corpora import documents, tables, treebanks
+from vlgbert.corpora.columns import KNOWN_NAMES, find_text_columns
+from vlgbert.corpora.delimited import name_key
+from vlgbert.corpora.examples import Text, text_of
+from vlgbert.corpora.files import STANDARD_INPUT, as_list, read_lines, suffix
+from vlgbert.errors import VLGBertError, say
+from vlgbert.inference.predictor import Predictor, windows
+from vlgbert.inference.writers import check_destination, text_output, write_rows
+from vlgbert.segmentation_vlgbert import split_sentences
+
+Model = str | Path | Predictor
+
+
+def as_predictor(model: Model, **options: Any) -> Predictor:
+    return model if isinstance(model, Predictor) else Predictor(model, **options)
+
+
+def trained_columns(predictor: Predictor) -> list[str]:
+    """The names of the text columns in training. Numbers stood for a headerless file's, and say nothing of another."""
+    return [name for name in getattr(predictor.model.config, "text_columns", None) or () if not name.isdecimal()]
+
+
+def columns_for(predictor: Predictor, table: tables.Table, text_column: str | Sequence[str] | None) -> list[str]:
+    """The user's choice, else the columns that the model was trained on if this table has them."""
+    trained = trained_columns(predictor)
+    return as_list(text_column) or (trained if set(map(name_key, trained)) <= set(map(name_key, table.columns)) else [])
+
+
+def open_for(predictor: Predictor, file: str | Path, named: Sequence[str], **options: Any) -> tables.Table:
+    names = [*KNOWN_NAMES, *trained_columns(predictor), *(name for name in named if not name.isdecimal())]
+    return tables.open_table(file, names, **options)
+
+
+def row_texts(
+    predictor: Predictor, table: tables.Table, text_column: str | Sequence[str] | None
+) -> Iterator[tuple[Text, dict[str, Any]]]:
+    if not table.sample:
+        say(f"{table.source} holds no rows.")
+        return iter(())
+    columns = find_text_columns(table, columns_for(predictor, table, text_column))
+    say(f"{table.source}: text from {columns}.")
+    as_pair = getattr(predictor.model.config, "text_pair", False)
+    return ((text_of(table, number, row, columns, as_pair), row) for number, row in table.rows)
+
+
+def predict(
+    model: Model,
+    file: str | Path | None = None,
+    *,
+    dataset_name: str | None = None,
+    dataset_config_name: str | None = None,
+    split: str = "test",
+    output_file: str | Path | None = None,
+    text_column: str | Sequence[str] | None = None,
+    sheet: str | None = None,
+    header: bool | None = None,
+    file_format: str | None = None,
+    keep_columns: bool = False,
+    top_k: int | None = None,
+    overwrite: bool = False,
+    device: str | None = None,
+    trust_remote_code: bool = False,
+) -> None:
+    """Label each row of a file, of standard input or of a Hub dataset, in order.
+
+    Writes JSON Lines to standard output, or by its extension JSON Lines, CSV, TSV or xlsx to `output_file`.
+    With `keep_columns`, an input column called like an output one gets the prefix `input_`.
+    """
+    if file and dataset_name:
+        raise VLGBertError("Give a file or --dataset_name, not both.")
+    check_destination(output_file, overwrite, (".jsonl", ".json", ".csv", ".tsv", ".xlsx"))
+    predictor = as_predictor(model, device=device, trust_remote_code=trust_remote_code)
+    ranks = range(1, min(top_k or 0, len(predictor.labels)) + 1)
+    if dataset_name:
+        table = tables.hub_table(dataset_name, tables.load_hub_dataset(dataset_name, dataset_config_name), split)
+    else:
+        options = {"sheet": sheet, "header": header, "file_format": file_format}
+        table = open_for(predictor, file or STANDARD_INPUT, as_list(text_column), **options)
+    is_flat = output_file is not None and not suffix(output_file).startswith(".json")
+    own = [
+        "label",
+        "score",
+        *([f"{name}_{rank}" for rank in ranks for name in ("label", "score")] if is_flat else ["top"] * bool(top_k)),
+    ]
+
+    def kept_name(column: str) -> str:
+        name = column
+        while name in own or (name != column and name in table.columns):
+            name = f"input_{name}"
+        return name
+
+    def results() -> Iterator[dict[str, Any]]:
+        for_model, for_output = tee(row_texts(predictor, table, text_column))
+        empty = 0
+        predictions = predictor.stream((text for text, _ in for_model), top_k)
+        for prediction, (text, row) in zip(
+            tqdm(predictions, desc="Predicting", unit=" rows", disable=None), for_output, strict=True
+        ):
+            empty += not any(text)
+            for rank, ranked in enumerate(prediction.pop("top", ()) if is_flat else (), start=1):
+                prediction.update({f"{name}_{rank}": value for name, value in ranked.items()})
+            yield {**{kept_name(column): value for column, value in row.items() if keep_columns}, **prediction}
+        if empty:
+            say(f"{table.source}: {empty:,} row(s) have no text; their labels mean nothing.")
+
+    write_rows(results(), output_file, [*(map(kept_name, table.columns) if keep_columns else ()), *own])
+
+
+def parse(
+    model: Model,
+    file: str | Path = STANDARD_INPUT,
+    *,
+    output_file: str | Path | None = None,
+    text_column: str | Sequence[str] | None = None,
+    wrapped: bool = False,
+    tokenized: bool = False,
+    overwrite: bool = False,
+    device: str | None = None,
+) -> None:
+    """Write CoNLL-U for raw text, a table's texts, or CoNLL-U, whose tokens and other columns stay.
+
+    Args:
+        wrapped: Blank lines end paragraphs. By default each line is one.
+        tokenized: Each line is one sentence, with spaces between its words.
+    """
+    check_destination(output_file, overwrite)
+    predictor = as_predictor(model, device=device)
+    predictor.parse([])  # Refuses a model without the head before any input is read.
+    scheme = predictor.model.config.syntax_scheme
+    with text_output(output_file) as stream:
+        blocks = tqdm(
+            _blocks(file, as_list(text_column), wrapped, tokenized), desc="Parsing", unit=" sentences", disable=None
+        )
+        for window in windows(blocks):
+            for block, (tree,) in zip(window, predictor.parse([block.words for block in window]), strict=True):
+                stream.write(treebanks.format_block(block, tree["heads"], tree["relations"], scheme))
+
+
+def _blocks(file: str | Path, text_column: list[str], wrapped: bool, tokenized: bool) -> Iterator[treebanks.Block]:
+    if suffix(file) in tables.SUFFIXES:
+        paragraphs = documents.file_paragraphs(file, text_column, wrapped)
+    else:
+        lines = read_lines(file)
+        first = list(islice(lines, 50))
+        if suffix(file) in treebanks.SUFFIXES or any(
+            line.startswith("1\t") and line.count("\t") == 9 for line in first
+        ):
+            yield from treebanks.read_blocks(file, chain(first, lines))
+            return
+        paragraphs = documents.paragraphs(chain(first, lines), str(file), wrapped)
+    sentence_ids = count(1)
+    for text in paragraphs:
+        for spans in [[word.span() for word in re.finditer(r"\S+", text)]] if tokenized else split_sentences(text):
+            yield treebanks.block_from_text(text, spans, next(sentence_ids))

@@ -1,0 +1,180 @@
+"""`vlgbert finetune`: from labelled files to a calibrated classifier with its scores and its card."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from transformers import TrainingArguments, set_seed
+
+from vlgbert.corpora.examples import Examples
+from vlgbert.corpora.labels import REGRESSION, LabelSpace
+from vlgbert.errors import VLGBertError, say
+from vlgbert.hub import folders
+from vlgbert.hub.cards import public_name
+from vlgbert.hub.loading import read_config
+from vlgbert.inference.encoding import Encoded, encode_texts
+from vlgbert.training.classifier_model import FinetuneSettings, load_classifier, output_layer, rescale_logits
+from vlgbert.training.classifier_trainer import ClassifierTrainer
+from vlgbert.training.flags import DEFAULT_RECIPE, fill, load_recipe
+from vlgbert.training.labelled_data import LabelledData, Splits
+from vlgbert.training.metrics import fit_temperature, score
+from vlgbert.training.missing_stages import cached_encoder, count_words, tell_duration
+from vlgbert.training.plots import plot_confusion
+from vlgbert.training.runs import Run, machine_defaults
+
+KIND = "classifier"
+SETTINGS = (FinetuneSettings, LabelledData, TrainingArguments)
+_MOST_ADDED_EPOCHS = 20
+_MOST_STEPS_BETWEEN_SAVES = 600
+_MOST_PLOTTED_CLASSES = 100
+
+
+def finetune(output_dir: str | Path, *, recipe: str = DEFAULT_RECIPE, **overrides: Any) -> dict[str, Any]:
+    """Train a classifier into `output_dir`, resuming an unfinished run there.
+
+    Keyword arguments are the flags of `vlgbert finetune --help`, and override the recipe.
+    Returns the scores on the test split, or without one on the validation split.
+    """
+    settings = {**load_recipe(recipe, "finetune"), **overrides}
+    options, data, args = fill(
+        SETTINGS, {**machine_defaults(), **_checkpointing(overrides), **settings, "output_dir": str(output_dir)}
+    )
+    run = Run(args, options, {"recipe": recipe, **settings})
+    splits = data.load(options.max_train_samples, args.seed if args.data_seed is None else args.data_seed)
+    space = splits.space
+    if options.class_weights and space.problem_type == REGRESSION:
+        raise VLGBertError("--class_weights needs classes, and this is regression.")
+    words = _plan_length(args, options, splits, overrides)
+    if options.model_name_or_path:
+        name = str(options.model_name_or_path)
+        tell_duration(read_config(name), words, args)
+    else:
+        name = str(cached_encoder(recipe, splits.train.texts, args, words))
+        options.model_name_or_path = load_recipe(recipe, "pretrain")["model_name_or_path"]
+
+    set_seed(args.seed)
+    model, tokenizer = load_classifier(name, space, options)
+    model.config.text_columns, model.config.text_pair = list(splits.train.reading.text_column or ()), data.text_pair
+    head = output_layer(model)
+    has_syntax = getattr(model, "syntax", None) is not None
+    train = _encode(splits.train, "training", tokenizer, space, with_offsets=has_syntax)
+    held_out = {
+        part: _encode(examples, part, tokenizer, space)
+        for part, examples in (("validation", splits.validation), ("test", splits.test))
+        if examples
+    }
+    run.begin([(part.texts, part.labels) for part in (splits.train, splits.validation)])
+    trainer = ClassifierTrainer(
+        model,
+        args,
+        space=space,
+        class_weights=options.class_weights,
+        syntax_weight=options.syntax_weight,
+        train_dataset=train,
+        eval_dataset=held_out["validation"],
+        processing_class=tokenizer,
+        head_learning_rate=options.head_learning_rate,
+    )
+    if space.problem_type == REGRESSION and head.bias is None:
+        trainer.centre = 0.0  # There would be no bias to fold it into.
+    if has_syntax:
+        trainer.add_own_trees(splits.train.texts)
+    runtime = trainer.train(args.resume_from_checkpoint or True).metrics["train_runtime"]
+
+    logits = {part: trainer.logits(rows) for part, rows in held_out.items()}
+    targets = {part: np.array([row["target"] for row in rows]) for part, rows in held_out.items()}
+    temperature = (
+        1.0 if space.problem_type == REGRESSION else fit_temperature(logits["validation"], targets["validation"], space)
+    )
+    rescale_logits(head, trainer.scale / temperature, trainer.centre)
+    scores = {part: score(logits[part] / temperature, targets[part], space) for part in held_out}
+    split = "test" if splits.test else "validation"
+    if args.should_save:
+        source = data.test_file if splits.test else data.validation_file
+        with run.finishing(
+            KIND,
+            model,
+            tokenizer,
+            architecture=model.config.model_type,
+            grounding=getattr(model.config, "grounding", None),
+            scheme=model.config.syntax_scheme if has_syntax else None,
+            problem_type=space.problem_type,
+            text_pair=data.text_pair,
+            max_length=tokenizer.model_max_length,
+            temperature=temperature,
+            data=splits.summary,
+            scores=scores[split],
+            evaluation={
+                "data": public_name(source) if source else splits.summary["source"],
+                "split": split,
+                "metrics": _headline_metrics(scores[split]),
+            },
+        ) as scratch:
+            _write_results(scratch, scores, split, space, steps=trainer.state.global_step, train_runtime=runtime)
+    trainer.accelerator.wait_for_everyone()
+    return {"split": split, **scores[split]}
+
+
+def _checkpointing(overrides: dict[str, Any]) -> dict[str, Any]:
+    """Keep the best checkpoint, unless the user's own strategies leave no way to."""
+    given = {overrides[name] for name in ("eval_strategy", "save_strategy") if name in overrides}
+    strategy = next(iter(given - {"no", "best"}), "steps" if {"eval_steps", "save_steps"} & set(overrides) else "epoch")
+    steps = overrides.get("eval_steps") or overrides.get("save_steps") or _MOST_STEPS_BETWEEN_SAVES
+    defaults = {"eval_strategy": strategy, "save_strategy": strategy, "eval_steps": steps, "save_steps": steps}
+    keeps_best = given <= {strategy, "best"}
+    best = {"load_best_model_at_end": keeps_best, "metric_for_best_model": "score"}
+    return {**defaults, **best, "save_total_limit": 1, "logging_steps": 50}
+
+
+def _plan_length(
+    args: TrainingArguments, options: FinetuneSettings, splits: Splits, overrides: dict[str, Any]
+) -> float:
+    """Fit epochs and saves to the size of the data, and return about how many words will be trained on."""
+    steps = math.ceil(len(splits.train) / (args.train_batch_size * args.gradient_accumulation_steps * args.world_size))
+    wanted = min(_MOST_ADDED_EPOCHS, math.ceil(options.min_steps / steps))
+    if not {"num_train_epochs", "max_steps"} & set(overrides) and wanted > args.num_train_epochs:
+        say(f"Few rows, so training for {wanted} epochs; --num_train_epochs overrules that.")
+        args.num_train_epochs = wanted
+    if steps > _MOST_STEPS_BETWEEN_SAVES and not {"eval_strategy", "save_strategy"} & set(overrides):
+        args.eval_strategy, args.save_strategy = type(args.eval_strategy)("steps"), type(args.save_strategy)("steps")
+    epochs = args.max_steps / steps if args.max_steps > 0 else args.num_train_epochs
+    words = [
+        count_words(part.texts, options.max_seq_length)
+        for part in (splits.train, splits.validation, splits.test)
+        if part
+    ]
+    return epochs * words[0] + sum(words) / 3  # Reading without training costs a third.
+
+
+def _encode(
+    examples: Examples, part: str, tokenizer: Any, space: LabelSpace, with_offsets: bool = False
+) -> list[Encoded]:
+    rows, cut = encode_texts(tokenizer, examples.texts, with_offsets)
+    if cut:
+        say(
+            f"{cut:,} of {len(rows):,} {part} texts are over {tokenizer.model_max_length} pieces and are cut; "
+            "see --max_seq_length."
+        )
+    return [{**row, "target": space.target(label)} for row, label in zip(rows, examples.labels, strict=True)]
+
+
+def _headline_metrics(scores: dict[str, Any]) -> dict[str, float]:
+    names = {
+        "accuracy": "accuracy",
+        "macro_f1": "f1",
+        "micro_f1": "f1_micro",
+        "mse": "mse",
+        "mae": "mae",
+        "pearson": "pearsonr",
+    }
+    return {hub_name: scores[name] for name, hub_name in names.items() if name in scores}
+
+
+def _write_results(folder: Path, scores: dict[str, Any], split: str, space: LabelSpace, **run: Any) -> None:
+    folders.write_json(folder / "eval_results.json", scores["validation"])
+    if "test" in scores:
+        folders.write_json(folder / "test_results.json", scores["test"])
+    folders.write_json(folder / "all_results.json", {**run, **scores})
+    if "confusion" in scores[split] and len(space.names) <= _MOST_PLOTTED_CLASSES:
+        plot_confusion(scores[split]["confusion"], space.names, folder / "confusion.png")
