@@ -1,0 +1,79 @@
+"""What the benchmarks share: the data folder, running a command as a user would, and one result file a run."""
+
+import csv
+import json
+import os
+import platform
+import shlex
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from vlgbert.hub.folders import is_finished, read_json, read_manifest, replacing, write_json
+
+DATA = Path(os.environ.get("VLGBERT_DATA", "../shared/data"))
+RESULTS = Path(__file__).parent / "results"
+RUNS = Path("runs/benchmarks")
+EWT = ("--train_file", DATA / "ud_ewt/train.conllu", "--validation_file", DATA / "ud_ewt/dev.conllu")
+
+
+@dataclass
+class Measured:
+    output: Any
+    seconds: float
+    peak_megabytes: float
+
+
+def vlgbert(*arguments: Any) -> Measured:
+    """Run the command in a process of its own, and read its JSON result."""
+    words = list(map(str, arguments))
+    started = time.perf_counter()
+    with subprocess.Popen([sys.executable, "-m", "vlgbert.cli", *words], stdout=subprocess.PIPE, text=True) as process:
+        output = process.stdout.read() if process.stdout else ""
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"vlgbert {shlex.join(words)} failed.")
+    return Measured(json.loads(output or "null"), time.perf_counter() - started, usage.ru_maxrss / 1024)
+
+
+def trained(command: str, folder: Path, *flags: Any) -> dict[str, Any]:
+    """Train into `folder`, resuming or reusing what is there, and return the command with its results."""
+    arguments = [command, *map(str, flags), "--output_dir", str(folder)]
+    if not is_finished(folder):
+        vlgbert(*arguments)
+    shown = f"vlgbert {shlex.join(arguments)}".replace(str(DATA), "$VLGBERT_DATA")
+    return {"command": shown, **read_json(folder / "all_results.json"), "hardware": read_manifest(folder)["hardware"]}
+
+
+def hardware() -> str:
+    import torch
+
+    if torch.cuda.is_available():
+        return torch.cuda.get_device_name()
+    return f"{platform.machine()} CPU, {torch.get_num_threads()} thread(s) of {os.cpu_count()} cores"
+
+
+def once(name: str, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """The stored result of this run, measured now if there is none. Delete its file to measure again."""
+    path = RESULTS / f"{name}.json"
+    if not path.exists():
+        write_json(path, {"hardware": hardware(), **measure()})
+    result = read_json(path)
+    print(json.dumps({name: result}, indent=2))
+    return result
+
+
+def ag_news_validation() -> tuple[Path, Path]:
+    """AG News's first 1,000 training rows, and its last 3,000 to validate on. The test set stays for final figures."""
+    with (DATA / "ag_news/train.csv").open(newline="", encoding="utf-8") as file:
+        header, *rows = csv.reader(file)
+    RUNS.mkdir(parents=True, exist_ok=True)
+    paths = RUNS / "ag-news-first.csv", RUNS / "ag-news-last.csv"
+    for path, part in zip(paths, (rows[:1000], rows[-3000:]), strict=True):
+        with replacing(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([header, *part])
+    return paths
