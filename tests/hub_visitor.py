@@ -1,0 +1,47 @@
+"""A user who has torch and transformers and nothing of ours: `hub_visitor.py PRETRAINED CLASSIFIER COPIES`."""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+import transformers
+
+TEXT = "The old axolotl can't sleep. The red banana falls."
+HEADS = {
+    "AutoModel": "last_hidden_state",
+    "AutoModelForPreTraining": "arc_logits",
+    "AutoModelForMaskedLM": "logits",
+    "AutoModelForTokenClassification": "logits",
+    "AutoModelForSequenceClassification": "logits",
+}
+
+
+def visit(name, auto_class, copy=None):
+    torch.manual_seed(0)  # The token classifier's head is new.
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=True)
+    model = getattr(transformers, auto_class).from_pretrained(name, trust_remote_code=True)
+    if copy:
+        model.save_pretrained(copy)
+        tokenizer.save_pretrained(copy)
+    return type(model).__name__, model(**tokenizer(TEXT, return_tensors="pt"))[HEADS[auto_class]][0, :3, :3].tolist()
+
+
+def pipelines(name):
+    tasks = ("text-classification", "text-explanation", "dependency-parsing")
+    return {task: transformers.pipeline(task, model=name, trust_remote_code=True, device="cpu")(TEXT) for task in tasks}
+
+
+if __name__ == "__main__":
+    for absent in ("vlgbert", "spacy", "nltk", "captum"):
+        sys.modules[absent] = None
+    pretrained, classifier, copies = sys.argv[1:]
+    seen = {"config": type(transformers.AutoConfig.from_pretrained(classifier, trust_remote_code=True)).__name__}
+    for auto_class in HEADS:
+        copy = str(Path(copies) / auto_class)
+        first = visit(classifier if "Sequence" in auto_class else pretrained, auto_class, copy)
+        seen[auto_class] = [first, visit(copy, auto_class)]
+    seen["pipelines"] = [pipelines(classifier), pipelines(copy)]
+    parser = transformers.pipeline("dependency-parsing", model=pretrained, trust_remote_code=True, device="cpu")
+    seen["given_words"] = parser([{"words": ["the", "dog", "sleeps", "."]}, ""], batch_size=2)
+    print(json.dumps(seen))

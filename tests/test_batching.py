@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+import toys
+from hypothesis import given
+from hypothesis import strategies as st
+
+import vlgbert
+from vlgbert.parsing_vlgbert import count_pieces, encode_words
+from vlgbert.training.batching import InputPlan, plan_packing
+from vlgbert.training.lagrangian import IGNORED
+from vlgbert.training.masking import Masker
+
+
+@pytest.fixture(scope="module")
+def tokenizer(bert):
+    return vlgbert.VLGBertTokenizer.from_pretrained(bert)
+
+
+@given(st.integers(1, 300), st.sampled_from([1, 1.5, 8]), st.integers(0, 2))
+def test_an_epoch_holds_every_sentence_once(tokenizer, count, per_input, epoch):
+    plan = InputPlan(range(count), tokenizer, None, vlgbert.Objective(sentences_per_input=per_input), seed=0)
+    ranges = [plan.sentence_range(epoch * len(plan) + index) for index in range(len(plan))]
+    assert all(ranges) and sorted(number for numbers in ranges for number in numbers) == list(range(count))
+
+
+@given(st.lists(st.integers(2, 40), min_size=1, max_size=20))
+def test_packing_holds_every_piece_once(lengths):
+    slots = plan_packing(lengths, 40).ravel()
+    assert sorted(slots[slots >= 0]) == [
+        row * 40 + piece for row, length in enumerate(lengths) for piece in range(length)
+    ]
+
+
+def test_several_sentences_make_a_forest(tokenizer):
+    tree = {"words": ["dog", "sleeps"], "heads": [2, 0], "relations": ["nsubj", "root"]}
+    objective = vlgbert.Objective(sentences_per_input=3, max_seq_length=6)
+    forests = InputPlan([tree] * 3, tokenizer, ["nsubj", "root"], objective, seed=0)[0]
+    assert [(forest.heads, forest.relations) for forest in forests] == [([2, 0, 4, 0], [0, 1, 0, 1]), ([2, 0], [0, 1])]
+
+
+def test_a_long_sentence_is_cut_and_its_lost_heads_are_ignored(tokenizer):
+    tree = {"words": ["the", "dog", "sleeps"], "heads": [2, 3, 0], "relations": ["det", "nsubj", "root"]}
+    (forest,) = InputPlan([tree], tokenizer, None, vlgbert.Objective(max_seq_length=4), seed=0)[0]
+    assert (forest.heads, count_pieces(forest.words), forest.is_cut) == ([2, IGNORED], 2, True)
+
+
+def test_masking_is_80_10_10_and_favours_domain_words(tokenizer):
+    (words,) = encode_words(tokenizer, [["dog", *["the"] * 9] * 4])
+    pieces, generator = np.ravel(words), np.random.default_rng(0)
+    rates = []
+    for domain in ((), ["Dog"]):
+        masker = Masker(tokenizer, 0.15, domain)
+        draws = [masker(words, generator) for _ in range(1500)]
+        shown, targets = np.array([np.ravel(masked) for masked, _ in draws]), np.array([target for _, target in draws])
+        chosen = targets != IGNORED
+        assert (
+            chosen.mean() == pytest.approx(0.15)
+            and (targets == pieces)[chosen].all()
+            and (shown == pieces)[~chosen].all()
+        )
+        assert (shown == tokenizer.mask_token_id)[chosen].mean() == pytest.approx(0.8, abs=0.015)
+        assert (shown == pieces)[chosen].mean() == pytest.approx(0.1, abs=0.015)
+        rates.append(chosen[:, ::10].mean() / chosen[:, 1::10].mean())
+    assert rates[0] == pytest.approx(1, abs=0.15) and 3.5 < rates[1] < 0.8 / 0.15
+
+
+def test_an_input_depends_on_its_place_alone(tokenizer):
+    def plan(seed):
+        return InputPlan(toys.sentences(50), tokenizer, None, vlgbert.Objective(masked_word_weight=1), seed)
+
+    used = plan(1)
+    in_turn = [used[index] for index in range(2 * len(used))]
+    assert plan(1)[40] == in_turn[40] != plan(2)[40]
+    assert in_turn[: len(used)] != in_turn[len(used) :]

@@ -1,0 +1,98 @@
+import json
+
+import pytest
+import torch
+import toys
+
+import vlgbert
+from vlgbert.cli.main import main
+from vlgbert.explanation_vlgbert import rank_subtrees, read_text
+from vlgbert.relevance_vlgbert import evidence, relevance
+
+TEXT = "the old banana falls ."
+
+
+@pytest.mark.parametrize("method", ["relevance", "integrated_gradients"])
+def test_the_deciding_word_is_found_and_signed(predictor, method):
+    (chosen,), (other,) = (
+        vlgbert.explain_texts(predictor, TEXT, method=method, label=label) for label in (None, "Tool")
+    )
+    assert (chosen["label"], other["label"], other["predicted_label"], chosen["method"]) == (
+        "food",
+        "tool",
+        "food",
+        method,
+    )
+    assert max(chosen["words"], key=lambda word: word["contribution"])["text"] == "banana"
+    assert min(other["words"], key=lambda word: word["contribution"])["text"] == "banana"
+    assert "banana" in chosen["phrases"][0]["text"]
+    assert chosen["score"] == pytest.approx(predictor.predict(TEXT)[0]["score"], abs=1e-5)
+
+
+def test_integrated_gradients_sum_to_the_change_in_log_odds(predictor):
+    (explanation,) = vlgbert.explain_texts(predictor, TEXT, method="integrated_gradients", steps=300)
+    ids = read_text(predictor.model, predictor.tokenizer, TEXT)[1]["input_ids"]
+    blank = ids.clone()
+    blank[0, 1:-1] = predictor.tokenizer.pad_token_id
+    full, empty = evidence(predictor.model(torch.cat([ids, blank])).logits, 1, predictor.model.config).tolist()
+    assert sum(word["contribution"] for word in explanation["words"]) == pytest.approx(full - empty, rel=0.02)
+
+
+def test_relevance_is_conserved_in_a_network_without_biases(classifier):
+    model = vlgbert.VLGBertForSequenceClassification.from_pretrained(
+        classifier, problem_type="multi_label_classification"
+    )
+    for name, parameter in model.named_parameters():
+        if any(part in name for part in ("bias", "position_embeddings", "token_type_embeddings")):
+            parameter.data.zero_()
+    passes = []
+    model.register_forward_hook(lambda *_: passes.append(1))
+    output, _, pieces = relevance(model, {"input_ids": torch.tensor([[2, 110, 111, 112, 3]])}, 0)
+    assert pieces.sum().item() == pytest.approx(output.logits[0, 0].item(), rel=1e-3)
+    assert len(passes) == 1 and not any(module._forward_hooks for module in model.bert.embeddings.modules())
+    assert all(parameter.grad is None for parameter in model.parameters())
+
+
+def test_phrases_are_subtrees_and_grow_only_by_words_that_help():
+    # the(1) <- dog(2) <- chased(3) -> red(4) <- cars(5)
+    ranked = rank_subtrees([-1, 1.5, -3, 2, 2], [2, 3, 0, 5, 3])
+    assert ranked == [(4, [3, 4]), (1, [0, 1])]
+
+
+def test_the_tree_and_the_matrix_cover_several_sentences(predictor):
+    (explanation,) = vlgbert.explain_texts(predictor, "The dog sleeps. The cat waits.")
+    assert [arc["head"] for arc in explanation["arcs"]] == [2, 3, 0, 3, 6, 7, 0, 7]
+    for arc, row in zip(explanation["arcs"], explanation["adjacency"], strict=True):
+        assert sum(row) == pytest.approx(1, abs=1e-3) and row[arc["head"]] == pytest.approx(arc["confidence"], abs=1e-3)
+    assert {"synset", "imagenet_classes", "neighbours"} < set(explanation["words"][1]["concept"])
+
+
+def test_empty_and_overlong_texts(predictor):
+    empty, long = vlgbert.explain_texts(predictor, ["", "dog " * 70])
+    assert empty["words"] == [] and "no words" in empty.to_html()
+    assert (len(long["words"]), long["unread_words"]) == (62, 8) and "did not read 8" in str(long)
+
+
+def test_attention_maps_have_bertviz_s_shape(predictor):
+    maps, tokens = vlgbert.attention_maps(predictor, TEXT)
+    assert tokens == ["[CLS]", *TEXT.split(), "[SEP]"] and [tuple(layer.shape) for layer in maps] == [(1, 2, 7, 7)] * 2
+    torch.testing.assert_close(maps[0].sum(-1), torch.ones(1, 2, 7))
+    assert predictor.model.config._attn_implementation == "sdpa"
+
+
+def test_the_terminal_gets_no_escape_codes(classifier, capsys):
+    assert main(["explain", str(classifier), "the \x1b[2J dog \x9b31m\u202e sleeps\x07"]) == 0
+    printed = capsys.readouterr().out
+    assert r"\x1b[2J" in printed and not set(printed) & set("\x1b\x9b\x07\u202e") and "relevance propagation" in printed
+
+
+def test_a_labelled_file_gets_an_overview_and_a_plain_one_each_row(classifier, tmp_path, capsys):
+    path = toys.write_csv(tmp_path / "a.csv", [*toys.labelled_rows(30), ("the dog sleeps .", "tool")])
+    assert main(["explain", str(classifier), str(path), "--json", "--html", str(tmp_path / "a.html")]) == 0
+    overview = json.loads(capsys.readouterr().out)
+    assert overview["confusion"] == [[10, 0, 0], [0, 10, 0], [1, 0, 10]]
+    assert [(error["text"], error["true_label"]) for error in overview["errors"]] == [("the dog sleeps .", "tool")]
+    assert set(overview["typical_phrases"]["food"][0]["text"].split()) & set(toys.NOUNS["food"])
+    assert "Confusion matrix" in (tmp_path / "a.html").read_text()
+    assert "dog sleeps" in str(vlgbert.explain_file(classifier, path))
+    assert len(vlgbert.explain_file(classifier, path, overview=False, max_rows=4)) == 4

@@ -1,0 +1,123 @@
+import csv
+import itertools
+import json
+
+import conllu
+import openpyxl
+import pytest
+import toys
+
+import vlgbert
+from vlgbert.cli.main import main
+from vlgbert.inference.predictor import WINDOW
+from vlgbert.trees_vlgbert import find_cycle
+
+TEXTS = ["the old red big banana falls .", "", "=1+1", "the dog sleeps .", "007"]
+
+
+def test_each_row_gets_its_line_in_order(predictor, tmp_path, capsys):
+    vlgbert.predict(predictor, toys.write_csv(tmp_path / "a.csv", zip(TEXTS), ["text"]))
+    printed = capsys.readouterr()
+    alone = [predictor.predict(text)[0] for text in TEXTS]
+    assert list(map(json.loads, printed.out.splitlines())) == [
+        {**row, "score": pytest.approx(row["score"], abs=1e-4)} for row in alone
+    ]
+    assert (alone[0]["label"], alone[3]["label"]) == ("food", "animal") and "1 row(s) have no text" in printed.err
+
+
+def test_standard_input_through_the_real_command(classifier):
+    done = toys.run(
+        "-m", "vlgbert.cli", "predict", classifier, stdin="the dog sleeps .\n\n" + "the truck waits . " * 50
+    )
+    labels = [json.loads(line)["label"] for line in done.stdout.splitlines()]
+    assert (len(labels), labels[0], labels[2]) == (
+        3,
+        "animal",
+        "tool",
+    ) and "1 text(s) are over the model's 64" in done.stderr
+
+
+def test_spreadsheets_keep_columns_and_text_stays_text(predictor, tmp_path):
+    source = toys.write_csv(tmp_path / "a.csv", [(text, "-5") for text in TEXTS])
+    for name in ("out.csv", "out.xlsx"):
+        vlgbert.predict(predictor, source, output_file=tmp_path / name, keep_columns=True, top_k=2)
+    header, *rows = csv.reader((tmp_path / "out.csv").read_text(encoding="utf-8-sig").splitlines())
+    assert header == ["text", "input_label", "label", "score", "label_1", "score_1", "label_2", "score_2"]
+    assert [row[:2] for row in rows[2:]] == [["'=1+1", "-5"], ["the dog sleeps .", "-5"], ["007", "-5"]]
+    sheet = openpyxl.load_workbook(tmp_path / "out.xlsx").active
+    assert [(sheet[cell].value, sheet[cell].data_type) for cell in ("A4", "A6")] == [("=1+1", "s"), ("007", "s")]
+    with pytest.raises(vlgbert.VLGBertError, match="--overwrite"):
+        vlgbert.predict(predictor, source, output_file=tmp_path / "out.csv")
+
+
+def test_a_late_fault_leaves_no_half_written_file(predictor, tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"text": "dog"}\n' * 2 * WINDOW + "{")
+    with pytest.raises(vlgbert.VLGBertError, match=f"line {2 * WINDOW + 1}"):
+        vlgbert.predict(predictor, tmp_path / "a.jsonl", output_file=tmp_path / "out.csv")
+    assert [path.name for path in tmp_path.iterdir()] == ["a.jsonl"]
+
+
+def test_streaming_reads_one_window_ahead(predictor):
+    counter = itertools.count()
+    next(predictor.stream("dog" for _ in counter))
+    assert next(counter) == WINDOW
+
+
+def test_parsing_raw_text_gives_valid_conllu(predictor, tmp_path, capsys):
+    (tmp_path / "a.txt").write_text("The old dog sleeps. The cat can't wait!\n\n😀\n")
+    vlgbert.parse(predictor, tmp_path / "a.txt")
+    first, second, third = conllu.parse(capsys.readouterr().out)
+    assert first.metadata == {"sent_id": "1", "text": "The old dog sleeps.", "scheme": "ud"}
+    assert [(word["head"], word["deprel"]) for word in first] == [
+        (3, "det"),
+        (3, "amod"),
+        (4, "nsubj"),
+        (0, "root"),
+        (4, "punct"),
+    ]
+    assert [word["form"] for word in second if word["misc"]] == ["ca", "wait"] and third[0]["head"] == 0
+
+
+def test_parsing_conllu_keeps_its_tokens(predictor, tmp_path, capsys):
+    rows = [
+        "# sent_id = x",
+        "1-2\tthedog" + "\t_" * 8,
+        "1\tthe\tTHE\tDET" + "\t_" * 6,
+        "2\tNew York" + "\t_" * 7 + "\tA=b",
+        "3\t\u200b" + "\t_" * 8,
+    ]
+    (tmp_path / "a.conllu").write_text("\n".join(rows))
+    vlgbert.parse(predictor, tmp_path / "a.conllu")
+    (sentence,) = conllu.parse(capsys.readouterr().out)
+    assert [word["form"] for word in sentence] == ["thedog", "the", "New York", "\u200b"]
+    assert (sentence.metadata["sent_id"], sentence[1]["upos"], sentence[2]["misc"]) == ("x", "DET", {"A": "b"})
+    assert [word["deprel"] for word in sentence].count("root") == 1
+
+
+def test_a_sentence_of_any_length_is_one_tree(predictor):
+    with pytest.warns(UserWarning, match="parsed in parts"):
+        ((sentence,),) = predictor.parse("the old dog " * 100 + "q" * 90)
+    assert len(sentence["heads"]) == 301 and sentence["heads"].count(0) == 1 and not find_cycle(sentence["heads"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["predict", "{pretrained}", "a.csv"], "is not a classifier"),
+        (["predict", "{classifier}", "absent.csv"], "no such file"),
+        (["predict", "{classifier}", "a.csv", "--text_column", "body"], "Its columns are ['text', 'label']"),
+        (["predict", ".", "a.csv"], "config.json"),
+        (["explain", "{classifier}", "dog", "--label", "cat"], "Its labels are"),
+        (["pretrain", "--output_dir", "{pretrained}", "--train_file", "a.csv"], "--overwrite"),
+        (["finetune", "--output_dir", "out", "--train_file", "a.csv"], "only one class"),
+        (["push", ".", "user/name"], "not a finished result"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_a_failing_status(
+    pretrained, classifier, tmp_path, monkeypatch, capsys, arguments, message
+):
+    monkeypatch.chdir(tmp_path)
+    toys.write_csv(tmp_path / "a.csv", [("dog", "a"), ("cat", "a")])
+    assert main([word.format(pretrained=pretrained, classifier=classifier) for word in arguments]) == 1
+    last = capsys.readouterr().err.splitlines()[-1]
+    assert last.startswith("error: ") and message in last
