@@ -133,7 +133,7 @@ def rank_subtrees(contributions: Sequence[float], heads: Sequence[int]) -> list[
 
 def top_phrases(text: str, words: Sequence[dict[str, Any]], heads: Sequence[int]) -> list[dict[str, Any]]:
     contributions = [word["contribution"] for word in words]
-    phrases = [
+    phrases: list[dict[str, Any]] = [
         {
             "text": text[words[members[0]]["start"] : words[members[-1]]["end"]],
             "words": [word + 1 for word in members],

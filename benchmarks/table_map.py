@@ -1,6 +1,7 @@
 """Draw docs/table-map.png from the default table."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib import patheffects
@@ -35,7 +36,7 @@ def main() -> None:
     )
 
     figure = Figure(figsize=(9, 6.5), layout="constrained")
-    axes = figure.subplots()
+    axes: Any = figure.subplots()
     axes.scatter(*points[~np.isin(kinds, list(KINDS))].T, s=7, color="#999999", label="other")
     for kind, (colour, marker) in KINDS.items():
         axes.scatter(*points[kinds == kind].T, s=7, color=colour, marker=marker, linewidths=0.6, alpha=0.7, label=kind)

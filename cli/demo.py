@@ -59,8 +59,8 @@ def run_demo(output_dir: str | Path = "runs/demo", *, overwrite: bool = False) -
         with folders.replacing(data) as scratch:
             _write_data(scratch)
     common: dict[str, Any] = {"recipe": "laptop", "overwrite": True, "seed": _SEED}
-    text = {"train_file": data / "sentences.txt", "validation_file": data / "held-out-sentences.txt"}
-    rows = {"train_file": data / "train.csv", "test_file": data / "test.csv"}
+    text: dict[str, Any] = {"train_file": data / "sentences.txt", "validation_file": data / "held-out-sentences.txt"}
+    rows: dict[str, Any] = {"train_file": data / "train.csv", "test_file": data / "test.csv"}
     stages = {
         table: lambda: ground(table, overwrite=True),
         encoder: lambda: pretrain(encoder, grounding=str(table), num_train_epochs=1, **text, **common),

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
@@ -54,7 +54,7 @@ def set_up(recipe: str | None = None, *, spacy_model: str = DEFAULT_PIPELINE, sk
         say(f"The {recipe} recipe is ready to run offline.")
 
 
-def ensure(name: str, load: Callable[[], object], ways: dict[str, Callable[[], object]]) -> None:
+def ensure(name: str, load: Callable[[], object], ways: Mapping[str, Callable[[], object]]) -> None:
     """Try each way in turn until `load` works. If none does, `load`'s own error names them."""
     for source, install in ways.items():
         try:

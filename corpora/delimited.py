@@ -103,8 +103,8 @@ def _header_position(sample: list[list[Any]], known_names: Collection[str]) -> i
         may_head = len(is_known) > 1 or (width == 1 and position < 3)
         if may_head and (all(is_known) or (any(is_known) and _reads_like_names(row, sample))):
             return position
-    position = next((index for index, row in enumerate(sample) if len(row) > 1), None)
-    return position if position is not None and width > 1 and _reads_like_names(sample[position], sample) else None
+    first = next((index for index, row in enumerate(sample) if len(row) > 1), 0)
+    return first if width > 1 and _reads_like_names(sample[first], sample) else None
 
 
 def split_header(

@@ -7,7 +7,7 @@ import io
 import sys
 import zlib
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -55,8 +55,9 @@ def _folder_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
 @contextmanager
 def _open_bytes(path: str | Path) -> Iterator[Any]:
     try:
-        with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else Path(path).open("rb") as stream:
-            yield gzip.open(stream) if stream.peek(2).startswith(b"\x1f\x8b") else stream  # type: ignore[union-attr]
+        with ExitStack() as opened:
+            stream: Any = sys.stdin.buffer if path == STANDARD_INPUT else opened.enter_context(open(path, "rb"))
+            yield opened.enter_context(gzip.open(stream)) if stream.peek(2).startswith(b"\x1f\x8b") else stream
     except (OSError, EOFError, zlib.error, UnicodeError) as error:
         raise VLGBertError(f"Cannot read {path}: {getattr(error, 'strerror', None) or first_line(error)}.") from error
 

@@ -30,7 +30,7 @@ def class_name(imagenet_id: str) -> str:
 
 def candidates(labels: Sequence[str], imagenet_ids: Sequence[str]) -> list[list[str]]:
     """For each label, those of `imagenet_ids` that it names: by id, else in full, else by a first or any lemma."""
-    in_full, by_first, by_any = (defaultdict(list) for _ in range(3))  # type: ignore[var-annotated]
+    in_full, by_first, by_any = (defaultdict(list) for _ in range(3))
     for imagenet_id in imagenet_ids:
         description = _plain(_descriptions()[imagenet_id])
         in_full[description].append(imagenet_id)

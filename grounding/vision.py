@@ -47,6 +47,8 @@ def class_vectors(
     options = {"trust_remote_code": trust_remote_code}
     with loading(name):
         config = AutoConfig.from_pretrained(name, **options)
+    # timm saves the class count among its arguments, and transformers passes it a second time.
+    (getattr(config, "model_args", None) or {}).pop("num_classes", None)
     labels = [config.id2label[index] for index in range(config.num_labels)]
     if not labels:
         raise VLGBertError(f"{name} has no ImageNet head: it is a feature extractor. Choose a classifier.")

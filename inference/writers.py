@@ -78,7 +78,7 @@ def _write_workbook(rows: Iterable[list[Any]], path: Path) -> None:
     replaced = 0
     try:
         for number, values in enumerate(rows, start=1):
-            cells = []
+            cells: list[Any] = []
             for value in values:
                 if value is None or isinstance(value, int | float | date | time) and not getattr(value, "tzinfo", None):
                     cells.append(value)

@@ -24,7 +24,9 @@ def visit(name, auto_class, copy=None):
     if copy:
         model.save_pretrained(copy)
         tokenizer.save_pretrained(copy)
-    return type(model).__name__, model(**tokenizer(TEXT, return_tensors="pt"))[HEADS[auto_class]][0, :3, :3].tolist()
+    return type(model).__name__, model(**tokenizer(TEXT, return_tensors="pt"))[HEADS[auto_class]].flatten()[
+        :20
+    ].tolist()
 
 
 def pipelines(name):

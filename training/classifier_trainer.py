@@ -35,9 +35,9 @@ class ClassifierTrainer(ResumableTrainer):
         super().__init__(model, args, data_collator=_Collator(kwargs["processing_class"], model), **kwargs)
         self.space, self._syntax_weight = space, syntax_weight
         targets = np.array([row["target"] for row in self.train_dataset])
-        self.centre, self.scale = (
-            (targets.mean(), targets.std() or 1.0) if space.problem_type == REGRESSION else (0.0, 1.0)
-        )
+        self.centre, self.scale = 0.0, 1.0
+        if space.problem_type == REGRESSION:
+            self.centre, self.scale = float(targets.mean()), float(targets.std()) or 1.0
         self._weights = None
         if class_weights and space.problem_type == MULTI_LABEL:
             self._weights = (1 - targets).sum(axis=0).clip(min=1) / targets.sum(axis=0).clip(min=1)

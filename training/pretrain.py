@@ -56,7 +56,7 @@ def pretrain(output_dir: str | Path, *, recipe: str = DEFAULT_RECIPE, **override
     validation = data.validation_corpus(args.distributed_state)
     if validation and objective.syntax_weight:
         one_scheme({"the training corpus": corpus.scheme, "--validation_file": validation.scheme})
-    sentences = corpus.sentences.select(range(min(options.max_train_samples or math.inf, len(corpus.sentences))))
+    sentences = corpus.sentences.select(range(len(corpus.sentences))[: options.max_train_samples])
     table = load_table(options, stored)
 
     set_seed(args.seed)

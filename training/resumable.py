@@ -195,5 +195,5 @@ class ResumableTrainer(Trainer):
     def report_evaluation(self, scores: dict[str, float], prefix: str) -> dict[str, float]:
         metrics = {f"{prefix}_{name}": value for name, value in scores.items()}
         self.log(dict(metrics))
-        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        self.control: Any = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics

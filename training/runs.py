@@ -23,8 +23,10 @@ from vlgbert.training.flags import flag
 
 _STARTED = "started.json"
 # Settings that leave the weights as they are. They may differ on resuming, and stay off the card.
-_INCIDENTAL = ("hub_", "push_to_hub", "overwrite", "log", "disable_tqdm", "dataloader_", "report_to", "run_name")
-_INCIDENTAL += ("save_", "resume_from", "output_dir", "num_proc", "ddp_", "eval_steps", "license", "do_", "dry_run")
+_INCIDENTAL = (
+    *("hub_", "push_to_hub", "overwrite", "log", "disable_tqdm", "dataloader_", "report_to", "run_name", "save_"),
+    *("resume_from", "output_dir", "num_proc", "ddp_", "eval_steps", "license", "do_", "dry_run"),
+)
 
 
 @dataclass
