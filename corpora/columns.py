@@ -73,8 +73,9 @@ def find_label_columns(table: Table, names: Sequence[str] | None = None, taken: 
     if not found:
         texts = {*taken, *_named(table, _TEXT_NAMES, ())}
         free = [column for column in table.columns if column not in texts and not _is_prose(table, column)]
-        repeating = [c for c in free if len(set(map(str, _values(table, c)))) <= len(_values(table, c)) / 2]
-        found = repeating or free
+        distinct = {column: len(set(map(str, _values(table, column)))) for column in free}
+        varied = [column for column in free if distinct[column] > 1]
+        found = [column for column in varied if distinct[column] <= len(_values(table, column)) / 2] or varied or free
     if len(found) != 1:
         raise VLGBertError(f"{table.source}: which of {table.columns} holds the label? Name it with --label_column.")
     return found

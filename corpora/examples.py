@@ -1,5 +1,6 @@
 """Labelled examples from a table, with everything doubtful about them counted and told."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -119,10 +120,11 @@ def _tell(table: Table, problem: str, numbers: list[int]) -> None:
 def _problem_type(cells: list[Any], sets: list[list[str] | None]) -> str:
     if any(found is not None for found in sets):
         return MULTI_LABEL
-    numbers = [as_number(text) for text in set(map(spelling, cells)) if text and key(text) not in _NO_VALUE]
-    has_fraction = any(number is not None and not number.is_integer() for number in numbers)
-    # Mostly, not wholly: a stray word among the numbers should be named, not turn them all into classes.
-    return REGRESSION if has_fraction and numbers.count(None) < len(numbers) / 4 else SINGLE_LABEL
+    values = {text for text in map(spelling, cells) if text and key(text) not in _NO_VALUE}
+    numeric = [text for text in values if re.fullmatch(r"\W*\d[\d ,.']*\W*", text)]
+    has_fraction = any(re.search(r"\d[.,]\d", text) for text in numeric)
+    # Mostly, not wholly: a stray word or currency sign should be named, not turn all the numbers into classes.
+    return REGRESSION if has_fraction and len(numeric) > len(values) / 2 else SINGLE_LABEL
 
 
 def _ticked(table: Table, number: int, row: dict[str, Any], columns: Sequence[str]) -> list[str] | None:
@@ -140,7 +142,10 @@ def _ticked(table: Table, number: int, row: dict[str, Any], columns: Sequence[st
 def _number(table: Table, row: int, text: str) -> float | None:
     number = as_number(text)
     if number is None and text and key(text) not in _NO_VALUE:
-        raise VLGBertError(f"{table.source}, row {row}: the target {text!r} is not a plain number such as 1234.5.")
+        raise VLGBertError(
+            f"{table.source}, row {row}: the target {text!r} is not a plain number such as 1234.5. "
+            f"If these are classes, pass --problem_type {SINGLE_LABEL}."
+        )
     return number
 
 

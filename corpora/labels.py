@@ -26,11 +26,14 @@ def spelling(cell: Any) -> str:
 
 
 def key(name: str) -> str:
-    return name.casefold()
+    """What two spellings of one label share."""
+    return unicodedata.normalize("NFKC", name).casefold().removesuffix(".") or name
 
 
 def as_number(text: str) -> float | None:
-    """A decimal comma is read, except where it could as well group thousands (1,234)."""
+    """Decimal commas and grouped thousands are read, except where it could be either (1,234)."""
+    if grouped := re.fullmatch(r"(-?\d{1,3}([ ,.'])\d{3}(?:\2\d{3})*)(?!\2)([.,]\d+)", text):
+        text = grouped.group(1).replace(grouped.group(2), "") + grouped.group(3).replace(",", ".")
     try:
         number = float(text if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text) else text.replace(",", ".", 1))
     except ValueError:

@@ -79,6 +79,8 @@ def staged(folder: str | Path) -> Iterator[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
         yield Path(scratch)
-        (folder / MANIFEST).unlink(missing_ok=True)
+        replaced = read_json(folder / MANIFEST).get("files", ()) if is_finished(folder) else ()
+        for name in (MANIFEST, *replaced):  # An old file left among the new ones would pass for theirs.
+            (folder / Path(name).name).unlink(missing_ok=True)
         for path in sorted(Path(scratch).iterdir(), key=lambda path: path.name == MANIFEST):
             shutil.move(path, folder / path.name)

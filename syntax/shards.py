@@ -28,8 +28,8 @@ def shard_path(folder: Path, index: int) -> Path:
 def shard_record(folder: Path, index: int) -> dict[str, Any] | None:
     """A whole shard's counts, or None. They are written after the shard, so they vouch for it."""
     path = shard_path(folder, index)
-    is_whole = path.exists() and path.with_suffix(".json").exists()
-    return folders.read_json(path.with_suffix(".json")) if is_whole else None
+    record = folders.read_json(path.with_suffix(".json")) if path.with_suffix(".json").exists() else {}
+    return record if path.exists() and record.get("bytes") == path.stat().st_size else None
 
 
 def write_shard(folder: Path, index: int, sentences: Iterable[Sentence], max_words: int, digest: str) -> int:
@@ -49,7 +49,12 @@ def write_shard(folder: Path, index: int, sentences: Iterable[Sentence], max_wor
             counts["words"] += len(sentence["words"])
             relations.update(sentence["relations"])
         writer.finalize()
-    record = {**counts, "relations": sorted(relations), "digest": digest}
+    record = {
+        **counts,
+        "relations": sorted(relations),
+        "digest": digest,
+        "bytes": shard_path(folder, index).stat().st_size,
+    }
     folders.write_json(shard_path(folder, index).with_suffix(".json"), record)
     return counts["words"]
 

@@ -129,6 +129,27 @@ def test_sigkill_during_a_save_then_sigterm_then_the_same_result(pretraining, tm
     torch.testing.assert_close(state(folder), state(tmp_path / "unbroken"), atol=0, rtol=0)
 
 
+def test_a_kill_after_the_last_save_costs_no_extra_step(exact, one_process, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr("vlgbert.training.pretrain.plot_pretraining", lambda *_: sys.exit())
+        vlgbert.pretrain(tmp_path, **exact)
+    assert not (tmp_path / "model.safetensors").exists()
+    assert vlgbert.pretrain(tmp_path, **exact)["steps"] == 15
+    torch.testing.assert_close(state(tmp_path), one_process[1], atol=0, rtol=0)
+
+
+def test_overwriting_keeps_the_old_result_until_the_new_one_is_whole(finetuning, tmp_path, monkeypatch):
+    settings = {**finetuning, "max_steps": 2}
+    vlgbert.finetune(tmp_path, test_file=finetuning["train_file"], **settings)
+    old = state(tmp_path)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr("vlgbert.training.finetune.plot_confusion", lambda *_: sys.exit())
+        vlgbert.finetune(tmp_path, overwrite=True, seed=1, **settings)
+    torch.testing.assert_close(state(tmp_path), old, atol=0, rtol=0)
+    vlgbert.finetune(tmp_path, overwrite=True, seed=1, **settings)
+    assert (tmp_path / "eval_results.json").exists() and not (tmp_path / "test_results.json").exists()
+
+
 def test_a_non_finite_loss_stops_before_it_reaches_the_multipliers(pretraining, tmp_path, monkeypatch):
     trainers, batch_loss = [], vlgbert.AugmentedLagrangianTrainer.batch_loss
 

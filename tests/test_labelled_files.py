@@ -142,6 +142,8 @@ def test_ag_news_as_published_equals_the_clean_file(public_data):
         ("a.csv", "text,label\n" + "x" * 1_000_100 + ",a\n", "line 2: over the limit"),
         ("a.csv", b"text,label\n\x00\x01", "not text"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": \n', "line 2: not JSON"),
+        ("a.csv", "text,label\na,$1.50\nb,$2.25\n", "row 2: the target '.1.50' is not a plain number"),
+        ("a.csv", 'text,label\na,"0,5"\nb,"1,234"\n', "row 3: the target '1,234'"),
         ("a.jsonl", '{"text": ["a"], "label": 1}\n', "row 1: 'text' holds a list"),
         ("a.xlsx", "text,label", "not a readable workbook"),
         ("a.parquet", "text,label", "not a readable Parquet"),
@@ -164,7 +166,9 @@ def numbered(labels):
 
 
 def test_spellings_of_a_label_are_one_class(tmp_path):
-    space = splits_of(tmp_path, numbered(["1", "1.0", " 1", "Sports", "sports ", "Sports", "10", "10", "2", "2"])).space
+    space = splits_of(
+        tmp_path, numbered(["1", "1.0", " 1", "Sports", "sports. ", "Sports", "10", "10", "2", "2"])
+    ).space
     assert (space.names, space.id_of("SPORTS")) == (["1", "2", "10", "Sports"], 3)
 
 
@@ -200,6 +204,7 @@ def test_minus_one_is_a_class_on_a_scale_around_zero(tmp_path):
         (["['a', 'b']", "[]"], {}, [["a", "b"], []]),
         (["a; b", "b"], {"label_separator": ";"}, [["a", "b"], ["b"]]),
         (["0,5", "-1", "2.25"], {}, [0.5, -1, 2.25]),
+        (["1,250.5", "1.250,5", "1 250 000,5"], {}, [1250.5, 1250.5, 1250000.5]),
         (["1", "2"], {"problem_type": "regression"}, [1, 2]),
     ],
 )

@@ -1,5 +1,6 @@
 """What both trainers share: whole checkpoints, stopping cleanly, step-wide averages, and a faster head."""
 
+import math
 import os
 import signal
 import sys
@@ -12,7 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from tqdm.auto import tqdm
-from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback
+from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback, TrainerState
+from transformers.trainer_utils import TrainOutput
 
 from vlgbert.errors import VLGBertError, say
 from vlgbert.training import checkpoints
@@ -21,6 +23,7 @@ from vlgbert.training import checkpoints
 class _StepHooks(TrainerCallback):
     def __init__(self, trainer: "ResumableTrainer"):
         self._trainer = trainer
+        self._is_cut_short = False
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # Dropout then depends on the step alone, whatever drew random numbers before a resume.
@@ -33,8 +36,16 @@ class _StepHooks(TrainerCallback):
         self._trainer.after_optimizer_step()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        ends_epoch = state.epoch % 1 == 0 or state.global_step >= state.max_steps
+        self._is_cut_short = self._trainer.is_stopping and not ends_epoch
         if self._trainer.is_stopping:
             control.should_save = control.should_training_stop = True
+        if ends_epoch and args.save_strategy == "epoch":
+            control.should_save = False  # The epoch's end saves. Saving twice would open a whole checkpoint again.
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._is_cut_short:  # An unbroken run would not evaluate here, and might then keep another best.
+            control.should_save = control.should_evaluate = False
 
 
 class _Progress(ProgressCallback):
@@ -145,6 +156,12 @@ class ResumableTrainer(Trainer):
                 raise VLGBertError(f"{resume_from_checkpoint} is not a whole checkpoint.")
             say(f"Resuming from {resume_from_checkpoint}.")
             self.load_own_state(Path(resume_from_checkpoint))
+            state = TrainerState.load_from_json(Path(resume_from_checkpoint) / "trainer_state.json")
+            if state.global_step >= self._planned_steps():  # Trainer would take one step more.
+                self.state = state
+                best = state.best_model_checkpoint if self.args.load_best_model_at_end else None
+                self._load_from_checkpoint(best or str(resume_from_checkpoint))
+                return TrainOutput(state.global_step, 0.0, {"train_runtime": 0.0})
         with self._saving_on_sigterm():
             result = super().train(resume_from_checkpoint and str(resume_from_checkpoint), *args, **kwargs)
         if self.is_stopping:
@@ -152,6 +169,10 @@ class ResumableTrainer(Trainer):
             raise SystemExit(128 + signal.SIGTERM)
         self._check_weights()
         return result
+
+    def _planned_steps(self) -> int:
+        per_epoch = math.ceil(len(self.get_train_dataloader()) / self.args.gradient_accumulation_steps)
+        return self.args.max_steps if self.args.max_steps > 0 else math.ceil(self.args.num_train_epochs * per_epoch)
 
     @contextmanager
     def _saving_on_sigterm(self) -> Iterator[None]:

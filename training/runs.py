@@ -100,7 +100,7 @@ class Run:
                 f"{self.folder} holds an unfinished run that differs in its {', '.join(changed)}. "
                 "Repeat its command to resume it, or pass --overwrite."
             )
-        return not changed and not folders.is_finished(self.folder)
+        return not changed
 
     def begin(self, data: Any) -> None:
         """Call once the inputs have passed their checks. `data` identifies their content, which may have changed."""
@@ -112,7 +112,6 @@ class Run:
                 if checkpoint.resolve() != Path(self.args.resume_from_checkpoint or "").resolve():
                     checkpoints.remove(checkpoint)
             folders.write_json(self.folder / _STARTED, current)
-            (self.folder / folders.MANIFEST).unlink(missing_ok=True)
         self.args.distributed_state.wait_for_everyone()
         if self.args.device.type == "cpu":
             keep_freed_memory()
@@ -136,6 +135,7 @@ class Run:
                 **manifest,
             )
             write_card(scratch)
+        (self.folder / _STARTED).unlink()
         if self._repo_id:
             push(self.folder, self._repo_id, private=self.args.hub_private_repo, token=self._token)
 
