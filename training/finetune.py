@@ -82,38 +82,43 @@ def finetune(output_dir: str | Path, *, recipe: str = DEFAULT_RECIPE, **override
         trainer.add_own_trees(splits.train.texts)
     runtime = trainer.train(args.resume_from_checkpoint or True).metrics["train_runtime"]
 
-    logits = {part: trainer.logits(rows) for part, rows in held_out.items()}
-    targets = {part: np.array([row["target"] for row in rows]) for part, rows in held_out.items()}
-    temperature = (
-        1.0 if space.problem_type == REGRESSION else fit_temperature(logits["validation"], targets["validation"], space)
-    )
-    rescale_logits(head, trainer.scale / temperature, trainer.centre)
-    scores = {part: score(logits[part] / temperature, targets[part], space) for part in held_out}
+    temperature, scores = _calibrate_and_score(trainer, head, held_out)
     split = "test" if splits.test else "validation"
     if args.should_save:
         source = data.test_file if splits.test else data.validation_file
-        with run.finishing(
-            KIND,
-            model,
-            tokenizer,
-            architecture=model.config.model_type,
-            grounding=getattr(model.config, "grounding", None),
-            scheme=model.config.syntax_scheme if has_syntax else None,
-            problem_type=space.problem_type,
-            text_pair=data.text_pair,
-            max_length=tokenizer.model_max_length,
-            temperature=temperature,
-            data=splits.summary,
-            scores=scores[split],
-            evaluation={
-                "data": public_name(source) if source else splits.summary["source"],
-                "split": split,
-                "metrics": _headline_metrics(scores[split]),
-            },
-        ) as scratch:
+        scored_on = {"data": public_name(source) if source else splits.summary["source"], "split": split}
+        evaluation = {**scored_on, "metrics": _headline_metrics(scores[split])}
+        facts = {"temperature": temperature, "data": splits.summary, "scores": scores[split], "evaluation": evaluation}
+        with run.finishing(KIND, model, tokenizer, **_description(model, tokenizer), **facts) as scratch:
             _write_results(scratch, scores, split, space, steps=trainer.state.global_step, train_runtime=runtime)
     trainer.accelerator.wait_for_everyone()
     return {"split": split, **scores[split]}
+
+
+def _calibrate_and_score(
+    trainer: ClassifierTrainer, head: Any, held_out: dict[str, list[Encoded]]
+) -> tuple[float, dict[str, Any]]:
+    """Fold the validation split's temperature into `head`, and score each split as the saved model would."""
+    space = trainer.space
+    logits = {part: trainer.logits(rows) for part, rows in held_out.items()}
+    targets = {part: np.array([row["target"] for row in rows]) for part, rows in held_out.items()}
+    temperature = 1.0
+    if space.problem_type != REGRESSION:
+        temperature = fit_temperature(logits["validation"], targets["validation"], space)
+    rescale_logits(head, trainer.scale / temperature, trainer.centre)
+    return temperature, {part: score(logits[part] / temperature, targets[part], space) for part in held_out}
+
+
+def _description(model: Any, tokenizer: Any) -> dict[str, Any]:
+    config = model.config
+    return {
+        "architecture": config.model_type,
+        "grounding": getattr(config, "grounding", None),
+        "scheme": config.syntax_scheme if getattr(model, "syntax", None) is not None else None,
+        "problem_type": config.problem_type,
+        "text_pair": config.text_pair,
+        "max_length": tokenizer.model_max_length,
+    }
 
 
 def _checkpointing(overrides: dict[str, Any]) -> dict[str, Any]:

@@ -82,6 +82,7 @@ def build_start(
     if is_pretrained:
         start = _load(str(name), config, tokenizer, keeps_head)
     else:
+        say(f"Starting from random weights, with the sizes and the tokenizer of {name or DEFAULT_TOKENIZER}.")
         config.vocab_size, config.grounding, tokenizer.concepts = len(tokenizer), None, {}
         start = Start(VLGBertForSyntaxPrediction(config), tokenizer)
     tokenizer.model_max_length = config.max_position_embeddings
