@@ -162,7 +162,7 @@ class ResumableTrainer(Trainer):
                 best = state.best_model_checkpoint if self.args.load_best_model_at_end else None
                 self._load_from_checkpoint(best or str(resume_from_checkpoint))
                 return TrainOutput(state.global_step, 0.0, {"train_runtime": 0.0})
-        with self._saving_on_sigterm():
+        with self._saving_on_sigterm(), self._pruning_checkpoints_ourselves():
             result = super().train(resume_from_checkpoint and str(resume_from_checkpoint), *args, **kwargs)
         if self.is_stopping:
             say(f"Stopped by SIGTERM and saved step {self.state.global_step}. Run the same command to go on.")
@@ -173,6 +173,15 @@ class ResumableTrainer(Trainer):
     def _planned_steps(self) -> int:
         per_epoch = math.ceil(len(self.get_train_dataloader()) / self.args.gradient_accumulation_steps)
         return self.args.max_steps if self.args.max_steps > 0 else math.ceil(self.args.num_train_epochs * per_epoch)
+
+    @contextmanager
+    def _pruning_checkpoints_ourselves(self) -> Iterator[None]:
+        """Trainer would delete old ones before the new one is whole, and after a stop keep only the best."""
+        self._checkpoint_limit, self.args.save_total_limit = self.args.save_total_limit, None
+        try:
+            yield
+        finally:
+            self.args.save_total_limit = self._checkpoint_limit
 
     @contextmanager
     def _saving_on_sigterm(self) -> Iterator[None]:
@@ -200,17 +209,12 @@ class ResumableTrainer(Trainer):
         checkpoint = Path(self._get_output_dir(trial)) / f"checkpoint-{self.state.global_step}"
         if self.args.should_save:
             checkpoints.unseal(checkpoint)
-        # Trainer would delete old checkpoints before every rank has finished the new one.
-        limit, self.args.save_total_limit = self.args.save_total_limit, None
-        try:
-            super()._save_checkpoint(model, trial)
-        finally:
-            self.args.save_total_limit = limit
+        super()._save_checkpoint(model, trial)
         self.accelerator.wait_for_everyone()
         if self.args.should_save:
             self.save_own_state(checkpoint)
             checkpoints.seal(checkpoint)
-            checkpoints.prune(checkpoint.parent, limit, self.state.best_model_checkpoint)
+            checkpoints.prune(checkpoint.parent, self._checkpoint_limit, self.state.best_model_checkpoint)
         self.accelerator.wait_for_everyone()
 
     def report_evaluation(self, scores: dict[str, float], prefix: str) -> dict[str, float]:
