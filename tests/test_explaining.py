@@ -59,6 +59,11 @@ def test_phrases_are_subtrees_and_grow_only_by_words_that_help():
     assert ranked == [(4, [3, 4]), (1, [0, 1])]
 
 
+def test_the_head_of_a_long_sentence_is_in_a_phrase():
+    # a(1), small(2) <- fish(3) -> a chain of eight more words
+    assert rank_subtrees([-1, 1, 2, *[0] * 8], [3, 3, 0, *range(3, 11)])[0] == (2, [1, 2])
+
+
 def test_the_tree_and_the_matrix_cover_several_sentences(predictor):
     (explanation,) = vlgbert.explain_texts(predictor, "The dog sleeps. The cat waits.")
     assert [arc["head"] for arc in explanation["arcs"]] == [2, 3, 0, 3, 6, 7, 0, 7]
