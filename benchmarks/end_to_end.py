@@ -28,7 +28,9 @@ def kept_syntax() -> dict[str, Any]:
 
 
 def paper_steps() -> dict[str, Any]:
-    small = ("--max_steps", 24, "--per_device_train_batch_size", 2, "--logging_steps", 6, "--save_strategy", "no")
+    # Short inputs: over a hundred columns, the Frobenius loss barely moves in so few steps.
+    small: tuple = ("--max_steps", 40, "--per_device_train_batch_size", 16, "--sentences_per_input", 1)
+    small += ("--logging_steps", 10, "--save_strategy", "no")
     result = trained("pretrain", RUNS / "paper", "--recipe", "paper", *EWT[:2], *small)
     return {**result, "log": [entry for entry in read_json(RUNS / "paper/log_history.json") if "loss" in entry]}
 

@@ -13,6 +13,7 @@ class Objective:
     """The terms of the pretraining loss. A weight of 0 switches its term off, and `mu=0` the constraint."""
 
     syntax_weight: float = flag(1.0, "Weight of Eq. 4 and the relation loss; 0 trains no syntax head.")
+    relation_weight: float = flag(1.0, "Weight of the relation loss beside Eq. 4; 0 gives unlabelled trees.")
     task_loss: Literal["cross_entropy", "frobenius"] = flag(
         "cross_entropy", "L_task of Eq. 4; the paper's is frobenius."
     )
@@ -27,7 +28,9 @@ class Objective:
     max_seq_length: int = flag(256, "Pieces in one input. A longer sentence is cut, and counted.")
 
     def __post_init__(self) -> None:
-        floors: dict[str, Any] = dict.fromkeys(["syntax_weight", "mu", "mu_max", "multiplier_limit"], 0)
+        floors: dict[str, Any] = dict.fromkeys(
+            ["syntax_weight", "relation_weight", "mu", "mu_max", "multiplier_limit"], 0
+        )
         floors.update(masked_word_weight=0, distillation_weight=0, mu_growth=1, sentences_per_input=1, max_seq_length=3)
         for name, floor in floors.items():
             if not floor <= getattr(self, name) < math.inf:

@@ -130,7 +130,8 @@ class AugmentedLagrangianTrainer(ResumableTrainer):
             )
             if output.relation_logits is not None:
                 sums["relation_loss"] = summed_cross_entropy(output.relation_logits, batch["relations"])
-            loss = loss + objective.syntax_weight * (terms.total + sums.get("relation_loss", 0)) / words
+            syntax_loss = terms.total + objective.relation_weight * sums.get("relation_loss", 0)
+            loss = loss + objective.syntax_weight * syntax_loss / words
         if objective.masked_word_weight:
             sums["masked_word_loss"] = summed_cross_entropy(output.masked_word_logits, batch["masked_targets"])
             loss = loss + objective.masked_word_weight * sums["masked_word_loss"] / masked_pieces

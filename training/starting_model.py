@@ -109,6 +109,8 @@ def _syntax_config(
                 f"{options.model_name_or_path} has {key} {kept[key]!r}, and this run needs {value!r}. "
                 "Pass --reset_syntax_head to start a new head."
             )
+    if not objective.relation_weight:
+        return {**wanted, "syntax_relations": None}
     known = kept.get("syntax_relations") or []
     if known and (new := sorted(set(corpus.relations) - set(known))):
         say(f"The corpus brings new relations, {new}, so the relation classifier's last layer starts anew.")
