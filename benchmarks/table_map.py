@@ -15,7 +15,7 @@ from vlgbert.grounding.wordnet import load_wordnet
 
 KINDS = {"animal": ("#d55e00", "o"), "plant": ("#009e73", "^"), "food": ("#e6b800", "s"), "artifact": ("#0072b2", "x")}
 NAMED = "dog cat bird fish snake beetle monkey antelope banana bread mushroom flower guitar truck ship shirt hat chair"
-NAMED += " bottle hammer rifle computer church"
+NAMED += " bottle hammer rifle computer castle"
 
 
 def main() -> None:
