@@ -95,7 +95,7 @@ def default_build() -> dict[str, Any]:
 def tune() -> None:
     classes = class_vectors(DEFAULT_VISION_MODEL)
     words = find_words(classes, load_bert_tokenizer(DEFAULT_TOKENIZER).get_vocab(), 10_000)
-    for values in itertools.product((0.6, 0.8), (0.7,), (0.03, 0.06, 0.15), (0.3, 0.5)):
+    for values in itertools.product((0.6, 0.8), (0.7,), (0.03, 0.06, 0.15), (0.2, 0.4, 0.6)):
         table = assemble(classes, words, Spread(*values), strength=0.01, margin=1.0)
         print(
             asdict(Spread(*values)), correlation(table.similarity, rated_pairs(table)["vissim-tuning-half"]), flush=True
