@@ -31,6 +31,7 @@ _ENTRY_SCHEMA = pa.schema(
     ]
 )
 _ROWS_PER_GROUP = 2000
+_WORDS_PER_PRODUCT = 500
 
 
 @dataclass
@@ -107,15 +108,18 @@ class LookupTable:
 
     def all_neighbours(self, words: Sequence[str], count: int) -> Iterator[list[tuple[str, float]]]:
         candidates = [self.entries[row] for row in self.synset_rows]
-        directions = self._directions[self.synset_rows]
-        for start in range(0, len(words), _ROWS_PER_GROUP):
-            rows = [self.row(word) for word in words[start : start + _ROWS_PER_GROUP]]
-            # Rounding makes equal vectors tie exactly, and ties go to the word nearer to a class.
-            for row, cosines in zip(rows, (self._directions[rows] @ directions.T).round(5), strict=True):
+        directions = self._on_grid(self.synset_rows)
+        for start in range(0, len(words), _WORDS_PER_PRODUCT):
+            rows = [self.row(word) for word in words[start : start + _WORDS_PER_PRODUCT]]
+            for row, cosines in zip(rows, self._on_grid(rows) @ directions.T, strict=True):
                 near = np.flatnonzero(cosines >= np.sort(cosines)[-(count + 1) :][0])
                 ranked = near[np.argsort(-cosines[near], kind="stable")][: count + 1]
                 others = [index for index in ranked if candidates[index]["synset"] != self.entries[row]["synset"]]
                 yield [(candidates[index]["word"], float(cosines[index])) for index in others[:count]]
+
+    def _on_grid(self, rows: list[int]) -> np.ndarray:
+        """Directions so coarse that their products are exact, so ties fall alike under any number of threads."""
+        return np.round(self._directions[rows] * 2**20).astype(np.float64) / 2**20
 
     @cached_property
     def synset_rows(self) -> list[int]:
