@@ -1,7 +1,5 @@
 """`vlgbert ground`: from a vision model and WordNet to a finished table folder."""
 
-import hashlib
-import json
 import math
 from collections import Counter
 from collections.abc import Collection
@@ -88,8 +86,7 @@ def ground(
 
 def cached_table() -> Path:
     """The default table's folder, built on first use. The lock lets every rank of a job ask at once."""
-    key = json.dumps([DEFAULT_VISION_MODEL, DEFAULT_TOKENIZER, asdict(Spread()), folders.FORMAT_VERSION])
-    folder = folders.cache_folder() / f"table-{hashlib.sha256(key.encode()).hexdigest()[:12]}"
+    folder = folders.cache_folder("table", DEFAULT_VISION_MODEL, DEFAULT_TOKENIZER, asdict(Spread()))
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
         if not folders.is_finished(folder):

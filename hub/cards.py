@@ -25,19 +25,19 @@ def _as_text(value: Any) -> str:
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", lambda match: f"&#{ord(match.group())};", text)
 
 
-def write_card(folder: Path, repo_id: str = PLACEHOLDER) -> None:
+def write_card(folder: Path) -> None:
     with replacing(folder / CARD) as scratch:
-        scratch.write_text(render_card(folder, repo_id), encoding="utf-8")
+        scratch.write_text(_render(folder), encoding="utf-8")
 
 
-def render_card(folder: Path, repo_id: str = PLACEHOLDER) -> str:
+def _render(folder: Path) -> str:
     manifest = read_manifest(folder)
     environment = Environment(
         loader=PackageLoader("vlgbert.hub"), undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
     environment.filters["text"] = _as_text
     environment.filters["percent"] = lambda share: f"{100 * share:.2f}"
-    body = environment.get_template(_TEMPLATES[manifest["kind"]]).render(**manifest, repo_id=repo_id)
+    body = environment.get_template(_TEMPLATES[manifest["kind"]]).render(**manifest, repo_id=PLACEHOLDER)
     return f"---\n{yaml.safe_dump(_metadata(manifest), sort_keys=False, allow_unicode=True)}---\n\n{body}"
 
 

@@ -1,5 +1,6 @@
 """Result folders. A folder is finished once it holds its manifest, which is written last and in one step."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -15,10 +16,15 @@ MANIFEST = "vlgbert.json"
 FORMAT_VERSION = 1
 
 
-def cache_folder() -> Path:
-    """Where stages that were built on the way are kept for the next run."""
+def digest(content: Any) -> str:
+    """A fingerprint of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+
+def cache_folder(stage: str, *inputs: Any) -> Path:
+    """Where a stage that was built on the way from `inputs` is kept for the next run."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vlgbert"
-    return Path(os.environ.get("VLGBERT_CACHE") or default)
+    return Path(os.environ.get("VLGBERT_CACHE") or default) / f"{stage}-{digest([*inputs, FORMAT_VERSION])[:12]}"
 
 
 @contextmanager

@@ -1,7 +1,5 @@
 """The files and datasets that a corpus is made from, cut into the same shards on every machine."""
 
-import hashlib
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +8,7 @@ from typing import Any
 from vlgbert.corpora import documents, tables, treebanks
 from vlgbert.corpora.files import Paths, as_list, expand, suffix
 from vlgbert.errors import VLGBertError
+from vlgbert.hub import folders
 from vlgbert.hub.cards import public_name
 from vlgbert.syntax.spacy_trees import pipeline_scheme
 
@@ -23,7 +22,7 @@ class Shard:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(json.dumps(self.items).encode()).hexdigest()
+        return folders.digest(self.items)
 
 
 class Sources:

@@ -1,7 +1,5 @@
 """When fine-tuning names no checkpoint: ground and pretrain one on the user's own texts, once."""
 
-import hashlib
-import json
 import random
 import time
 from collections.abc import Sequence
@@ -62,8 +60,7 @@ def cached_encoder(recipe: str, texts: Sequence[Text], args: Any, finetuning_wor
     while own and words < _OWN_WORDS:
         lines.append(" ".join(own.pop().split()[:500]))
         words += len(lines[-1].split())
-    key = hashlib.sha256(json.dumps([lines, settings, args.seed, folders.FORMAT_VERSION]).encode()).hexdigest()[:12]
-    folder = folders.cache_folder() / f"encoder-{key}"
+    folder = folders.cache_folder("encoder", lines, settings, args.seed)
     config = read_config(settings["model_name_or_path"])
     if folders.is_finished(folder / "pretrained"):
         say(f"Starting from the encoder in {folder}, which an earlier run made from these texts.")

@@ -1,7 +1,6 @@
 """The life of a training command's output folder, from its first check to publishing."""
 
 import ctypes
-import hashlib
 import json
 import platform
 import sys
@@ -104,7 +103,7 @@ class Run:
 
     def begin(self, data: Any) -> None:
         """Call once the inputs have passed their checks. `data` identifies their content, which may have changed."""
-        current = {**self.settings, "data": hashlib.sha256(json.dumps(data).encode()).hexdigest()}
+        current = {**self.settings, "data": folders.digest(data)}
         resumes = self._resumes(current)
         self.args.distributed_state.wait_for_everyone()
         if self.args.should_save and not resumes:

@@ -1,7 +1,5 @@
 """The corpora of a pretraining run: prepared folders as they are, anything else prepared once into the cache."""
 
-import hashlib
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -63,8 +61,7 @@ class TreeData:
             *(path for name in dataset_names if Path(name).is_dir() for path in sorted(Path(name).rglob("*"))),
         ]
         stamps = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in local]
-        key = hashlib.sha256(json.dumps([stamps, options, folders.FORMAT_VERSION]).encode()).hexdigest()[:12]
-        folder = folders.cache_folder() / f"corpus-{key}"
+        folder = folders.cache_folder("corpus", stamps, options)
         folder.mkdir(parents=True, exist_ok=True)
 
         # Each rank parses its own shards, and then the first sees to it that the corpus is finished.
