@@ -27,6 +27,7 @@ _NAMES_BY_MODULE = {
     "inference.files": ["predict", "parse"],
     "explain.methods": ["explain_texts", "attention_maps"],
     "explain.files": ["explain_file"],
+    "probing.suite": ["probe"],
     "hub.publishing": ["push"],
     "cli.resources": ["set_up"],
     "cli.demo": ["run_demo"],

@@ -24,6 +24,7 @@ COMMANDS = {
     "predict": ("use", "Label each row of a file."),
     "parse": ("use", "Parse a file into CoNLL-U."),
     "explain": ("use", "Show why a text got its label."),
+    "probe": ("probing", "Probe encoders for what they know, and compare them."),
     "push": ("tables", "Publish a model or a table on the Hugging Face Hub."),
 }
 

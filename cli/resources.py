@@ -74,14 +74,13 @@ def ensure(name: str, load: Callable[[], object], ways: Mapping[str, Callable[[]
 def _get_recipe(settings: dict, skip_datasets: bool) -> None:
     from vlgbert.corpora.tables import load_hub_dataset
     from vlgbert.grounding.build import DEFAULT_TOKENIZER, cached_table
-    from vlgbert.hub.loading import load_bert_tokenizer, loading, quiet_loading, read_config
+    from vlgbert.hub.loading import load_bert_tokenizer, load_model, read_config
     from vlgbert.modeling_vlgbert import VLGBertModel
 
     name = settings.get("model_name_or_path", DEFAULT_TOKENIZER)
     read_config(name), load_bert_tokenizer(name), cached_table()
     if not settings.get("from_scratch"):
-        with loading(name), quiet_loading():
-            VLGBertModel.from_pretrained(name)
+        load_model(VLGBertModel, name)
     for dataset in () if skip_datasets else settings.get("dataset_name", ()):
         load_hub_dataset(dataset)
 

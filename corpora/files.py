@@ -4,6 +4,7 @@ import codecs
 import glob
 import gzip
 import io
+import re
 import sys
 import zlib
 from collections.abc import Collection, Iterator, Sequence
@@ -15,6 +16,11 @@ from vlgbert.errors import VLGBertError, first_line, say
 
 STANDARD_INPUT = "-"
 MAX_RECORD_CHARS = 1_000_000
+_SPLIT_WORDS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["dev", "development", "val", "valid", "validation"], "dev"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
 
 Paths = str | Path | Sequence[str | Path]
 
@@ -40,9 +46,25 @@ def expand(paths: Paths, suffixes: Collection[str]) -> list[Path]:
     return list(dict.fromkeys(files))
 
 
+def visible_files(paths: Paths) -> list[Path]:
+    """Files as named, and all those in folders, for readers that choose among them."""
+    files: list[Path] = []
+    for path in map(Path, as_list(paths)):
+        if not path.exists():
+            raise VLGBertError(f"{path}: no such file or folder.")
+        inside = [path / name for name in sorted(glob.glob("**", root_dir=path, recursive=True))]
+        files += [file for file in inside if file.is_file()] if path.is_dir() else [path]
+    return files
+
+
+def split_named_in(name: str) -> str | None:
+    """`"train"`, `"dev"` or `"test"`, by the last word of a file's name that tells."""
+    words = re.findall("[a-z]+", name.lower())
+    return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), None)
+
+
 def _folder_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
-    names = sorted(glob.glob("**", root_dir=folder, recursive=True))
-    files = [folder / name for name in names if (folder / name).is_file()]
+    files = visible_files(folder)
     is_notice = ("readme", "license", "licence")
     kept = [file for file in files if suffix(file) in suffixes and not file.name.lower().startswith(is_notice)]
     if not kept:

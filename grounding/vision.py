@@ -15,7 +15,7 @@ from transformers import AutoConfig, AutoImageProcessor, AutoModelForImageClassi
 from vlgbert.errors import VLGBertError, say
 from vlgbert.grounding.classes import identify_classes
 from vlgbert.grounding.images import find_images, open_images
-from vlgbert.hub.loading import loading
+from vlgbert.hub.loading import load_model, loading
 
 
 @dataclass
@@ -54,11 +54,8 @@ def class_vectors(
         raise VLGBertError(f"{name} has no ImageNet head: it is a feature extractor. Choose a classifier.")
     imagenet_ids = identify_classes(labels, name)
     files = find_images(Path(images), [found for found in imagenet_ids if found]) if images else None
-    with loading(name):
-        model, report = AutoModelForImageClassification.from_pretrained(
-            name, config=config, output_loading_info=True, dtype=torch.float32, **options
-        )
-    head = _find_head(model, set(report["missing_keys"]), name)
+    model, missing = load_model(AutoModelForImageClassification, name, config=config, dtype=torch.float32, **options)
+    head = _find_head(model, missing, name)
     if files is None:
         rows = head.weight.detach().flatten(1).numpy()
         return ClassVectors.centred({found: row for found, row in zip(imagenet_ids, rows, strict=True) if found})

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
 from safetensors import SafetensorError
 from transformers import AutoTokenizer, PreTrainedConfig
@@ -28,15 +29,33 @@ def loading(name: str | Path) -> Iterator[None]:
         raise VLGBertError(f"Cannot load {name}.{where} ({first_line(error)})") from error
 
 
-@contextmanager
-def quiet_loading() -> Iterator[None]:
-    """New heads are expected here, so transformers' table of missing weights is noise."""
+def load_model(model_class: Any, name: str | Path, **options: Any) -> tuple[Any, set[str]]:
+    """A model, and the names of the weights that its checkpoint did not supply."""
     verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
+    transformers.logging.set_verbosity_error()  # New heads are expected, so the table of missing weights is noise.
     try:
-        yield
+        with loading(name):
+            # On a GPU, transformers would fetch compiled kernels from the Hub mid-run, and fail where it cannot.
+            model, report = model_class.from_pretrained(
+                str(name), output_loading_info=True, use_kernels=False, **options
+            )
     finally:
         transformers.logging.set_verbosity(verbosity)
+    return model, {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
+
+
+def load_complete(model_class: Any, name: str | Path, **options: Any) -> Any:
+    model, new = load_model(model_class, name, **options)
+    if missing := sorted(key for key in new if "pooler" not in key):
+        raise VLGBertError(f"{name} lacks some of its weights, such as {missing[0]}.")
+    return model
+
+
+def choose_device(name: str | None) -> torch.device:
+    try:
+        return torch.empty(0, device=name or ("cuda" if torch.cuda.is_available() else "cpu")).device
+    except (RuntimeError, AssertionError) as error:
+        raise VLGBertError(f"Cannot use the device {name!r}. Try cpu or cuda.") from error
 
 
 def read_config(name: str | Path) -> dict[str, Any]:

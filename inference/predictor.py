@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from transformers import AutoModelForSequenceClassification
 
 from vlgbert.corpora.columns import as_text
@@ -14,7 +13,7 @@ from vlgbert.corpora.examples import Text
 from vlgbert.corpora.files import MAX_RECORD_CHARS
 from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION
 from vlgbert.errors import VLGBertError, say
-from vlgbert.hub.loading import load_tokenizer, loading, quiet_loading, read_config
+from vlgbert.hub.loading import choose_device, load_complete, load_tokenizer, read_config
 from vlgbert.inference.encoding import compute_logits, encode_texts
 from vlgbert.modeling_vlgbert import VLGBertForSequenceClassification, VLGBertForSyntaxPrediction
 from vlgbert.parsing_vlgbert import parse_texts
@@ -59,15 +58,8 @@ class Predictor:
             self._need_classifier()
             model_class, options = AutoModelForSequenceClassification, {"trust_remote_code": trust_remote_code}
         self.tokenizer = load_tokenizer(name, trust_remote_code)
-        with loading(name), quiet_loading():
-            model, report = model_class.from_pretrained(name, output_loading_info=True, **options)
-        if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
-            raise VLGBertError(f"{name} lacks some of its weights, such as {missing[0]}.")
-        try:
-            self.model = model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
-        except (RuntimeError, AssertionError) as error:
-            raise VLGBertError(f"Cannot use the device {device!r}. Try cpu or cuda.") from error
-        if (positions := getattr(model.config, "max_position_embeddings", 0)) > 0:
+        self.model = load_complete(model_class, name, **options).to(choose_device(device)).eval()
+        if (positions := getattr(self.model.config, "max_position_embeddings", 0)) > 0:
             self.tokenizer.model_max_length = min(self.tokenizer.model_max_length, positions)
 
     def _need_classifier(self) -> None:

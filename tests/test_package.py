@@ -9,7 +9,7 @@ from vlgbert.cli.main import COMMANDS, main
 from vlgbert.cli.resources import ensure
 from vlgbert.grounding.wordnet_text import CLASSES, definitions
 
-FOLDERS = ("cli", "corpora", "explain", "grounding", "hub", "inference", "syntax", "training")
+FOLDERS = ("cli", "corpora", "explain", "grounding", "hub", "inference", "probing", "syntax", "training")
 
 
 def test_every_public_name_imports_and_none_does_early():

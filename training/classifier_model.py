@@ -8,7 +8,7 @@ from transformers import AutoModelForSequenceClassification
 
 from vlgbert.corpora.labels import LabelSpace
 from vlgbert.errors import VLGBertError, say
-from vlgbert.hub.loading import load_bert_tokenizer, load_tokenizer, loading, quiet_loading, read_config
+from vlgbert.hub.loading import load_bert_tokenizer, load_model, load_tokenizer, read_config
 from vlgbert.modeling_vlgbert import VLGBertForSequenceClassification
 from vlgbert.training.flags import flag
 from vlgbert.training.runs import RunSettings
@@ -44,19 +44,18 @@ def load_classifier(name: str, space: LabelSpace, options: FinetuneSettings) -> 
         "ignore_mismatched_sizes": True,
         "dtype": torch.float32,
     }
-    with loading(name), quiet_loading():
-        if stored.get("model_type") in ("bert", "vlgbert"):
-            tokenizer = load_bert_tokenizer(name)
-            keeps_syntax = options.keep_syntax and bool(stored.get("syntax_head"))
-            own = {"classifier_pooling": options.pooling, "classifier_keeps_syntax": keeps_syntax}
-            model = VLGBertForSequenceClassification.from_pretrained(name, **task, **own, **options.dropout_config())
-            model.bert.pooler.requires_grad_(options.pooling == "cls")
-        else:
-            say(f"{name} is not a BERT: it keeps its own pooling and dropout.")
-            tokenizer = load_tokenizer(name, options.trust_remote_code)
-            model = AutoModelForSequenceClassification.from_pretrained(
-                name, trust_remote_code=options.trust_remote_code, **task
-            )
+    if stored.get("model_type") in ("bert", "vlgbert"):
+        tokenizer = load_bert_tokenizer(name)
+        keeps_syntax = options.keep_syntax and bool(stored.get("syntax_head"))
+        own = {"classifier_pooling": options.pooling, "classifier_keeps_syntax": keeps_syntax}
+        model, _ = load_model(VLGBertForSequenceClassification, name, **task, **own, **options.dropout_config())
+        model.bert.pooler.requires_grad_(options.pooling == "cls")
+    else:
+        say(f"{name} is not a BERT: it keeps its own pooling and dropout.")
+        tokenizer = load_tokenizer(name, options.trust_remote_code)
+        model, _ = load_model(
+            AutoModelForSequenceClassification, name, trust_remote_code=options.trust_remote_code, **task
+        )
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token
         model.config.pad_token_id = tokenizer.pad_token_id

@@ -9,7 +9,7 @@ from vlgbert.grounding.build import DEFAULT_TOKENIZER, cached_table
 from vlgbert.grounding.embeddings import apply_grounding
 from vlgbert.grounding.table import LookupTable
 from vlgbert.hub.cards import public_name
-from vlgbert.hub.loading import load_bert_tokenizer, loading, quiet_loading, read_config
+from vlgbert.hub.loading import load_bert_tokenizer, load_model, read_config
 from vlgbert.modeling_vlgbert import VLGBertForSyntaxPrediction
 from vlgbert.syntax.shards import Corpus
 from vlgbert.syntax_head_vlgbert import VLGBertSyntaxHead
@@ -118,11 +118,7 @@ def _syntax_config(
 
 
 def _load(name: str, config: VLGBertConfig, tokenizer: Any, keeps_head: bool) -> Start:
-    with loading(name), quiet_loading():
-        model, report = VLGBertForSyntaxPrediction.from_pretrained(
-            name, config=config, output_loading_info=True, ignore_mismatched_sizes=True
-        )
-    new = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
+    model, new = load_model(VLGBertForSyntaxPrediction, name, config=config, ignore_mismatched_sizes=True)
     if lost := sorted(key for key in new if key.startswith(("bert.encoder", "bert.embeddings"))):
         raise VLGBertError(f"{name} lacks weights of a BERT encoder, such as {lost[0]}.")
     if model.syntax is not None and not keeps_head:

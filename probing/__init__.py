@@ -1,0 +1,1 @@
+"""Probe frozen encoders and compare them, after Yun, Sun and Pavlick (2021)."""

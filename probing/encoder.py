@@ -1,0 +1,133 @@
+"""Any Hugging Face encoder, frozen, with its states cached on disk."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm.auto import tqdm
+from transformers import AutoModel
+
+from vlgbert.errors import VLGBertError, say
+from vlgbert.grounding.build import DEFAULT_TOKENIZER
+from vlgbert.hub import folders
+from vlgbert.hub.loading import choose_device, load_complete, load_tokenizer, read_config
+from vlgbert.inference.encoding import Encoded, encode_texts, on_device, padded_inputs
+from vlgbert.modeling_vlgbert import VLGBertModel
+from vlgbert.parsing_vlgbert import batches_by_length
+from vlgbert.segmentation_vlgbert import Span, align_pieces
+
+_MOST_PIECES = 512
+_LARGEST_HALF = float(np.finfo(np.float16).max)
+_RANDOM_WEIGHTS_SEED = 0
+
+
+class Encoder:
+    """Layer 0 is the embedding layer's output. With `random`, the architecture and tokenizer without their training."""
+
+    def __init__(
+        self,
+        name: str | Path,
+        *,
+        random: bool = False,
+        tokenizer_name: str | None = None,
+        device: str | None = None,
+        cache_dir: str | Path | None = None,
+        trust_remote_code: bool = False,
+    ):
+        self.name = str(name)
+        self._cache = Path(cache_dir or folders.cache_folder("features"))
+        kind = read_config(name).get("model_type")
+        model_class = VLGBertModel if kind == "vlgbert" else AutoModel
+        remote = {} if kind == "vlgbert" else {"trust_remote_code": trust_remote_code}
+        model = load_complete(model_class, name, dtype=torch.float32, **remote)
+        if random:
+            torch.manual_seed(_RANDOM_WEIGHTS_SEED)
+            model = type(model)(model.config)
+        self.model = model.get_encoder() if getattr(model.config, "is_encoder_decoder", False) else model
+        self.model.to(choose_device(device)).eval().requires_grad_(False)
+        self.tokenizer = self._tokenizer(tokenizer_name or name, kind, trust_remote_code)
+
+    def _tokenizer(self, name: str | Path, kind: Any, trust_remote_code: bool) -> Any:
+        tokenizer = load_tokenizer(name, trust_remote_code)
+        # A folder without tokenizer files yields one that knows only the special tokens.
+        if kind == "visual_bert" and len(tokenizer) == len(tokenizer.all_special_ids):
+            say(f"{name} brings no tokenizer, so it gets that of {DEFAULT_TOKENIZER}, as in its training.")
+            tokenizer = load_tokenizer(DEFAULT_TOKENIZER)
+        if not len(tokenizer.all_special_ids) < len(tokenizer) <= len(self.model.get_input_embeddings().weight):
+            raise VLGBertError(f"{name} has no tokenizer that fits {self.name}. Name one with --tokenizer_name.")
+        if tokenizer.pad_token is None:
+            tokenizer.pad_token = tokenizer.eos_token
+        positions = getattr(self.model.config, "max_position_embeddings", 0)
+        room = positions - 2 if positions > 0 else _MOST_PIECES  # RoBERTa cannot use two of its positions.
+        tokenizer.model_max_length = min(tokenizer.model_max_length, room, _MOST_PIECES)
+        return tokenizer
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of all that the states depend on, and not of the model's name or place."""
+        hasher = hashlib.sha256(json.dumps(sorted(self.tokenizer.get_vocab().items())).encode())
+        config = {key: value for key, value in self.model.config.to_dict().items() if not key.startswith("_")}
+        config.pop("transformers_version", None)
+        hasher.update(json.dumps(config, sort_keys=True, default=str).encode())
+        for name, tensor in self.model.state_dict().items():
+            if "pooler" not in name:  # It is unused, and random where a checkpoint lacks it.
+                hasher.update(tensor.cpu().contiguous().numpy())
+        return hasher.hexdigest()
+
+    def encode(self, texts: Sequence[Any], with_offsets: bool = False) -> list[Encoded]:
+        rows, cut = encode_texts(self.tokenizer, texts, with_offsets)
+        if cut:
+            say(f"{cut:,} of {len(rows):,} texts are cut to {self.tokenizer.model_max_length} pieces.")
+        return rows
+
+    def locate(
+        self, texts: Sequence[str], spans: Sequence[Sequence[Span]]
+    ) -> tuple[list[Encoded], list[list[list[int]]]]:
+        """The texts' inputs, and the pieces of each of their character spans, which must be in order."""
+        rows = self.encode(texts, with_offsets=True)
+        return rows, [align_pieces(row.pop("offset_mapping"), own) for row, own in zip(rows, spans, strict=True)]
+
+    def inputs(self, rows: Sequence[Encoded]) -> dict[str, torch.Tensor]:
+        return on_device(padded_inputs(self.tokenizer, rows), self.model)
+
+    def states(
+        self,
+        rows: Sequence[Encoded],
+        positions: Sequence[Sequence[int]],
+        layer: int | None = None,
+        pooled: bool = False,
+    ) -> np.ndarray:
+        """[kept pieces, layers, width] for each row's `positions` in turn; if `pooled`, their mean for each row.
+
+        The array is a file, mapped into memory. Single pieces are kept in half precision.
+        """
+        key = folders.digest([self.fingerprint, rows, list(map(list, positions)), layer, pooled])
+        path = self._cache / f"{key[:24]}.npy"
+        if not path.exists():
+            with folders.replacing(path) as scratch:
+                self._write_states(scratch, rows, positions, layer, pooled)
+        return np.load(path, mmap_mode="r")
+
+    @torch.no_grad()
+    def _write_states(
+        self, path: Path, rows: Sequence[Encoded], positions: Sequence[Sequence[int]], layer: int | None, pooled: bool
+    ) -> None:
+        edges = np.cumsum([0, *(1 if pooled else len(own) for own in positions)])
+        stored = None
+        batches = list(batches_by_length([len(row["input_ids"]) for row in rows]))
+        for batch in tqdm(batches, desc="Encoding", leave=False, disable=None):
+            layers = self.model(
+                **self.inputs([rows[index] for index in batch]), output_hidden_states=True
+            ).hidden_states
+            chosen = torch.stack(layers if layer is None else [layers[layer]], dim=2)
+            states = (chosen if pooled else chosen.clamp(-_LARGEST_HALF, _LARGEST_HALF).half()).cpu().numpy()
+            if stored is None:
+                stored = np.lib.format.open_memmap(path, "w+", states.dtype, (int(edges[-1]), *states.shape[2:]))
+            for own, index in zip(states, batch, strict=True):
+                kept = own[list(positions[index])]
+                stored[edges[index] : edges[index + 1]] = kept.mean(axis=0) if pooled else kept

@@ -1,0 +1,71 @@
+"""What a probe returns, and how two models' returns are compared."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol, TypedDict
+
+import numpy as np
+from scipy import stats
+
+
+class Measure(TypedDict):
+    """A score as `sum(gained) / sum(possible)` over test items. Accuracy, micro-F1 and means all take this form."""
+
+    gained: list[float]
+    possible: list[float]
+
+
+class Outcome(TypedDict):
+    """One seed's measures, and its curves: further scores, each along some axis."""
+
+    measures: dict[str, Measure]
+    curves: dict[str, dict[str, float]]
+
+
+class Task(Protocol):
+    content: Any  # All that its outcomes depend on, beside the encoder and the seed.
+    counts: dict[str, int]
+
+    def run(self, encoder: Any, seed: int) -> Outcome: ...
+
+    def majority(self) -> Outcome: ...
+
+
+def measure(gained: Any, possible: Any = 1) -> Measure:
+    values = np.asarray(gained, dtype=float)
+    return Measure(gained=values.round(6).tolist(), possible=np.broadcast_to(possible, values.shape).tolist())
+
+
+def score(measured: Measure) -> float:
+    return sum(measured["gained"]) / (sum(measured["possible"]) or 1)
+
+
+def _influences(runs: Sequence[Measure]) -> np.ndarray:
+    """How far each item pulls the score, by the delta method, averaged over seeds."""
+    pulls = [
+        (np.array(run["gained"]) - score(run) * np.array(run["possible"])) / (np.mean(run["possible"]) or 1)
+        for run in runs
+    ]
+    return np.mean(pulls, axis=0)
+
+
+def paired_difference(runs: Sequence[Measure], reference: Sequence[Measure]) -> dict[str, Any]:
+    """The mean difference of two models on the same items, with a 95% interval for both item and seed noise.
+
+    Runs are paired by position; a single run is paired with all. The two variances are added, with Satterthwaite's
+    degrees of freedom. That counts their interaction twice, so the interval errs on the wide side.
+    """
+    by_seed = np.array(list(map(score, runs))) - np.array(list(map(score, reference)))
+    by_item = _influences(runs) - _influences(reference)
+    parts = [(values.var(ddof=1) / len(values), len(values) - 1) for values in (by_seed, by_item) if len(values) > 1]
+    variance = sum(part for part, _ in parts)
+    margin = 0.0
+    if variance > 1e-20:
+        freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
+        margin = float(stats.t.ppf(0.975, freedom) * np.sqrt(variance))
+    difference = float(by_seed.mean())
+    is_significant = bool(parts) and abs(difference) > margin + 1e-9
+    return {
+        "difference": difference,
+        "interval": [difference - margin, difference + margin],
+        "verdict": ("higher" if difference > 0 else "lower") if is_significant else "no significant difference",
+    }

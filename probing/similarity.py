@@ -1,0 +1,43 @@
+"""Word similarity: how well the cosines of words, each encoded alone, follow people's ratings in each layer."""
+
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from vlgbert.corpora.judgements import RatedPair
+from vlgbert.probing.encoder import Encoder
+from vlgbert.probing.measures import Outcome, measure
+
+
+def _standard_ranks(values: Any) -> np.ndarray:
+    ranks = stats.rankdata(values, axis=0)
+    return (ranks - ranks.mean(axis=0)) / ranks.std(axis=0).clip(min=1e-12)
+
+
+class SimilarityTask:
+    """Spearman's correlation is the mean product of standardised ranks, which makes each pair an item."""
+
+    def __init__(self, sets: dict[str, list[RatedPair]]):
+        self.content = self._sets = sets
+        self.counts = {f"{name} pairs": len(pairs) for name, pairs in sets.items()}
+
+    def majority(self) -> Outcome:
+        return Outcome(measures={}, curves={})
+
+    def run(self, encoder: Encoder, seed: int) -> Outcome:
+        words = sorted({word for pairs in self._sets.values() for pair in pairs for word in pair[:2]})
+        rows, pieces = encoder.locate(words, [[(0, len(word))] for word in words])
+        states = encoder.states(rows, [own or [0] for (own,) in pieces], pooled=True)
+        direction = dict(
+            zip(words, states / np.linalg.norm(states, axis=2, keepdims=True).clip(min=1e-12), strict=True)
+        )
+        outcome = Outcome(measures={}, curves={})
+        for name, pairs in self._sets.items():
+            cosines = [(direction[pair.first] * direction[pair.second]).sum(axis=1) for pair in pairs]
+            products = _standard_ranks(cosines) * _standard_ranks([pair.rating for pair in pairs])[:, None]
+            outcome["measures"][f"{name} first layer"] = measure(products[:, 0])
+            outcome["measures"][f"{name} last layer"] = measure(products[:, -1])
+            by_layer = enumerate(products.mean(axis=0).tolist())
+            outcome["curves"][f"{name}: correlation by layer"] = {str(layer): value for layer, value in by_layer}
+        return outcome

@@ -1,0 +1,130 @@
+"""`vlgbert probe`: run tasks on encoders, keep each finished part, and compare."""
+
+import json
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from vlgbert.corpora.files import Paths, as_list
+from vlgbert.errors import VLGBertError, say
+from vlgbert.hub import folders
+from vlgbert.hub.cards import public_name
+from vlgbert.probing.composition import CompositionTask
+from vlgbert.probing.encoder import Encoder
+from vlgbert.probing.measures import Outcome, Task
+from vlgbert.probing.piqa import PiqaTask
+from vlgbert.probing.report import compare, write_report
+from vlgbert.probing.tasks import TaskSettings, load_tasks
+from vlgbert.training.flags import fill
+
+KIND = "probing study"
+BASELINES = ("majority", "random")
+_RANDOM = "random encoder"
+_PARTS = "parts"
+
+
+def probe(
+    models: Paths | Mapping[str, Paths],
+    tasks: Mapping[str, Paths],
+    output_dir: str | Path,
+    *,
+    seeds: Sequence[int] = (0, 1, 2),
+    baselines: Sequence[str] = BASELINES,
+    tokenizer_name: str | None = None,
+    device: str | None = None,
+    cache_dir: str | Path | None = None,
+    trust_remote_code: bool = False,
+    overwrite: bool = False,
+    **task_flags: Any,
+) -> dict[str, Any]:
+    """Probe each model, compare all with the first, and write the report to `output_dir`. A killed study resumes.
+
+    Args:
+        models: Folders or Hub ids; or names, each with one checkpoint, or with one for each seed.
+        tasks: Each task's name, with the folder or files of its data.
+        task_flags: The other flags of `vlgbert probe --help`.
+
+    Returns:
+        What `results.json` holds: `scores`, `differences`, `curves`, `data` and `settings`.
+    """
+    seeds, baselines = list(dict.fromkeys(seeds)), as_list(baselines)
+    arms = _arms(models, seeds)
+    if set(baselines) - set(BASELINES):
+        raise VLGBertError(f"--baselines takes {' and '.join(BASELINES)}, or nothing.")
+    folder = Path(output_dir)
+    folders.check_output(folder, overwrite, _PARTS)
+    (settings,) = fill((TaskSettings,), {"probe_device": device, **task_flags})
+    loaded = load_tasks(tasks, settings)
+    options = {"device": device, "cache_dir": cache_dir, "trust_remote_code": trust_remote_code}
+    load: Callable[..., Encoder] = partial(Encoder, tokenizer_name=tokenizer_name, **options)
+    for checkpoint in dict.fromkeys(checkpoint for own in arms.values() for checkpoint in own):
+        encoder = load(checkpoint)  # So that the last model's fault is not told after hours on the first.
+        if isinstance(piqa := loaded.get("piqa"), PiqaTask):
+            piqa.check(encoder)
+
+    first = next(iter(arms))
+    if "random" in baselines:
+        arms[_RANDOM] = arms[first][:1]
+    (folder / _PARTS).mkdir(parents=True, exist_ok=True)
+    outcomes: dict[str, list[Outcome]] = {arm: [] for arm in arms}
+    pictures = {}
+    for number, (arm, checkpoints) in enumerate(arms.items(), start=1):
+        for index, seed in enumerate(seeds):
+            if index < len(checkpoints):
+                encoder = load(checkpoints[index], random=arm == _RANDOM)
+            outcomes[arm].append(run_tasks(encoder, loaded, seed, folder / _PARTS, arm))
+            if not index and isinstance(composition := loaded.get("composition"), CompositionTask):
+                pictures[f"tsne-{number}.png"] = picture = folder / _PARTS / f"tsne-{number}.png"
+                composition.plot(encoder, arm, picture)
+    if "majority" in baselines:
+        outcomes["majority"] = [joined([task.majority() for task in loaded.values()])]
+
+    results = compare(outcomes, [(arm, first) for arm in outcomes if arm != first])
+    results["data"] = {name: task.counts for name, task in loaded.items()}
+    shown = {name: public_name(value) if name == "adjectives" else value for name, value in task_flags.items() if value}
+    results["settings"] = {"seeds": seeds, "device": encoder.model.device.type, **shown}
+    with folders.staged(folder) as scratch:
+        write_report(results, scratch)
+        for name, picture in pictures.items():
+            shutil.move(picture, scratch / name)
+        folders.finish(scratch, KIND, settings=results["settings"])
+    return results
+
+
+def _arms(models: Paths | Mapping[str, Paths], seeds: list[int]) -> dict[str, list[Any]]:
+    named = models if isinstance(models, Mapping) else {str(model): model for model in as_list(models)}
+    arms = {name: as_list(checkpoints) for name, checkpoints in named.items()}
+    if not arms or not seeds or not all(0 <= seed < 2**32 for seed in seeds):
+        raise VLGBertError("Give at least one model, and at least one seed from 0 to 2^32 - 1.")
+    for name, checkpoints in arms.items():
+        if name in (_RANDOM, "majority"):
+            raise VLGBertError(f"{name!r} is a baseline's name. Give the model another, as NAME=PATH.")
+        if len(checkpoints) not in (1, len(seeds)):
+            raise VLGBertError(
+                f"{name} has {len(checkpoints)} checkpoints for {len(seeds)} seeds. Give as many --seeds."
+            )
+    return arms
+
+
+def joined(outcomes: Sequence[Outcome]) -> Outcome:
+    return Outcome(
+        measures={name: value for outcome in outcomes for name, value in outcome["measures"].items()},
+        curves={name: value for outcome in outcomes for name, value in outcome["curves"].items()},
+    )
+
+
+def run_tasks(encoder: Encoder, tasks: Mapping[str, Task], seed: int, parts: Path, title: str) -> Outcome:
+    """One seed of every task. Each is kept in `parts` under a digest of its inputs, and never run twice."""
+    outcomes = []
+    for name, task in tasks.items():
+        key = folders.digest([encoder.fingerprint, task.content, task.counts, seed])
+        path = parts / f"{name}-{key[:16]}.json"
+        say(f"{title}, {name}, seed {seed}" + (": done already." if path.exists() else ""))
+        if not path.exists():
+            outcome = task.run(encoder, seed)
+            with folders.replacing(path) as scratch:
+                scratch.write_text(json.dumps(outcome), encoding="utf-8")
+        outcomes.append(folders.read_json(path))
+    return joined(outcomes)
