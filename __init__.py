@@ -25,6 +25,7 @@ _NAMES_BY_MODULE = {
     "training.finetune": ["finetune"],
     "inference.predictor": ["Predictor"],
     "inference.files": ["predict", "parse"],
+    "inference.export": ["export"],
     "explain.methods": ["explain_texts", "attention_maps"],
     "explain.files": ["explain_file"],
     "probing.suite": ["probe"],

@@ -25,6 +25,7 @@ COMMANDS = {
     "parse": ("use", "Parse a file into CoNLL-U."),
     "explain": ("use", "Show why a text got its label."),
     "probe": ("probing", "Probe encoders for what they know, and compare them."),
+    "export": ("use", "Write a model as ONNX, for predict, parse or ONNX Runtime alone."),
     "push": ("tables", "Publish a model or a table on the Hugging Face Hub."),
 }
 

@@ -27,6 +27,7 @@ def probe(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("--baselines", nargs="*", choices=["majority", "random"], help="By default both; give none for neither.")
     add("--max_train_samples", type=int, help="At most this many training sentences or items for each task.")
     add("--max_eval_samples", type=int, help="The same for validation and test.")
+    add("--max_edge_rounds", type=int, help="Rounds of about an epoch for an edge probe, at most (20).")
     add("--piqa_probes", nargs="+", choices=["linear", "mlp", "last_layer"], help="By default all three.")
     add("--pooling", choices=["cls", "mean"], help="How PIQA's probes get one vector for a text (cls).")
     add("--adjectives", help="For composition, one a line; by default adjectives.txt beside the corpus.")

@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from vlgbert.cli.main import print_result
 from vlgbert.errors import VLGBertError, say
 
 
@@ -64,6 +65,20 @@ def parse(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     from vlgbert.inference.files import parse
 
     parse(**flags)
+
+
+def export(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="A folder or a Hub id.")
+    add("--output_dir", required=True)
+    add("--int8", action="store_true", help="Quantise the matrix products: about twice as fast on a CPU.")
+    add("--check_file", help="Compare with the source on this file's first 1,000 texts, not on a few built-in ones.")
+    add("--text_column", nargs="+", help="Where that file keeps its text, if that is not obvious.")
+    add("--overwrite", action="store_true", help="Replace a finished result.")
+    flags = vars(parser.parse_args(arguments))
+    from vlgbert.inference.export import export
+
+    print_result(export(**flags))
 
 
 def explain(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:

@@ -11,7 +11,12 @@ from vlgbert.hub.folders import read_manifest, replacing
 
 CARD = "README.md"
 PLACEHOLDER = "path/to/this/folder"
-_TEMPLATES = {"lookup table": "table.md", "pretrained model": "pretrained.md", "classifier": "classifier.md"}
+_TEMPLATES = {
+    "lookup table": "table.md",
+    "pretrained model": "pretrained.md",
+    "classifier": "classifier.md",
+    "export": "export.md",
+}
 
 
 def public_name(name: str | Path) -> str:
@@ -50,6 +55,8 @@ def _metadata(manifest: dict[str, Any]) -> dict[str, Any]:
             "tags": ["vlgbert", "wordnet", "imagenet", "word-embeddings"],
             "configs": [{"config_name": "default", "data_files": "table.parquet"}],
         }
+    if manifest["kind"] == "export":
+        return {"language": "en", "license": manifest["license"], "tags": ["vlgbert", "onnx"]}
     task = "text-classification" if manifest["kind"] == "classifier" else "feature-extraction"
     metadata = {
         "library_name": "transformers",

@@ -10,7 +10,7 @@ from vlgbert.errors import VLGBertError, first_line, say
 from vlgbert.hub.cards import CARD, PLACEHOLDER
 from vlgbert.hub.folders import read_manifest
 
-_REPO_TYPES = {"lookup table": "dataset", "pretrained model": "model", "classifier": "model"}
+_REPO_TYPES = {"lookup table": "dataset", "pretrained model": "model", "classifier": "model", "export": "model"}
 
 
 def check_access(repo_id: str, token: str | None = None) -> None:

@@ -1,6 +1,6 @@
 """Texts to padded inputs and to logits, for any sequence classifier."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from vlgbert.parsing_vlgbert import batches_by_length, pad
 Encoded = dict[str, Any]
 
 _TEXTS_PER_CALL = 1000
+_CPU_PIECES, _GPU_PIECES = 1024, 8192
 
 
 def encode_texts(tokenizer: Any, texts: Sequence[Text], with_offsets: bool = False) -> tuple[list[Encoded], int]:
@@ -47,11 +48,28 @@ def on_device(inputs: dict[str, np.ndarray], model: Any) -> dict[str, torch.Tens
     return {name: torch.from_numpy(array).to(model.device) for name, array in inputs.items()}
 
 
+def batch_budget(device: torch.device) -> int:
+    """Pieces in one batch: few enough for a CPU's caches, or enough to keep a GPU busy."""
+    return _CPU_PIECES if device.type == "cpu" else _GPU_PIECES
+
+
+def logits_in_batches(
+    run: Callable[[dict[str, np.ndarray]], np.ndarray],
+    config: Any,
+    tokenizer: Any,
+    rows: Sequence[Encoded],
+    budget: int,
+) -> np.ndarray:
+    """[rows, labels], in the order given, from batches of like length."""
+    logits = np.zeros((len(rows), config.num_labels))
+    for batch in batches_by_length([len(row["input_ids"]) for row in rows], budget):
+        logits[batch] = run(padded_inputs(tokenizer, [rows[index] for index in batch]))
+    return logits
+
+
 @torch.no_grad()
 def compute_logits(model: Any, tokenizer: Any, rows: Sequence[Encoded]) -> np.ndarray:
-    """[rows, labels], in the order given, from batches of like length."""
-    logits = np.zeros((len(rows), model.config.num_labels))
-    for batch in batches_by_length([len(row["input_ids"]) for row in rows]):
-        inputs = on_device(padded_inputs(tokenizer, [rows[index] for index in batch]), model)
-        logits[batch] = model(**inputs).logits.float().cpu().numpy()
-    return logits
+    def run(inputs: dict[str, np.ndarray]) -> np.ndarray:
+        return model(**on_device(inputs, model)).logits.float().cpu().numpy()
+
+    return logits_in_batches(run, model.config, tokenizer, rows, batch_budget(model.device))

@@ -27,7 +27,7 @@ def as_predictor(model: Model, **options: Any) -> Predictor:
 
 def trained_columns(predictor: Predictor) -> list[str]:
     """The names of the text columns in training. Numbers stood for a headerless file's, and say nothing of another."""
-    return [name for name in getattr(predictor.model.config, "text_columns", None) or () if not name.isdecimal()]
+    return [name for name in getattr(predictor.config, "text_columns", None) or () if not name.isdecimal()]
 
 
 def columns_for(predictor: Predictor, table: tables.Table, text_column: str | Sequence[str] | None) -> list[str]:
@@ -49,7 +49,7 @@ def row_texts(
         return iter(())
     columns = find_text_columns(table, columns_for(predictor, table, text_column))
     say(f"{table.source}: text from {columns}.")
-    as_pair = getattr(predictor.model.config, "text_pair", False)
+    as_pair = getattr(predictor.config, "text_pair", False)
     return ((text_of(table, number, row, columns, as_pair), row) for number, row in table.rows)
 
 
@@ -136,7 +136,7 @@ def parse(
     check_destination(output_file, overwrite)
     predictor = as_predictor(model, device=device)
     predictor.parse([])  # Refuses a model without the head before any input is read.
-    scheme = predictor.model.config.syntax_scheme
+    scheme = predictor.config.syntax_scheme
     with text_output(output_file) as stream:
         blocks = tqdm(
             _blocks(file, as_list(text_column), wrapped, tokenized), desc="Parsing", unit=" sentences", disable=None

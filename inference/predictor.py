@@ -14,10 +14,11 @@ from vlgbert.corpora.files import MAX_RECORD_CHARS
 from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION
 from vlgbert.errors import VLGBertError, say
 from vlgbert.hub.loading import choose_device, load_complete, load_tokenizer, read_config
-from vlgbert.inference.encoding import compute_logits, encode_texts
+from vlgbert.inference.backends import OnnxBackend, TorchBackend
+from vlgbert.inference.encoding import encode_texts
 from vlgbert.modeling_vlgbert import VLGBertForSequenceClassification, VLGBertForSyntaxPrediction
 from vlgbert.parsing_vlgbert import parse_texts
-from vlgbert.scoring_vlgbert import label_scores, problem_type, torch_scorer
+from vlgbert.scoring_vlgbert import label_scores, problem_type
 
 # Texts are sorted by length within a window, which bounds memory and keeps the output in order.
 WINDOW = 1024
@@ -41,35 +42,65 @@ def checked(text: Any) -> Text:
 
 
 class Predictor:
-    """A pretrained or fine-tuned VLG-BERT, or any other sequence classifier, from a folder or a Hub id.
+    """A pretrained or fine-tuned VLG-BERT, any other sequence classifier, or an export; from a folder or a Hub id.
 
     Attributes:
-        model: The PyTorch model, in evaluation mode.
         tokenizer: Its tokenizer.
+        config: Its configuration.
+        classifies: Whether `predict` works.
+        parses: Whether `parse` works.
     """
 
     def __init__(self, name_or_path: str | Path, *, device: str | None = None, trust_remote_code: bool = False):
         self._name = name = str(name_or_path)
         stored = read_config(name)
-        self._classifies = any(kind.endswith("SequenceClassification") for kind in stored.get("architectures") or ())
-        model_class: Any = VLGBertForSequenceClassification if self._classifies else VLGBertForSyntaxPrediction
+        self.classifies = any(kind.endswith("SequenceClassification") for kind in stored.get("architectures") or ())
+        model_class: Any = VLGBertForSequenceClassification if self.classifies else VLGBertForSyntaxPrediction
         options = {}
         if stored.get("model_type") != "vlgbert":
             self._need_classifier()
             model_class, options = AutoModelForSequenceClassification, {"trust_remote_code": trust_remote_code}
         self.tokenizer = load_tokenizer(name, trust_remote_code)
-        self.model = load_complete(model_class, name, **options).to(choose_device(device)).eval()
-        if (positions := getattr(self.model.config, "max_position_embeddings", 0)) > 0:
+        self._backend: OnnxBackend | TorchBackend
+        if stored.get("exported"):
+            self._backend = OnnxBackend(name, device)
+        else:
+            self.model = load_complete(model_class, name, **options).to(choose_device(device)).eval()
+        if (positions := getattr(self.config, "max_position_embeddings", 0)) > 0:
             self.tokenizer.model_max_length = min(self.tokenizer.model_max_length, positions)
 
+    @property
+    def model(self) -> Any:
+        """The PyTorch model, in evaluation mode."""
+        if isinstance(self._backend, OnnxBackend):
+            raise VLGBertError(f"{self._name} is an export, and this needs the PyTorch model that it was made from.")
+        return self._backend.model
+
+    @model.setter
+    def model(self, model: Any) -> None:
+        self._backend = TorchBackend(model)
+
+    @property
+    def config(self) -> Any:
+        return self._backend.config
+
+    @property
+    def parses(self) -> bool:
+        return self._backend.parses
+
     def _need_classifier(self) -> None:
-        if not self._classifies:
+        if not self.classifies:
             raise VLGBertError(f"{self._name} is not a classifier. Train one from it with `vlgbert finetune`.")
 
     @property
     def labels(self) -> list[str]:
         self._need_classifier()
-        return [self.model.config.id2label[index] for index in range(self.model.config.num_labels)]
+        return [self.config.id2label[index] for index in range(self.config.num_labels)]
+
+    def _logits(self, texts: Sequence[Text]) -> tuple[np.ndarray, int]:
+        """With the number of texts that were cut."""
+        rows, cut = encode_texts(self.tokenizer, texts)
+        return self._backend.logits(self.tokenizer, rows), cut
 
     def predict(self, texts: str | Iterable[Text], top_k: int | None = None) -> list[dict[str, Any]]:
         """For each text, or tuple of two, its `label` and `score`; with `top_k`, also the best labels as `top`.
@@ -80,14 +111,14 @@ class Predictor:
 
     def stream(self, texts: Iterable[Text], top_k: int | None = None) -> Iterator[dict[str, Any]]:
         """As `predict`, holding only one window of texts in memory."""
-        labels, kind = self.labels, problem_type(self.model.config)
+        labels, kind = self.labels, problem_type(self.config)
         if top_k is not None and (top_k < 1 or kind == REGRESSION):
             raise VLGBertError("--top_k must be at least 1, and needs a model with classes.")
         all_cut = 0
         for window in windows(map(checked, texts)):
-            rows, cut = encode_texts(self.tokenizer, window)
+            logits, cut = self._logits(window)
             all_cut += cut
-            for scores in label_scores(compute_logits(self.model, self.tokenizer, rows), self.model.config):
+            for scores in label_scores(logits, self.config):
                 ranked = [(labels[index], float(scores[index])) for index in np.argsort(-scores, kind="stable")]
                 result: dict[str, Any] = {"label": ranked[0][0], "score": ranked[0][1]}
                 if kind == MULTI_LABEL:
@@ -104,9 +135,9 @@ class Predictor:
 
     def parse(self, texts: str | Iterable[str | Sequence[str]]) -> list[list[dict[str, Any]]]:
         """For each raw text, or list of one sentence's words, its sentences as `dependency-parsing` gives them."""
-        if getattr(self.model, "syntax", None) is None:
+        if not self.parses:
             raise VLGBertError(f"{self._name} has no syntax head, so it cannot parse.")
         given = [
             checked(text) if isinstance(text, str) else text for text in ([texts] if isinstance(texts, str) else texts)
         ]
-        return parse_texts(torch_scorer(self.model), self.tokenizer, self.model.config, given)
+        return parse_texts(self._backend.trees, self.tokenizer, self.config, given, self._backend.budget)

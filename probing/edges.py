@@ -15,7 +15,6 @@ from vlgbert.probing.fitting import Schedule, cut_validation, fit, in_batches, m
 from vlgbert.probing.measures import Measure, Outcome, measure, score
 
 _WIDTH = 256
-_SCHEDULE = Schedule(learning_rate=1e-3, patience=4, most_rounds=20)
 # A dozen mixing weights would barely move at the classifier's rate within so few steps.
 _MIX_SPEED = 10.0
 _LARGEST_ATTENTION_LOGIT = 20.0
@@ -97,8 +96,10 @@ class EdgeTask:
         splits: dict[str, list[Annotated]],
         most_train: int | None,
         most_eval: int | None,
+        most_rounds: int,
         device: torch.device,
     ):
+        self._schedule = Schedule(learning_rate=1e-3, patience=4, most_rounds=most_rounds)
         self._name, self._device = name, device
         train, test = sample(splits["train"], most_train), sample(splits["test"], most_eval)
         dev = sample(splits.get("dev", []), most_eval)
@@ -106,7 +107,8 @@ class EdgeTask:
         if not dev:
             self._train, self._validation = cut_validation(len(train), name)
         self._test = np.arange(len(test)) + len(train) + len(dev)
-        self.content = self._sentences = [*train, *dev, *test]
+        self._sentences = [*train, *dev, *test]
+        self.content = [self._sentences, most_rounds]
         targets = [target for sentence in self._sentences for target in sentence.targets]
         labels = sorted({label for target in targets for label in target.labels})
         self._is_single = all(len(target.labels) == 1 for target in targets)
@@ -152,7 +154,7 @@ class EdgeTask:
             logits = torch.cat([probe(*features.batch(batch, self._device)) for batch in in_batches(items)])
             return self._micro_f1(logits.cpu().numpy(), items)
 
-        best = fit(probe, loss_of, lambda: score(measured(self._validation)), self._train, _SCHEDULE, seed)
+        best = fit(probe, loss_of, lambda: score(measured(self._validation)), self._train, self._schedule, seed)
         say(f"{self._name}: {best:.1%} on the validation sentences.")
         weights = {str(layer): weight for layer, weight in enumerate(probe.layer_weights.tolist())}
         return Outcome(measures={self._name: measured(self._test)}, curves={f"{self._name}: weight by layer": weights})

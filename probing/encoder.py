@@ -16,7 +16,7 @@ from vlgbert.errors import VLGBertError, say
 from vlgbert.grounding.build import DEFAULT_TOKENIZER
 from vlgbert.hub import folders
 from vlgbert.hub.loading import choose_device, load_complete, load_tokenizer, read_config
-from vlgbert.inference.encoding import Encoded, encode_texts, on_device, padded_inputs
+from vlgbert.inference.encoding import Encoded, batch_budget, encode_texts, on_device, padded_inputs
 from vlgbert.modeling_vlgbert import VLGBertModel
 from vlgbert.parsing_vlgbert import batches_by_length
 from vlgbert.segmentation_vlgbert import Span, align_pieces
@@ -119,7 +119,7 @@ class Encoder:
     ) -> None:
         edges = np.cumsum([0, *(1 if pooled else len(own) for own in positions)])
         stored = None
-        batches = list(batches_by_length([len(row["input_ids"]) for row in rows]))
+        batches = list(batches_by_length([len(row["input_ids"]) for row in rows], batch_budget(self.model.device)))
         for batch in tqdm(batches, desc="Encoding", leave=False, disable=None):
             layers = self.model(
                 **self.inputs([rows[index] for index in batch]), output_hidden_states=True

@@ -28,6 +28,7 @@ class TaskSettings:
 
     max_train_samples: int | None = None
     max_eval_samples: int | None = None
+    max_edge_rounds: int = 20
     piqa_probes: Sequence[str] = tuple(SCHEDULES)
     pooling: str = "cls"
     adjectives: str | Path | None = None
@@ -43,6 +44,7 @@ class TaskSettings:
         floors = {
             "max_train_samples": 5,
             "max_eval_samples": 2,
+            "max_edge_rounds": 1,
             "min_bigram_count": 1,
             "min_adjectives": 2,
             "max_contexts": 2,
@@ -73,7 +75,9 @@ def _load(name: str, paths: Paths, settings: TaskSettings) -> Task:
     if name == "composition":
         return _composition(expand(paths, documents.SUFFIXES), settings)
     splits = read_span_task(name, paths)
-    return EdgeTask(name, splits, settings.max_train_samples, settings.max_eval_samples, device)
+    return EdgeTask(
+        name, splits, settings.max_train_samples, settings.max_eval_samples, settings.max_edge_rounds, device
+    )
 
 
 def _composition(files: list[Path], settings: TaskSettings) -> Task:

@@ -15,11 +15,16 @@ from vlgbert.training.masking import Masker
 from vlgbert.training.objective import Objective
 
 _INPUTS_PER_BLOCK = 32
+_LONG_ROW = 1024
 
 
-def plan_packing(lengths: Sequence[int], padded_length: int) -> np.ndarray:
-    """The `packing` of `VLGBertModel.encode`: rows about as long as the longest input, and nearly full."""
-    rows: list[list[int]] = [[] for _ in range(max(1, sum(lengths) // max(lengths)))]
+def plan_packing(lengths: Sequence[int], padded_length: int, long_rows: bool = False) -> np.ndarray:
+    """The `packing` of `VLGBertModel.encode`: rows about as long as the longest input, and nearly full.
+
+    `long_rows` leave next to no slot empty, but suit only attention that skips what the mask hides.
+    """
+    row_length = max(*lengths, _LONG_ROW * long_rows)
+    rows: list[list[int]] = [[] for _ in range(max(1, sum(lengths) // row_length))]
     for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
         min(rows, key=len).extend(range(index * padded_length, index * padded_length + lengths[index]))
     return pad(rows, -1)
@@ -116,10 +121,11 @@ class InputPlan:
             forest.heads.append(IGNORED if head > kept else head and head + shift)
             forest.relations.append(IGNORED if head > kept else self._relation_ids.get(relation, IGNORED))
 
-    def collate(self, items: Sequence[list[Forest]]) -> dict[str, torch.Tensor]:
+    def collate(self, items: Sequence[list[Forest]], long_rows: bool = False) -> dict[str, torch.Tensor]:
         forests = [forest for item in items for forest in item]
         batch = build_inputs(self._tokenizer, [forest.words for forest in forests])
-        batch["packing"] = plan_packing(batch["attention_mask"].sum(axis=1).tolist(), batch["input_ids"].shape[1])
+        lengths = batch["attention_mask"].sum(axis=1).tolist()
+        batch["packing"] = plan_packing(lengths, max(lengths), long_rows)
         batch["heads"] = pad([forest.heads for forest in forests], IGNORED)
         batch["relations"] = pad([forest.relations for forest in forests], IGNORED)
         batch["cut_sentences"] = np.array(sum(forest.is_cut for forest in forests))

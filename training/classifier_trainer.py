@@ -12,11 +12,12 @@ from tqdm.auto import tqdm
 
 from vlgbert.corpora.examples import Text
 from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION, LabelSpace
-from vlgbert.inference.encoding import Encoded, compute_logits, on_device, padded_inputs
+from vlgbert.inference.encoding import Encoded, batch_budget, compute_logits, on_device, padded_inputs
 from vlgbert.modeling_vlgbert import VLGBertForSequenceClassification
 from vlgbert.parsing_vlgbert import batches_by_length, locate_words, pad
 from vlgbert.scoring_vlgbert import tree_scores
 from vlgbert.training.batching import plan_packing
+from vlgbert.training.cpu_kernels import attends_per_input
 from vlgbert.training.lagrangian import IGNORED, summed_cross_entropy
 from vlgbert.training.metrics import score, selection_score
 from vlgbert.training.resumable import ResumableTrainer
@@ -32,28 +33,23 @@ class ClassifierTrainer(ResumableTrainer):
     def __init__(
         self, model: Any, args: Any, *, space: LabelSpace, class_weights: bool, syntax_weight: float, **kwargs: Any
     ):
-        super().__init__(model, args, data_collator=_Collator(kwargs["processing_class"], model), **kwargs)
+        collator = _Collator(kwargs["processing_class"], model, attends_per_input(model, args))
+        super().__init__(model, args, data_collator=collator, **kwargs)
         self.space, self._syntax_weight = space, syntax_weight
         targets = np.array([row["target"] for row in self.train_dataset])
         self.centre, self.scale = 0.0, 1.0
         if space.problem_type == REGRESSION:
             self.centre, self.scale = float(targets.mean()), float(targets.std()) or 1.0
-        self._weights = None
-        if class_weights and space.problem_type == MULTI_LABEL:
-            self._weights = (1 - targets).sum(axis=0).clip(min=1) / targets.sum(axis=0).clip(min=1)
-        elif class_weights:
-            self._weights = (
-                len(targets) / len(space.names) / np.bincount(targets, minlength=len(space.names)).clip(min=1)
-            )
+        self._weights = torch.tensor(_class_weights(targets, space)).float().to(args.device) if class_weights else None
 
     def count_targets(self, batch: dict[str, Tensor]) -> Tensor:
-        rows = batch["input_ids"].new_tensor(len(batch["input_ids"]))
+        rows = batch["input_ids"].new_full((), len(batch["input_ids"]))
         return torch.stack([rows, (batch["heads"] != IGNORED).sum() if "heads" in batch else 0 * rows])
 
     def batch_loss(self, model: Any, batch: dict[str, Tensor], counts: Tensor) -> Tensor:
         output = model(**{name: tensor for name, tensor in batch.items() if name not in ("targets", "relations")})
         logits, targets = output.logits.float(), batch["targets"]
-        weights = None if self._weights is None else logits.new_tensor(self._weights)
+        weights = self._weights
         if self.space.problem_type == REGRESSION:
             loss = functional.mse_loss(logits[:, 0], ((targets - self.centre) / self.scale).float(), reduction="sum")
         elif self.space.problem_type == MULTI_LABEL:
@@ -96,7 +92,7 @@ class ClassifierTrainer(ResumableTrainer):
         rows = [self.train_dataset[index] for index in own]
         words = [locate_words(*_first_text(texts[index], row)) for index, row in zip(own, rows, strict=True)]
         trees: list[dict[str, list[int]]] = [{} for _ in rows]
-        batches = list(batches_by_length([len(row["input_ids"]) for row in rows]))
+        batches = list(batches_by_length([len(row["input_ids"]) for row in rows], batch_budget(model.device)))
         for batch in tqdm(batches, desc="Parsing the training texts", disable=not self.is_world_process_zero()):
             inputs = padded_inputs(self.processing_class, [rows[index] for index in batch])
             inputs["word_positions"] = pad([words[index].positions for index in batch], 0)
@@ -113,6 +109,12 @@ class ClassifierTrainer(ResumableTrainer):
             del row["offset_mapping"]
 
 
+def _class_weights(targets: np.ndarray, space: LabelSpace) -> np.ndarray:
+    if space.problem_type == MULTI_LABEL:
+        return (1 - targets).sum(axis=0).clip(min=1) / targets.sum(axis=0).clip(min=1)
+    return len(targets) / len(space.names) / np.bincount(targets, minlength=len(space.names)).clip(min=1)
+
+
 def _first_text(text: Text, row: Encoded) -> tuple[str, list[tuple[int, int]]]:
     """Of a pair, only the first text gets a tree."""
     offsets = [span for span, part in zip(row["offset_mapping"], row["token_type_ids"], strict=True) if part == 0]
@@ -120,15 +122,16 @@ def _first_text(text: Text, row: Encoded) -> tuple[str, list[tuple[int, int]]]:
 
 
 class _Collator:
-    def __init__(self, tokenizer: Any, model: Any):
-        self._tokenizer = tokenizer
+    def __init__(self, tokenizer: Any, model: Any, long_rows: bool):
+        self._tokenizer, self._long_rows = tokenizer, long_rows
         self._packs = isinstance(model, VLGBertForSequenceClassification)
 
     def __call__(self, rows: Sequence[Encoded]) -> dict[str, Tensor]:
         batch = padded_inputs(self._tokenizer, rows)
         batch["targets"] = np.array([row["target"] for row in rows])
         if self._packs:
-            batch["packing"] = plan_packing([len(row["input_ids"]) for row in rows], batch["input_ids"].shape[1])
+            lengths = [len(row["input_ids"]) for row in rows]
+            batch["packing"] = plan_packing(lengths, max(lengths), self._long_rows)
         for name, padding in (("word_positions", 0), ("heads", IGNORED), ("relations", IGNORED)):
             if name in rows[0]:
                 batch[name] = pad([row[name] for row in rows], padding)

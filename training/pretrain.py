@@ -1,7 +1,6 @@
 """`vlgbert pretrain`: from a recipe, a corpus and a table to a finished checkpoint with its card."""
 
 import copy
-import math
 import statistics
 import tempfile
 import time
@@ -19,11 +18,12 @@ from vlgbert.corpora.treebanks import one_scheme
 from vlgbert.errors import VLGBertError, say
 from vlgbert.hub import folders
 from vlgbert.training import checkpoints
+from vlgbert.training.cpu_kernels import keep_freed_memory
 from vlgbert.training.flags import DEFAULT_RECIPE, fill, flag, load_recipe
 from vlgbert.training.objective import Objective
 from vlgbert.training.plots import plot_pretraining
 from vlgbert.training.pretrainer import STATE_FILE, AugmentedLagrangianTrainer
-from vlgbert.training.runs import Run, keep_freed_memory, machine_defaults
+from vlgbert.training.runs import Run, machine_defaults
 from vlgbert.training.starting_model import Start, StartSettings, build_start, check_start, load_table
 from vlgbert.training.tree_data import TreeData
 
@@ -200,8 +200,7 @@ def _dry_run(make_trainer: Any, args: TrainingArguments, objective: Objective) -
         trainer.add_callback(stopwatch := _Stopwatch())
         trainer.train()
     seconds = statistics.mean(np.diff(stopwatch.times).tolist())  # The first step also warms caches, and is left out.
-    steps_per_epoch = len(trainer.train_dataset) // trainer.get_total_train_batch_size(args)
-    steps = args.max_steps if args.max_steps > 0 else math.ceil(args.num_train_epochs * steps_per_epoch)
+    steps = trainer.planned_steps(args)
     say(
         f"{seconds:.2f} s a step: {steps:,} steps would take about {steps * seconds / 3600:,.2f} hours, "
         "without evaluation."

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from vlgbert.parsing_vlgbert import parse_words
 from vlgbert.scoring_vlgbert import torch_scorer
 from vlgbert.syntax.scoring import attachment_scores, count_attachments
 from vlgbert.training.batching import InputPlan
+from vlgbert.training.cpu_kernels import attends_per_input, cpu_kernels
 from vlgbert.training.lagrangian import IGNORED, augmented_lagrangian, summed_cross_entropy, updated_multipliers
 from vlgbert.training.objective import Objective
 from vlgbert.training.resumable import ResumableTrainer
@@ -88,8 +90,9 @@ class AugmentedLagrangianTrainer(ResumableTrainer):
         seed = args.seed if args.data_seed is None else args.data_seed
         relations = model.config.syntax_relations
         plan = InputPlan(train_dataset, processing_class, relations, objective, seed, self._step_size, domain_words)
+        collate = partial(plan.collate, long_rows=attends_per_input(model, args))
         super().__init__(
-            model, args, data_collator=plan.collate, train_dataset=plan, processing_class=processing_class, **kwargs
+            model, args, data_collator=collate, train_dataset=plan, processing_class=processing_class, **kwargs
         )
         self.multipliers = torch.zeros(model.config.max_position_embeddings, device=args.device)
         self.cut_sentences = 0
@@ -112,7 +115,7 @@ class AugmentedLagrangianTrainer(ResumableTrainer):
     def count_targets(self, batch: dict[str, Tensor]) -> Tensor:
         words = (batch["heads"] != IGNORED).sum()
         others = [len(batch.get("masked_targets", ())), len(batch["input_ids"])]
-        return torch.cat([words[None], words.new_tensor(others)])
+        return torch.stack([words, *(words.new_full((), count) for count in others)])
 
     def batch_loss(self, model: Any, batch: dict[str, Tensor], counts: Tensor) -> Tensor:
         objective = self.objective
@@ -144,7 +147,7 @@ class AugmentedLagrangianTrainer(ResumableTrainer):
 
     def _distance_from_teacher(self, teacher: Any, states: Tensor, batch: dict[str, Tensor]) -> Tensor:
         """One minus the cosine between the two encoders' mean states. Single states stay free to hold syntax."""
-        with torch.no_grad(), self.accelerator.autocast():
+        with torch.no_grad(), self.accelerator.autocast(), cpu_kernels(teacher, self.args):
             target = teacher.encode(batch["input_ids"], None, None, batch["packing"]).last_hidden_state
         # Packing leaves padding at zero, so sums point the same way as means.
         return (1 - torch.cosine_similarity(states.float().sum(dim=1), target.float().sum(dim=1))).sum()

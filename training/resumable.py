@@ -18,6 +18,7 @@ from transformers.trainer_utils import TrainOutput
 
 from vlgbert.errors import VLGBertError, say
 from vlgbert.training import checkpoints
+from vlgbert.training.cpu_kernels import cpu_kernels
 
 
 class _StepHooks(TrainerCallback):
@@ -118,11 +119,12 @@ class ResumableTrainer(Trainer):
 
     def before_optimizer_step(self) -> None:
         # One exchange, so that every rank stops at the same step for either reason.
-        loss, signals = self.total(torch.stack([self._step_loss, self._step_loss.new_tensor(self._got_signal)]))
+        own = torch.stack([self._step_loss, self._step_loss.new_full((), self._got_signal)])
+        loss, signals = self.total(own).tolist()
         self._step_loss.zero_()
         self.is_stopping = bool(signals)
-        if not torch.isfinite(loss):
-            raise self._diverged(f"The loss is {loss.item()} at step {self.state.global_step + 1}")
+        if not math.isfinite(loss):
+            raise self._diverged(f"The loss is {loss} at step {self.state.global_step + 1}")
 
     def after_optimizer_step(self) -> None:
         """For state that moves once a step."""
@@ -157,12 +159,12 @@ class ResumableTrainer(Trainer):
             say(f"Resuming from {resume_from_checkpoint}.")
             self.load_own_state(Path(resume_from_checkpoint))
             state = TrainerState.load_from_json(Path(resume_from_checkpoint) / "trainer_state.json")
-            if state.global_step >= self._planned_steps():  # Trainer would take one step more.
+            if state.global_step >= self.planned_steps(self.args):  # Trainer would take one step more.
                 self.state = state
                 best = state.best_model_checkpoint if self.args.load_best_model_at_end else None
                 self._load_from_checkpoint(best or str(resume_from_checkpoint))
                 return TrainOutput(state.global_step, 0.0, {"train_runtime": 0.0})
-        with self._saving_on_sigterm(), self._pruning_checkpoints_ourselves():
+        with self._saving_on_sigterm(), self._pruning_checkpoints_ourselves(), cpu_kernels(self.model, self.args):
             result = super().train(resume_from_checkpoint and str(resume_from_checkpoint), *args, **kwargs)
         if self.is_stopping:
             say(f"Stopped by SIGTERM and saved step {self.state.global_step}. Run the same command to go on.")
@@ -170,9 +172,9 @@ class ResumableTrainer(Trainer):
         self._check_weights()
         return result
 
-    def _planned_steps(self) -> int:
-        per_epoch = math.ceil(len(self.get_train_dataloader()) / self.args.gradient_accumulation_steps)
-        return self.args.max_steps if self.args.max_steps > 0 else math.ceil(self.args.num_train_epochs * per_epoch)
+    def planned_steps(self, args: Any) -> int:
+        per_epoch = math.ceil(len(self.get_train_dataloader()) / args.gradient_accumulation_steps)
+        return args.max_steps if args.max_steps > 0 else math.ceil(args.num_train_epochs * per_epoch)
 
     @contextmanager
     def _pruning_checkpoints_ourselves(self) -> Iterator[None]:
@@ -195,7 +197,7 @@ class ResumableTrainer(Trainer):
             signal.signal(signal.SIGTERM, previous)
 
     def _check_weights(self) -> None:
-        if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
+        if not torch.stack([parameter.isfinite().all() for parameter in self.model.parameters()]).all():
             raise self._diverged(f"The weights are not finite after step {self.state.global_step}")
 
     def save_own_state(self, checkpoint: Path) -> None:

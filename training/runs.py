@@ -1,9 +1,6 @@
 """The life of a training command's output folder, from its first check to publishing."""
 
-import ctypes
 import json
-import platform
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +15,7 @@ from vlgbert.hub import folders
 from vlgbert.hub.cards import public_name, write_card
 from vlgbert.hub.publishing import check_access, push
 from vlgbert.training import checkpoints
+from vlgbert.training.cpu_kernels import keep_freed_memory
 from vlgbert.training.flags import flag
 
 _STARTED = "started.json"
@@ -54,17 +52,11 @@ class RunSettings:
 def machine_defaults() -> dict[str, Any]:
     return {
         "dataloader_pin_memory": torch.cuda.is_available(),
+        "accelerator_config": {"non_blocking": torch.cuda.is_available()},
+        "logging_nan_inf_filter": False,  # It makes the host wait for each batch, and such a loss stops the run anyway.
         "ddp_find_unused_parameters": False,
         "report_to": "none",
     }
-
-
-def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks. Mapping the embedding gradient anew costs a seventh of each CPU step."""
-    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
-        ctypes.CDLL(None).mallopt(mmap_max, 0)
 
 
 class Run:

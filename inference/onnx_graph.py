@@ -1,0 +1,92 @@
+"""From a PyTorch model to one optimised ONNX graph that holds all its heads."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+from onnxruntime.quantization import QuantType, quantize_dynamic
+from onnxruntime.transformers.optimizer import optimize_model
+from torch import Tensor, nn
+
+from vlgbert.scoring_vlgbert import best_relations
+
+_OPSET = 18
+
+
+class _FusedAttention(nn.Module):
+    """Stands for a BERT layer's self-attention as ONNX Runtime's one operator, which its optimiser fails to find."""
+
+    def __init__(self, attention: Any):
+        super().__init__()
+        parts = attention.query, attention.key, attention.value
+        self.weight = nn.Parameter(torch.cat([part.weight for part in parts]).T.contiguous())
+        self.bias = nn.Parameter(torch.cat([part.bias for part in parts]))
+        self._heads = attention.num_attention_heads
+
+    def forward(self, hidden_states: Tensor, attention_mask: Tensor, **_: Any) -> tuple[Tensor, None]:
+        inputs = hidden_states, self.weight, self.bias, (attention_mask[:, 0, 0] == 0).int()
+        kind = {"dtype": hidden_states.dtype, "shape": hidden_states.shape, "version": 1}
+        return torch.onnx.ops.symbolic("com.microsoft::Attention", inputs, {"num_heads": self._heads}, **kind), None
+
+
+class _AllHeads(nn.Module):
+    def __init__(self, model: Any, input_names: list[str]):
+        super().__init__()
+        self.model, self._input_names = model, input_names
+
+    def named_outputs(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        output = self.model(**inputs)
+        found = {name: output[name] for name in ("logits", "arc_logits") if name in output}
+        if "relation_logits" in output:
+            found["relation_ids"] = best_relations(output.relation_logits, self.model.config.syntax_relations)
+        return found
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.named_outputs(dict(zip(self._input_names, inputs, strict=True))).values())
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter and the quantiser log advice to their own developers. The export's check is what counts."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+@_quietly()
+def write_graph(model: Any, example: dict[str, Tensor], path: Path, int8: bool) -> None:
+    """`model` is used up. No axis of `example` may have length 1, which the exporter would take for fixed."""
+    heads = _AllHeads(model, list(example)).eval()
+    outputs = list(heads.named_outputs(example))
+    model.set_attn_implementation("eager")
+    if model.config.model_type in ("bert", "vlgbert"):
+        for layer in model.base_model.encoder.layer:
+            layer.attention.self = _FusedAttention(layer.attention.self)
+    axes = tuple({0: "batch", 1: "words" if name == "word_positions" else "pieces"} for name in example)
+    names: dict[str, Any] = {"input_names": list(example), "output_names": outputs, "dynamic_shapes": (axes,)}
+    program = torch.onnx.export(
+        heads, tuple(example.values()), dynamo=True, opset_version=_OPSET, verbose=False, **names
+    )
+    assert program is not None
+    # Level 0 keeps to fusions that hold on any machine. Each session adds those for its own.
+    graph = optimize_model(program.model_proto, "bert", opt_level=0)
+    graph.topological_sort()
+    for node in graph.model.graph.node:
+        del node.metadata_props[:]  # Stack traces, with the paths of this machine.
+    onnx.save(graph.model, path)
+    if int8:
+        # With weights of seven bits, sums cannot overflow on processors that lack VNNI.
+        options = {"per_channel": True, "reduce_range": True, "weight_type": QuantType.QInt8}
+        kinds = {
+            "op_types_to_quantize": ["MatMul", "Attention"],
+            "extra_options": {"DefaultTensorType": onnx.TensorProto.FLOAT},
+        }
+        quantize_dynamic(graph.model, path, **options, **kinds)
