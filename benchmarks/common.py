@@ -19,6 +19,7 @@ DATA = Path(os.environ.get("VLGBERT_DATA", "../shared/data"))
 RESULTS = Path(__file__).parent / "results"
 RUNS = Path("runs/benchmarks")
 EWT = ("--train_file", DATA / "ud_ewt/train.conllu", "--validation_file", DATA / "ud_ewt/dev.conllu")
+AG_NEWS = ("--train_file", DATA / "ag_news/train.csv", "--test_file", DATA / "ag_news/test.csv")
 
 
 @dataclass

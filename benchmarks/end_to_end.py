@@ -3,12 +3,10 @@
 import sys
 from typing import Any
 
-from benchmarks.common import DATA, EWT, RUNS, once, trained
+from benchmarks.common import AG_NEWS, DATA, EWT, RUNS, once, trained
 from benchmarks.parser import gold_word_scores
 from vlgbert.hub.folders import read_json
 from vlgbert.inference.predictor import Predictor
-
-AG_NEWS = ("--train_file", DATA / "ag_news/train.csv", "--test_file", DATA / "ag_news/test.csv")
 
 
 def one_epoch() -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Speed and memory beside the stock stack: `python -m benchmarks.speed`."""

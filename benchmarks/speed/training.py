@@ -1,0 +1,190 @@
+"""Arms that train: transformers' own classifier and Trainer, ours, and the Lagrangian's part of a pretraining step."""
+
+import random
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+import vlgbert
+from benchmarks.ag_news import rows
+from benchmarks.common import DATA
+from benchmarks.speed.rounds import Round, Setting, clock
+from vlgbert.corpora.labels import SINGLE_LABEL, LabelSpace
+from vlgbert.corpora.treebanks import read_treebank
+from vlgbert.hub.loading import load_bert_tokenizer, load_model, load_tokenizer
+from vlgbert.inference.encoding import compute_logits, encode_texts
+from vlgbert.training.classifier_model import FinetuneSettings, load_classifier
+from vlgbert.training.classifier_trainer import ClassifierTrainer
+from vlgbert.training.cpu_kernels import keep_freed_memory
+from vlgbert.training.flags import load_recipe
+from vlgbert.training.lagrangian import augmented_lagrangian, updated_multipliers
+from vlgbert.training.runs import machine_defaults
+
+Rows = list[tuple[str, str]]
+# Trains for one epoch on these rows, and returns the trainer.
+Epoch = Callable[[Rows], Any]
+
+SPACE = LabelSpace(problem_type=SINGLE_LABEL, names=["Business", "Sci/Tech", "Sports", "World"])
+_BATCH, _LENGTH = 16, 128
+_SORTED_TOGETHER = 50  # Batches, as in transformers' own length grouping.
+
+
+def _arguments(setting: Setting, **own: Any) -> Any:
+    recipe = load_recipe(setting.recipe, "finetune")
+    shared = {name: recipe[name] for name in ("learning_rate", "warmup_steps", "weight_decay")}
+    quiet = {"save_strategy": "no", "logging_strategy": "no", "disable_tqdm": True, "report_to": "none"}
+    size = {"per_device_train_batch_size": _BATCH, "num_train_epochs": 1}
+    return transformers.TrainingArguments(str(setting.folder / "trainer"), **{**shared, **quiet, **size, **own})
+
+
+def stock(setting: Setting, sampling: str) -> Epoch:
+    """With random sampling, padded to 128 as in transformers' example script."""
+    tokenizer = load_tokenizer(setting.backbone)
+    model, _ = load_model(
+        transformers.AutoModelForSequenceClassification, setting.backbone, num_labels=len(SPACE.names)
+    )
+    options = {"truncation": True, "max_length": _LENGTH, "padding": "max_length" if sampling == "random" else False}
+
+    def epoch(data: Rows) -> Any:
+        encoded = [{**tokenizer(text, **options), "labels": SPACE.target(label)} for text, label in data]
+        args = _arguments(setting, train_sampling_strategy=sampling)
+        trainer = transformers.Trainer(model, args, train_dataset=encoded, processing_class=tokenizer)
+        trainer.remove_callback(transformers.PrinterCallback)
+        trainer.train()
+        return trainer
+
+    return epoch
+
+
+def ours(setting: Setting, start: Any, keep_syntax: bool) -> Epoch:
+    recipe = load_recipe(setting.recipe, "finetune")
+    options = FinetuneSettings(
+        keep_syntax=keep_syntax, max_seq_length=_LENGTH, attention_dropout=recipe["attention_dropout"]
+    )
+    model, tokenizer = load_classifier(str(start), SPACE, options)
+    keep_freed_memory()
+
+    def epoch(data: Rows) -> Any:
+        texts = [text for text, _ in data]
+        encoded = encode_texts(tokenizer, texts, with_offsets=keep_syntax)[0]
+        trainer = ClassifierTrainer(
+            model,
+            _arguments(setting, **machine_defaults()),
+            space=SPACE,
+            class_weights=False,
+            syntax_weight=options.syntax_weight,
+            train_dataset=[
+                {**row, "target": SPACE.target(label)} for row, (_, label) in zip(encoded, data, strict=True)
+            ],
+            processing_class=tokenizer,
+            head_learning_rate=recipe["head_learning_rate"],
+        )
+        if keep_syntax:
+            trainer.add_own_trees(texts)
+        trainer.train()
+        return trainer
+
+    return epoch
+
+
+def _timed(setting: Setting, epoch: Epoch) -> Round:
+    """All arms get the same rows: batches picked evenly from a sorted stretch, so a short run sorts like a long one."""
+    tokenizer = load_tokenizer(setting.backbone)
+    pool = max(_SORTED_TOGETHER, setting.training_batches)
+    stretch = sorted(
+        islice(zip(*rows("train"), strict=True), _BATCH * pool), key=lambda row: len(tokenizer.encode(row[0]))
+    )
+    picked = [int((index + 0.5) * pool / setting.training_batches) for index in range(setting.training_batches)]
+    random.Random(0).shuffle(picked)
+    data = [row for batch in picked for row in stretch[batch * _BATCH : (batch + 1) * _BATCH]]
+
+    def one_round(warming: bool) -> float:
+        started = clock()
+        epoch(data[:_BATCH] if warming else data)
+        return len(data) / (clock() - started)
+
+    return one_round
+
+
+def stock_round(setting: Setting, sampling: str) -> Round:
+    return _timed(setting, stock(setting, sampling))
+
+
+def our_round(setting: Setting, keep_syntax: bool) -> Round:
+    return _timed(setting, ours(setting, setting.classifier, keep_syntax))
+
+
+FINETUNING = {
+    "stock default": partial(stock_round, sampling="random"),
+    "stock sorted": partial(stock_round, sampling="sequential"),
+    "ours": partial(our_round, keep_syntax=False),
+    "ours with syntax": partial(our_round, keep_syntax=True),
+}
+
+
+def accuracies(setting: Setting, train: int = 1600, validation: int = 2000) -> dict[str, Any]:
+    """One epoch from the same backbone, on the first training rows, scored on the last."""
+    data = list(zip(*rows("train"), strict=True))
+    arms = {
+        "stock default": partial(stock, setting, "random"),
+        "stock sorted": partial(stock, setting, "group_by_length"),
+        "ours": partial(ours, setting, setting.backbone, False),
+    }
+    scores = {}
+    for name, arm in arms.items():
+        transformers.set_seed(42)
+        trainer = arm()(data[:train])
+        encoded = encode_texts(trainer.processing_class, [text for text, _ in data[-validation:]])[0]
+        predicted = compute_logits(trainer.model.eval(), trainer.processing_class, encoded).argmax(axis=1)
+        scores[name] = float(np.mean(predicted == [SPACE.target(label) for _, label in data[-validation:]]))
+    return {"training_rows": train, "validation_rows": validation, "accuracy": scores}
+
+
+def _pretrainer(setting: Setting) -> Any:
+    recipe = load_recipe(setting.recipe, "pretrain")
+    dropout = {"attention_probs_dropout_prob": recipe["attention_dropout"]}
+    size = {"per_device_train_batch_size": recipe["per_device_train_batch_size"], "max_steps": setting.training_batches}
+    keep_freed_memory()
+    return vlgbert.AugmentedLagrangianTrainer(
+        load_model(vlgbert.VLGBertForSyntaxPrediction, setting.classifier, **dropout)[0],
+        _arguments(setting, **machine_defaults(), **size),
+        train_dataset=list(islice(read_treebank(DATA / "ud_ewt/train.conllu"), 3000)),
+        processing_class=load_bert_tokenizer(setting.classifier),
+        objective=vlgbert.Objective(distillation_weight=recipe["distillation_weight"]),
+    )
+
+
+def pretraining_steps(setting: Setting) -> Round:
+    trainer = _pretrainer(setting)
+
+    def one_round(warming: bool) -> float:
+        trainer.args.max_steps = 1 if warming else setting.training_batches
+        started = clock()
+        return trainer.train().global_step / (clock() - started)
+
+    return one_round
+
+
+def lagrangian_steps(setting: Setting) -> Round:
+    """Eq. 4 forwards and backwards, and Eq. 8, on those steps' shapes. With the task loss inside, it is a ceiling."""
+    trainer = _pretrainer(setting)
+    all_heads = [batch["heads"] for batch in islice(trainer.get_train_dataloader(), setting.training_batches)]
+    logits = [torch.randn(*h.shape, h.shape[1] + 1, device=h.device, requires_grad=True) for h in all_heads]
+
+    def one_round(warming: bool) -> float:
+        started = clock()
+        for scores, heads in zip(logits, all_heads, strict=True):
+            terms = augmented_lagrangian(scores, heads, trainer.multipliers, trainer.mu, "cross_entropy")
+            terms.total.backward()
+            updated_multipliers(trainer.multipliers, terms.column_sums.detach(), (heads >= 0).sum(), trainer.mu, 10)
+        return len(logits) / (clock() - started)
+
+    return one_round
+
+
+PRETRAINING = {"whole step": pretraining_steps, "lagrangian": lagrangian_steps}

@@ -1,0 +1,122 @@
+"""Does grounding help? Five arms with the same text, tokenizer and steps, three seeds, and two starts."""
+
+import argparse
+import multiprocessing
+import shutil
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import vlgbert
+from benchmarks import study_data
+from benchmarks.common import DATA, RESULTS, RUNS, hardware
+from benchmarks.probes import BIGRAMS, PATHS
+from vlgbert.corpora.examples import Reading, read_examples
+from vlgbert.corpora.tables import open_table
+from vlgbert.hub import folders
+from vlgbert.probing.encoder import Encoder
+from vlgbert.probing.measures import Outcome, Task, measure, score
+from vlgbert.probing.report import compare, write_report
+from vlgbert.probing.suite import joined, run_tasks
+from vlgbert.probing.tasks import TaskSettings, load_tasks
+
+FOLDER = RUNS / "study"
+SEEDS = (0, 1, 2)
+# All arms predict masked words and have the table's tokens, so they differ in nothing but these switches.
+ARMS: dict[str, dict[str, Any]] = {
+    "text-only": {"grounding_control": "tokens_only", "syntax_weight": 0},
+    "grounding": {"syntax_weight": 0},
+    "syntax": {"grounding_control": "tokens_only"},
+    "both": {},
+    "shuffled": {"grounding_control": "shuffled"},
+}
+CONTRASTS = [("grounding", "text-only"), ("syntax", "text-only"), ("both", "syntax"), ("both", "shuffled")]
+STARTS: dict[str, dict[str, Any]] = {
+    "pretrained": {"head_warmup_steps": 40},
+    "scratch": {
+        "model_name_or_path": str(study_data.FOLDER / "small"),
+        "from_scratch": True,
+        "distillation_weight": 0,
+        "learning_rate": 7e-4,
+    },
+}
+COMMON = {"recipe": "laptop", "eval_strategy": "no", "disable_tqdm": True, "overwrite": True}
+PRETRAINING = {"masked_word_weight": 1, "max_steps": 400, "per_device_train_batch_size": 64, "save_steps": 200}
+FINETUNING = {"keep_syntax": False, "per_device_train_batch_size": 32, "learning_rate": 2e-4, "save_strategy": "no"}
+EPOCHS_BY_ROWS = {200: 8, 2000: 2}
+LABELLED = {
+    "ag-news": (DATA / "ag_news/train.csv", DATA / "ag_news/test.csv"),
+    "definitions": (study_data.FOLDER / "definitions-train.csv", study_data.FOLDER / "definitions-test.csv"),
+}
+
+
+@cache
+def tasks() -> dict[str, Task]:
+    # A GPU that several runs share is slower at such small steps than each run's own core.
+    common: dict[str, Any] = {"probe_device": "cpu", "piqa_probes": ["linear", "mlp"], "max_edge_rounds": 6, **BIGRAMS}
+    whole = {name: PATHS[name] for name in ("piqa", "composition", "similarity")}
+    return {
+        **load_tasks(whole, TaskSettings(**common)),
+        **load_tasks({"semeval": PATHS["semeval"]}, TaskSettings(max_train_samples=3000, **common)),
+        **load_tasks({"dependencies": PATHS["dependencies"]}, TaskSettings(1000, 600, **common)),
+    }
+
+
+def classified(encoder: Path, name: str, rows: int, seed: int) -> Outcome:
+    train, test = LABELLED[name]
+    folder = encoder.parent / f"{name}-{rows}"
+    if not folders.is_finished(folder):
+        size = {"max_train_samples": rows, "num_train_epochs": EPOCHS_BY_ROWS[rows]}
+        data = {"model_name_or_path": str(encoder), "train_file": str(train)}
+        vlgbert.finetune(folder, seed=seed, **COMMON, **FINETUNING, **size, **data)  # type: ignore[arg-type]
+    examples = read_examples(open_table(test), Reading())
+    predicted = [row["label"] for row in vlgbert.Predictor(folder).predict(examples.texts)]
+    return Outcome(measures={f"{name}, {rows} rows": measure(np.array(predicted) == examples.labels)}, curves={})
+
+
+def run(start: str, arm: str, seed: int, flags: dict[str, Any]) -> Outcome:
+    """Pretrain, probe and fine-tune. Only the encoder and the outcome stay on disk."""
+    name = f"{start}-{arm}-{seed}"
+    encoder, work, stored = FOLDER / name / "encoder", FOLDER / name, FOLDER / f"{name}.json"
+    if stored.exists():
+        return folders.read_json(stored)
+    settings = {**COMMON, **PRETRAINING, **STARTS[start], **ARMS[arm], "seed": seed, **flags}
+    if not folders.is_finished(encoder):
+        vlgbert.pretrain(encoder, train_file=str(study_data.FOLDER / "trees"), **settings)
+    probed = run_tasks(Encoder(encoder, cache_dir=work / "features"), tasks(), seed, work / "parts", name)
+    outcome = joined([probed, *(classified(encoder, *job, seed) for job in product(LABELLED, EPOCHS_BY_ROWS))])
+    log = [entry for entry in folders.read_json(encoder / "log_history.json") if "masked_word_loss" in entry]
+    scores = {measured: round(score(items), 5) for measured, items in outcome["measures"].items()}
+    folders.write_json(RESULTS / f"study/{name}.json", {"hardware": hardware(), "last_log": log[-1], "scores": scores})
+    folders.write_json(stored, outcome)
+    for leftover in (*work.glob("[!e]*"), *encoder.glob("checkpoint-*")):
+        shutil.rmtree(leftover)
+    return outcome
+
+
+def report(start: str, outcomes: dict[str, list[Outcome]]) -> None:
+    results = compare({**outcomes, "majority": [joined([task.majority() for task in tasks().values()])]}, CONTRASTS)
+    results["data"] = {name: task.counts for name, task in tasks().items()}
+    results["text"] = folders.read_json(study_data.FOLDER / "summary.json")
+    write_report(results, RESULTS / f"study/{start}")
+
+
+def main(jobs: int, starts: list[str], flags: dict[str, Any]) -> None:
+    study_data.write_data()
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+        runs = {job: pool.submit(run, *job, flags) for job in product(starts, ARMS, SEEDS)}
+        for start in starts:
+            report(start, {arm: [runs[start, arm, seed].result() for seed in SEEDS] for arm in ARMS})
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=1, help="Runs at a time. Give each one thread: OMP_NUM_THREADS=1.")
+    parser.add_argument("--starts", nargs="+", choices=STARTS, default=list(STARTS))
+    parser.add_argument("--bf16", action="store_true", help="Pretrain in mixed precision, on a GPU.")
+    arguments = parser.parse_args()
+    main(arguments.jobs, arguments.starts, {"bf16": arguments.bf16})
