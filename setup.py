@@ -11,7 +11,7 @@ class BuildWithoutSetupScript(build_py):
 
 setup(
     package_dir={"vlgbert": "."},
-    packages=["vlgbert", *(f"vlgbert.{name}" for name in find_packages(exclude=["benchmarks"]))],
+    packages=["vlgbert", *(f"vlgbert.{name}" for name in find_packages(exclude=["benchmarks*"]))],
     package_data={"": ["recipes/*.toml", "templates/*"]},
     cmdclass={"build_py": BuildWithoutSetupScript},
 )

@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -16,6 +17,7 @@ from sklearn.svm import LinearSVC
 from benchmarks.common import AG_NEWS, DATA, EWT, RUNS, once, trained
 from benchmarks.parser import gold_word_scores
 from vlgbert.inference.predictor import Predictor
+from vlgbert.probing.measures import measure, paired_difference
 from vlgbert.training.flags import load_recipe
 
 
@@ -60,10 +62,20 @@ def classifier(name: str, start: str | Path, flags: Sequence[Any]) -> dict[str, 
     return result
 
 
-def main(recipe: str, seeds: Sequence[int], jobs: int, flags: Sequence[str]) -> None:
+def comparison(arms: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
+    measures = {arm: [measure(hits(result)) for result in results] for arm, results in arms.items()}
+    return {
+        "accuracy": {arm: [result["test"]["accuracy"] for result in results] for arm, results in arms.items()},
+        **{f"ours - {arm}": paired_difference(measures["ours"], measures[arm]) for arm in ("backbone", "tf-idf")},
+    }
+
+
+def main(recipe: str, seeds: Sequence[int], jobs: int, max_train_samples: int | None, flags: Sequence[str]) -> None:
+    size = ("--max_train_samples", max_train_samples) if max_train_samples else ()
+
     def run(arm: str, start: str | Path, seed: int) -> dict[str, Any]:
         name = f"ag-news-{arm}-{seed}"
-        return once(name, partial(classifier, name, start, ("--recipe", recipe, "--seed", seed, *flags)))
+        return once(name, partial(classifier, name, start, ("--recipe", recipe, "--seed", seed, *flags, *size)))
 
     backbone = load_recipe(recipe, "pretrain")["model_name_or_path"]
     with ThreadPoolExecutor(jobs) as pool:
@@ -73,13 +85,14 @@ def main(recipe: str, seeds: Sequence[int], jobs: int, flags: Sequence[str]) -> 
         pretrained.result()
         ours = pool.map(partial(run, recipe, RUNS / f"ag-news-{recipe}-encoder"), seeds)
         arms = {"ours": list(ours), "backbone": list(plain), "tf-idf": [linear.result()]}
-    print(len(arms))
+    print(json.dumps({"comparison": comparison(arms)}, indent=2))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to every training command.")
     parser.add_argument("recipe", choices=["laptop", "base"])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[42, 1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[42])
+    parser.add_argument("--max_train_samples", type=int, help="Fine-tune on this many rows.")
     parser.add_argument("--jobs", type=int, default=1, help="Runs at a time.")
     arguments, others = parser.parse_known_args()
     main(**vars(arguments), flags=others)

@@ -3,8 +3,9 @@
 import argparse
 import multiprocessing
 import shutil
-from concurrent.futures import ProcessPoolExecutor
-from functools import cache
+import traceback
+from concurrent.futures import Future, ProcessPoolExecutor
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from benchmarks.common import DATA, RESULTS, RUNS, hardware
 from benchmarks.probes import BIGRAMS, PATHS
 from vlgbert.corpora.examples import Reading, read_examples
 from vlgbert.corpora.tables import open_table
+from vlgbert.errors import say
 from vlgbert.hub import folders
 from vlgbert.probing.encoder import Encoder
 from vlgbert.probing.measures import Outcome, Task, measure, score
@@ -36,17 +38,19 @@ ARMS: dict[str, dict[str, Any]] = {
 }
 CONTRASTS = [("grounding", "text-only"), ("syntax", "text-only"), ("both", "syntax"), ("both", "shuffled")]
 STARTS: dict[str, dict[str, Any]] = {
-    "pretrained": {"head_warmup_steps": 40},
+    "pretrained": {"max_steps": 250, "per_device_train_batch_size": 64, "head_warmup_steps": 30},
     "scratch": {
         "model_name_or_path": str(study_data.FOLDER / "small"),
         "from_scratch": True,
         "distillation_weight": 0,
-        "learning_rate": 7e-4,
+        "max_steps": 400,
+        "per_device_train_batch_size": 32,
+        "learning_rate": 1e-3,
     },
 }
-COMMON = {"recipe": "laptop", "eval_strategy": "no", "disable_tqdm": True, "overwrite": True}
-PRETRAINING = {"masked_word_weight": 1, "max_steps": 400, "per_device_train_batch_size": 64, "save_steps": 200}
-FINETUNING = {"keep_syntax": False, "per_device_train_batch_size": 32, "learning_rate": 2e-4, "save_strategy": "no"}
+COMMON = {"recipe": "laptop", "eval_strategy": "no", "save_strategy": "no", "disable_tqdm": True, "overwrite": True}
+FINETUNING = {"keep_syntax": False, "per_device_train_batch_size": 32}
+FINETUNING_RATES = {"pretrained": 2e-4, "scratch": 1e-3}
 EPOCHS_BY_ROWS = {200: 8, 2000: 2}
 LABELLED = {
     "ag-news": (DATA / "ag_news/train.csv", DATA / "ag_news/test.csv"),
@@ -66,13 +70,13 @@ def tasks() -> dict[str, Task]:
     }
 
 
-def classified(encoder: Path, name: str, rows: int, seed: int) -> Outcome:
+def classified(encoder: Path, name: str, rows: int, seed: int, rate: float) -> Outcome:
     train, test = LABELLED[name]
     folder = encoder.parent / f"{name}-{rows}"
     if not folders.is_finished(folder):
         size = {"max_train_samples": rows, "num_train_epochs": EPOCHS_BY_ROWS[rows]}
         data = {"model_name_or_path": str(encoder), "train_file": str(train)}
-        vlgbert.finetune(folder, seed=seed, **COMMON, **FINETUNING, **size, **data)  # type: ignore[arg-type]
+        vlgbert.finetune(folder, seed=seed, learning_rate=rate, **COMMON, **FINETUNING, **size, **data)  # type: ignore[arg-type]
     examples = read_examples(open_table(test), Reading())
     predicted = [row["label"] for row in vlgbert.Predictor(folder).predict(examples.texts)]
     return Outcome(measures={f"{name}, {rows} rows": measure(np.array(predicted) == examples.labels)}, curves={})
@@ -84,16 +88,21 @@ def run(start: str, arm: str, seed: int, flags: dict[str, Any]) -> Outcome:
     encoder, work, stored = FOLDER / name / "encoder", FOLDER / name, FOLDER / f"{name}.json"
     if stored.exists():
         return folders.read_json(stored)
-    settings = {**COMMON, **PRETRAINING, **STARTS[start], **ARMS[arm], "seed": seed, **flags}
+    settings = {**COMMON, **STARTS[start], **ARMS[arm], "masked_word_weight": 1, "seed": seed, **flags}
     if not folders.is_finished(encoder):
         vlgbert.pretrain(encoder, train_file=str(study_data.FOLDER / "trees"), **settings)
     probed = run_tasks(Encoder(encoder, cache_dir=work / "features"), tasks(), seed, work / "parts", name)
-    outcome = joined([probed, *(classified(encoder, *job, seed) for job in product(LABELLED, EPOCHS_BY_ROWS))])
+    outcome = joined(
+        [
+            probed,
+            *(classified(encoder, *job, seed, FINETUNING_RATES[start]) for job in product(LABELLED, EPOCHS_BY_ROWS)),
+        ]
+    )
     log = [entry for entry in folders.read_json(encoder / "log_history.json") if "masked_word_loss" in entry]
     scores = {measured: round(score(items), 5) for measured, items in outcome["measures"].items()}
     folders.write_json(RESULTS / f"study/{name}.json", {"hardware": hardware(), "last_log": log[-1], "scores": scores})
     folders.write_json(stored, outcome)
-    for leftover in (*work.glob("[!e]*"), *encoder.glob("checkpoint-*")):
+    for leftover in work.glob("[!e]*"):
         shutil.rmtree(leftover)
     return outcome
 
@@ -105,10 +114,17 @@ def report(start: str, outcomes: dict[str, list[Outcome]]) -> None:
     write_report(results, RESULTS / f"study/{start}")
 
 
+def _tell(job: tuple, future: Future) -> None:
+    """At once, since the report may wait hours for this run's turn."""
+    say(f"{job}: {''.join(traceback.format_exception(error)) if (error := future.exception()) else 'done'}")
+
+
 def main(jobs: int, starts: list[str], flags: dict[str, Any]) -> None:
     study_data.write_data()
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
         runs = {job: pool.submit(run, *job, flags) for job in product(starts, ARMS, SEEDS)}
+        for job, future in runs.items():
+            future.add_done_callback(partial(_tell, job))
         for start in starts:
             report(start, {arm: [runs[start, arm, seed].result() for seed in SEEDS] for arm in ARMS})
 
@@ -117,6 +133,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=1, help="Runs at a time. Give each one thread: OMP_NUM_THREADS=1.")
     parser.add_argument("--starts", nargs="+", choices=STARTS, default=list(STARTS))
-    parser.add_argument("--bf16", action="store_true", help="Pretrain in mixed precision, on a GPU.")
+    parser.add_argument("--tf32", action="store_true", help="Use a GPU's faster matrix products.")
     arguments = parser.parse_args()
-    main(arguments.jobs, arguments.starts, {"bf16": arguments.bf16})
+    main(arguments.jobs, arguments.starts, {"tf32": True} if arguments.tf32 else {})

@@ -20,7 +20,7 @@ FOLDER = RUNS / "study-data"
 _SENTENCES = 38_000
 _WORDS = range(8, 45)
 _DEFINITIONS_PER_CLASS, _TEST_DEFINITIONS = 700, 2000
-_SCRATCH_LAYERS = 3
+_SCRATCH_SIZES = {"num_hidden_layers": 2, "hidden_size": 128, "num_attention_heads": 2, "intermediate_size": 512}
 
 
 def richest_sentences() -> list[str]:
@@ -64,5 +64,5 @@ def _write(folder: Path) -> None:
     folders.write_json(folder / "summary.json", {**sizes, "grounded_share": shares})
 
     backbone = load_recipe("laptop", "pretrain")["model_name_or_path"]
-    AutoConfig.from_pretrained(backbone, num_hidden_layers=_SCRATCH_LAYERS).save_pretrained(folder / "small")
+    AutoConfig.from_pretrained(backbone, **_SCRATCH_SIZES).save_pretrained(folder / "small")
     load_bert_tokenizer(backbone).save_pretrained(folder / "small")

@@ -80,6 +80,9 @@ def read_examples(table: Table, reading: Reading, allow_unlabelled: bool = False
     class_order = label_columns if len(label_columns) > 1 else table.class_names.get(label_columns[0], [])
     labels: list[Any]
     if problem_type == REGRESSION:
+        while texts and _is_footer(texts[-1]):
+            _tell(table, "look like a spreadsheet's total", [numbers.pop()])
+            del texts[-1], cells[-1]
         labels = [_number(table, number, spelling(cell)) for number, cell in zip(numbers, cells, strict=True)]
     elif problem_type == MULTI_LABEL:
         labels = [[spelling(cell)] if found is None else found for cell, found in zip(cells, sets, strict=True)]
@@ -109,6 +112,10 @@ def read_examples(table: Table, reading: Reading, allow_unlabelled: bool = False
     if not kept and not allow_unlabelled:
         raise VLGBertError(f"{table.source} has no row with both a text and a label.")
     return Examples(table.source, texts, labels, reading, list(class_order)).select(kept)
+
+
+def _is_footer(text: Text) -> bool:
+    return bool(re.fullmatch(r"(?i)\s*(grand |sub)?(total|sum|average|mean)s?:?\s*", "".join(text)))
 
 
 def _tell(table: Table, problem: str, numbers: list[int]) -> None:

@@ -111,7 +111,7 @@ class EdgeTask:
         self.content = [self._sentences, most_rounds]
         targets = [target for sentence in self._sentences for target in sentence.targets]
         labels = sorted({label for target in targets for label in target.labels})
-        self._is_single = all(len(target.labels) == 1 for target in targets)
+        self.is_single_label = all(len(target.labels) == 1 for target in targets)
         self._truth = [
             np.array([[label in target.labels for label in labels] for target in sentence.targets])
             for sentence in self._sentences
@@ -125,7 +125,7 @@ class EdgeTask:
 
     def _micro_f1(self, logits: np.ndarray, items: np.ndarray) -> Measure:
         truth = self._labels_of(items)
-        chosen = np.arange(truth.shape[1]) == logits.argmax(axis=1)[:, None] if self._is_single else logits > 0
+        chosen = np.arange(truth.shape[1]) == logits.argmax(axis=1)[:, None] if self.is_single_label else logits > 0
         starts = np.cumsum([0, *(len(self._truth[item]) for item in items[:-1])])
         gained, possible = 2 * (chosen & truth).sum(axis=1), chosen.sum(axis=1) + truth.sum(axis=1)
         return measure(np.add.reduceat(gained, starts), np.add.reduceat(possible, starts))
@@ -146,7 +146,7 @@ class EdgeTask:
         def loss_of(items: np.ndarray) -> Tensor:
             logits = probe(*features.batch(items, self._device))
             truth = torch.from_numpy(self._labels_of(items)).to(logits)
-            loss = functional.cross_entropy if self._is_single else functional.binary_cross_entropy_with_logits
+            loss = functional.cross_entropy if self.is_single_label else functional.binary_cross_entropy_with_logits
             return loss(logits, truth)
 
         @torch.no_grad()

@@ -223,3 +223,10 @@ def test_validation_is_stratified_and_keeps_copies_together(tmp_path):
     splits = splits_of(tmp_path, rows + [(text.upper(), label) for text, label in rows])
     assert (splits.validation.labels.count("a"), splits.validation.labels.count("b")) == (16, 4)
     assert not {text.lower() for text in splits.train.texts} & {text.lower() for text in splits.validation.texts}
+
+
+def test_a_spreadsheet_s_total_is_no_regression_target(tmp_path, capsys):
+    rows = [("total", 1.5), ("fine", 2.5), ("Total:", 4), ("Average", "#DIV/0!")]
+    examples = read(toys.write_csv(tmp_path / "a.csv", rows))
+    assert (examples.texts, examples.labels) == (["total", "fine"], [1.5, 2.5])
+    assert capsys.readouterr().err.count("look like a spreadsheet's total") == 2

@@ -1,0 +1,98 @@
+import json
+import re
+import shutil
+
+import conllu
+import pytest
+import toys
+import transformers
+
+import vlgbert
+from vlgbert.cli.main import main
+from vlgbert.inference import onnx_graph
+
+TEXTS = [text for text, _ in toys.labelled_rows(40, seed=2)] + ["", "dog", "the [SEP] cat", "the truck waits . " * 50]
+
+
+def probabilities(predictor):
+    return [top["score"] for row in predictor.predict(TEXTS, 3) for top in sorted(row["top"], key=str)]
+
+
+@pytest.fixture(scope="module")
+def exported(classifier, home):
+    check = json.loads(toys.run("-m", "vlgbert.cli", "export", classifier, "--output_dir", home / "exported").stdout)
+    assert check["largest_score_difference"] < 1e-4 and check["same_heads"] == 1
+    return home / "exported"
+
+
+def test_an_export_gives_its_source_s_probabilities_and_trees_at_any_size(exported, predictor):
+    onnx = vlgbert.Predictor(exported)
+    assert probabilities(onnx) == pytest.approx(probabilities(predictor), abs=1e-4)
+    for texts in (TEXTS, ["dog"]):
+        trees = [[(s["heads"], s["relations"]) for own in each.parse(texts) for s in own] for each in (onnx, predictor)]
+        assert trees[0] == trees[1]
+
+
+def test_the_commands_run_an_export_and_explain_asks_for_its_source(exported, tmp_path, capsys):
+    (tmp_path / "a.txt").write_text("the old dog sleeps .\n")
+    assert main(["predict", str(exported), str(tmp_path / "a.txt")]) == 0
+    assert json.loads(capsys.readouterr().out)["label"] == "animal"
+    assert main(["parse", str(exported), str(tmp_path / "a.txt")]) == 0
+    assert [word["head"] for word in conllu.parse(capsys.readouterr().out)[0]] == [3, 3, 4, 0, 4]
+    assert main(["explain", str(exported), "the dog"]) == 1 and "is an export" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("page", ["card", "docs"])
+def test_the_snippets_need_only_onnxruntime_and_tokenizers(exported, predictor, page):
+    text = (exported / "README.md" if page == "card" else toys.ROOT / "docs/speed.md").read_text(encoding="utf-8")
+    barred = "import sys; sys.modules.update(dict.fromkeys(['torch', 'transformers', 'vlgbert', 'onnx']))\n"
+    printed = toys.run("-c", barred + re.search("```python\n(.*?)```", text, re.DOTALL)[1], cwd=exported).stdout
+    assert printed.split()[0] == predictor.predict("The old dog stole a banana from the kitchen.")[0]["label"]
+
+
+def test_the_graph_holds_no_local_path(exported):
+    assert b"modeling_vlgbert.py" not in (exported / "model.onnx").read_bytes()
+
+
+def test_int8_of_a_parser_is_checked_on_the_user_s_file(pretrained, tmp_path):
+    file = toys.write_csv(tmp_path / "a.csv", toys.labelled_rows(30))
+    check = vlgbert.export(pretrained, tmp_path / "out", int8=True, check_file=file)
+    assert check["texts"] == 30 and check["same_heads"] > 0.98 and check["largest_arc_difference"] > 1e-6
+    assert b"QAttention" in (tmp_path / "out/model.onnx").read_bytes()
+    with pytest.raises(vlgbert.VLGBertError, match="not a classifier"):
+        vlgbert.Predictor(tmp_path / "out").predict("dog")
+
+
+def test_another_architecture_and_regression(bert, tmp_path):
+    config = transformers.DistilBertConfig(
+        vocab_size=len(toys.VOCABULARY), dim=32, n_layers=1, n_heads=2, hidden_dim=8, num_labels=1
+    )
+    transformers.DistilBertForSequenceClassification(config).save_pretrained(tmp_path / "source")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(bert, model_input_names=["input_ids", "attention_mask"])
+    tokenizer.save_pretrained(tmp_path / "source")
+    vlgbert.export(tmp_path / "source", tmp_path / "out")
+    ours, theirs = ([row["score"] for row in vlgbert.Predictor(tmp_path / n).predict(TEXTS)] for n in ("out", "source"))
+    assert ours == pytest.approx(theirs, abs=1e-6)
+
+
+def test_a_graph_that_does_not_match_is_not_kept(classifier, exported, tmp_path, monkeypatch):
+    model = vlgbert.Predictor(classifier).model
+    model.classifier.weight.data *= 0.5
+    model.save_pretrained(shutil.copytree(classifier, tmp_path / "changed"))
+    monkeypatch.setattr(onnx_graph, "write_graph", lambda _, __, path, ___: shutil.copy(exported / "model.onnx", path))
+    with pytest.raises(vlgbert.VLGBertError, match="does not match its source"):
+        vlgbert.export(tmp_path / "changed", tmp_path / "out")
+    assert not list((tmp_path / "out").iterdir())
+
+
+def test_mistakes(classifier, exported, tmp_path):
+    for source, output, message in (
+        (classifier, classifier, "its own source"),
+        (classifier, exported, "--overwrite"),
+        (exported, tmp_path / "again", "is an export"),
+    ):
+        with pytest.raises(vlgbert.VLGBertError, match=message):
+            vlgbert.export(source, output)
+    (shutil.copytree(exported, tmp_path / "damaged") / "model.onnx").write_text("half")
+    with pytest.raises(vlgbert.VLGBertError, match="export it again"):
+        vlgbert.Predictor(tmp_path / "damaged")
