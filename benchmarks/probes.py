@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -57,7 +58,9 @@ def gaps() -> dict[str, Any]:
     for name in ("winograd", "semeval"):
         task: Any = load_tasks({name: PATHS[name]}, TaskSettings())[name]
         found[name] = {"top layer only": score(task.run(_TopLayer(BERT), 0)["measures"][name])}
-        task.is_single_label = False
+        schedule, task.schedule = task.schedule, replace(task.schedule, learning_rate=1e-4)
+        found[name]["learning rate 1e-4"] = score(task.run(Encoder(BERT), 0)["measures"][name])
+        task.schedule, task.is_single_label = schedule, False
         found[name]["a sigmoid for each label"] = score(task.run(Encoder(BERT), 0)["measures"][name])
     task = load_tasks({"composition": PATHS["composition"]}, TaskSettings(**BIGRAMS))["composition"]
     by_noun = np.array(task.run(Encoder(BERT), 0)["measures"]["composition v-measure"]["gained"])

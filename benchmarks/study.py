@@ -76,7 +76,7 @@ def classified(encoder: Path, name: str, rows: int, seed: int, rate: float) -> O
     if not folders.is_finished(folder):
         size = {"max_train_samples": rows, "num_train_epochs": EPOCHS_BY_ROWS[rows]}
         data = {"model_name_or_path": str(encoder), "train_file": str(train)}
-        vlgbert.finetune(folder, seed=seed, learning_rate=rate, **COMMON, **FINETUNING, **size, **data)  # type: ignore[arg-type]
+        vlgbert.finetune(folder, seed=seed, learning_rate=rate, **COMMON, **FINETUNING, **size, **data)
     examples = read_examples(open_table(test), Reading())
     predicted = [row["label"] for row in vlgbert.Predictor(folder).predict(examples.texts)]
     return Outcome(measures={f"{name}, {rows} rows": measure(np.array(predicted) == examples.labels)}, curves={})
@@ -92,10 +92,11 @@ def run(start: str, arm: str, seed: int, flags: dict[str, Any]) -> Outcome:
     if not folders.is_finished(encoder):
         vlgbert.pretrain(encoder, train_file=str(study_data.FOLDER / "trees"), **settings)
     probed = run_tasks(Encoder(encoder, cache_dir=work / "features"), tasks(), seed, work / "parts", name)
+    rate = FINETUNING_RATES[start]
     outcome = joined(
         [
             probed,
-            *(classified(encoder, *job, seed, FINETUNING_RATES[start]) for job in product(LABELLED, EPOCHS_BY_ROWS)),
+            *(classified(encoder, data, rows, seed, rate) for data, rows in product(LABELLED, EPOCHS_BY_ROWS)),
         ]
     )
     log = [entry for entry in folders.read_json(encoder / "log_history.json") if "masked_word_loss" in entry]
@@ -122,7 +123,7 @@ def _tell(job: tuple, future: Future) -> None:
 def main(jobs: int, starts: list[str], flags: dict[str, Any]) -> None:
     study_data.write_data()
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-        runs = {job: pool.submit(run, *job, flags) for job in product(starts, ARMS, SEEDS)}
+        runs = {job: pool.submit(partial(run, *job), flags) for job in product(starts, ARMS, SEEDS)}
         for job, future in runs.items():
             future.add_done_callback(partial(_tell, job))
         for start in starts:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from vlgbert.corpora.columns import as_text
 from vlgbert.corpora.files import Paths, as_list, read_lines, split_named_in, suffix, visible_files
+from vlgbert.corpora.labels import spelling
 from vlgbert.corpora.tables import open_table
-from vlgbert.errors import VLGBertError
+from vlgbert.errors import VLGBertError, say
 
 _PIQA_FIELDS = ("goal", "sol1", "sol2")
 # The rating's column in the published SimLex-999 and VisSim files, which hold several.
@@ -38,9 +39,9 @@ def read_piqa(paths: Paths) -> tuple[list[Choice], list[Choice]]:
 def _choices(path: Path) -> list[Choice]:
     rows = list(open_table(path).rows)
     labels = path.with_name(f"{path.name.split('.')[0]}-labels.lst")
-    answers = [as_text(row.get("label")) for _, row in rows]
+    answers = [spelling(row.get("label")) for _, row in rows]
     if labels.exists():
-        answers = [line.strip() for line in read_lines(labels) if line.strip()]
+        answers = [spelling(line) for line in read_lines(labels) if line.strip()]
     if not rows or len(answers) != len(rows):
         raise VLGBertError(f"{path} has {len(rows):,} items, and {labels.name} {len(answers):,} answers.")
     choices = []
@@ -69,6 +70,7 @@ def read_rated_pairs(path: Path) -> list[RatedPair]:
         if column is None and len(cells) > 2 and not any(map(_is_number, cells)):
             names = [cell.lower() for cell in cells]
             column = next((names.index(name) - len(names) for name in _RATING_COLUMNS if name in names), 2)
+            say(f"{path}, line {number}: read as a header, with the ratings under {cells[column]!r}.")
             continue
         column = column or 2
         rating = cells[column] if len(cells) >= max(3, 2 - column) else ""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from vlgbert.corpora.columns import as_text
+from vlgbert.corpora.labels import spelling
 from vlgbert.corpora.tables import open_table
 from vlgbert.errors import VLGBertError
 from vlgbert.segmentation_vlgbert import Span
@@ -43,5 +43,5 @@ def read_span_lines(path: Path) -> Iterator[Annotated]:
             given = [target[name] for name in ("span1", "span2") if target.get(name) is not None]
             labels = target["label"] if isinstance(target["label"], list) else [target["label"]]
             spans = tuple(checked_span(span, len(words), where) for span in given)
-            targets.append(Target(spans, tuple(sorted({as_text(label).strip() for label in labels}))))
+            targets.append(Target(spans, tuple(sorted({spelling(label) for label in labels}))))
         yield Annotated(words, targets)

@@ -18,7 +18,9 @@ from vlgbert.scoring_vlgbert import torch_scorer
 
 GRAPH_FILE = "model.onnx"
 # Small enough for a layer's activations to stay in a core's cache.
-_ONNX_PIECES_PER_THREAD = 256
+_ONNX_PIECES_PER_THREAD = 384
+# On a CPU this operator takes five times as long as the two that it replaces: an eighth of an int8 pass.
+_SLOWER_FUSIONS = ["SkipLayerNormFusion"]
 
 
 @contextmanager
@@ -52,18 +54,18 @@ class OnnxBackend:
         with needing_onnx():
             import onnxruntime
 
-        providers = ["CPUExecutionProvider"]
+        providers: list[Any] = ["CPUExecutionProvider"]
         if device not in (None, "cpu"):
             if not device.startswith("cuda") or "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
                 raise VLGBertError(f"An export cannot run on {device!r} here. Try cpu; cuda needs onnxruntime-gpu.")
-            providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.partition(":")[2] or 0}))  # type: ignore[arg-type]
+            providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.partition(":")[2] or 0}))
         config_class = VLGBertConfig if read_config(name)["model_type"] == "vlgbert" else AutoConfig
         with loading(name):
             self.config, path = config_class.from_pretrained(str(name)), cached_file(str(name), GRAPH_FILE)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
         try:
-            self._session = onnxruntime.InferenceSession(path, options, providers)
+            self._session = onnxruntime.InferenceSession(path, options, providers, disabled_optimizers=_SLOWER_FUSIONS)
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
             raise VLGBertError(f"Cannot load {path}; export it again. ({first_line(error)})") from error
         self._inputs = [given.name for given in self._session.get_inputs()]

@@ -10,6 +10,7 @@ from typing import Any
 import onnx
 import torch
 from onnxruntime.quantization import QuantType, quantize_dynamic
+from onnxruntime.transformers.fusion_options import FusionOptions
 from onnxruntime.transformers.optimizer import optimize_model
 from torch import Tensor, nn
 
@@ -30,7 +31,7 @@ class _FusedAttention(nn.Module):
 
     def forward(self, hidden_states: Tensor, attention_mask: Tensor, **_: Any) -> tuple[Tensor, None]:
         inputs = hidden_states, self.weight, self.bias, (attention_mask[:, 0, 0] == 0).int()
-        kind = {"dtype": hidden_states.dtype, "shape": hidden_states.shape, "version": 1}
+        kind: dict[str, Any] = {"dtype": hidden_states.dtype, "shape": hidden_states.shape, "version": 1}
         return torch.onnx.ops.symbolic("com.microsoft::Attention", inputs, {"num_heads": self._heads}, **kind), None
 
 
@@ -76,8 +77,11 @@ def write_graph(model: Any, example: dict[str, Tensor], path: Path, int8: bool) 
         heads, tuple(example.values()), dynamo=True, opset_version=_OPSET, verbose=False, **names
     )
     assert program is not None
+    fusions = FusionOptions("bert")
+    fusions.enable_skip_layer_norm = False  # See `backends._SLOWER_FUSIONS`.
+    fusions.enable_gelu_approximation = int8  # Its error is far below that of quantising.
     # Level 0 keeps to fusions that hold on any machine. Each session adds those for its own.
-    graph = optimize_model(program.model_proto, "bert", opt_level=0)
+    graph = optimize_model(program.model_proto, "bert", optimization_options=fusions, opt_level=0)
     graph.topological_sort()
     for node in graph.model.graph.node:
         del node.metadata_props[:]  # Stack traces, with the paths of this machine.

@@ -99,7 +99,7 @@ class EdgeTask:
         most_rounds: int,
         device: torch.device,
     ):
-        self._schedule = Schedule(learning_rate=1e-3, patience=4, most_rounds=most_rounds)
+        self.schedule = Schedule(learning_rate=1e-3, patience=4, most_rounds=most_rounds)
         self._name, self._device = name, device
         train, test = sample(splits["train"], most_train), sample(splits["test"], most_eval)
         dev = sample(splits.get("dev", []), most_eval)
@@ -154,7 +154,7 @@ class EdgeTask:
             logits = torch.cat([probe(*features.batch(batch, self._device)) for batch in in_batches(items)])
             return self._micro_f1(logits.cpu().numpy(), items)
 
-        best = fit(probe, loss_of, lambda: score(measured(self._validation)), self._train, self._schedule, seed)
+        best = fit(probe, loss_of, lambda: score(measured(self._validation)), self._train, self.schedule, seed)
         say(f"{self._name}: {best:.1%} on the validation sentences.")
         weights = {str(layer): weight for layer, weight in enumerate(probe.layer_weights.tolist())}
         return Outcome(measures={self._name: measured(self._test)}, curves={f"{self._name}: weight by layer": weights})

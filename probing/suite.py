@@ -2,8 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -57,8 +56,11 @@ def probe(
     folders.check_output(folder, overwrite, _PARTS)
     (settings,) = fill((TaskSettings,), {"probe_device": device, **task_flags})
     loaded = load_tasks(tasks, settings)
-    options = {"device": device, "cache_dir": cache_dir, "trust_remote_code": trust_remote_code}
-    load: Callable[..., Encoder] = partial(Encoder, tokenizer_name=tokenizer_name, **options)
+
+    def load(checkpoint: Any, random: bool = False) -> Encoder:
+        options: dict[str, Any] = {"device": device, "cache_dir": cache_dir, "trust_remote_code": trust_remote_code}
+        return Encoder(checkpoint, random=random, tokenizer_name=tokenizer_name, **options)
+
     for checkpoint in dict.fromkeys(checkpoint for own in arms.values() for checkpoint in own):
         encoder = load(checkpoint)  # So that the last model's fault is not told after hours on the first.
         if isinstance(piqa := loaded.get("piqa"), PiqaTask):

@@ -168,7 +168,7 @@ def test_an_archive_with_a_list_of_splits(tmp_path):
 def test_piqa_with_its_label_files(tmp_path):
     item = {"goal": "null", "sol1": "a", "sol2": "b"}
     (tmp_path / "train.jsonl").write_text(f"{json.dumps(item)}\n" * 2)
-    (tmp_path / "valid.jsonl").write_text(json.dumps({**item, "label": 1}))
+    (tmp_path / "valid.jsonl").write_text(json.dumps({**item, "label": 1.0}))
     (tmp_path / "train-labels.lst").write_text("1\n")
     with pytest.raises(vlgbert.VLGBertError, match="2 items, and train-labels.lst 1 answers"):
         read_piqa(tmp_path)
@@ -186,9 +186,10 @@ def test_piqa_with_its_label_files(tmp_path):
         "WordPair\tSemantic\tVisual\nsun#null\t1\t4.5\ncup#mug\t1\t2\n",
     ],
 )
-def test_rated_pairs_as_published(tmp_path, text):
+def test_rated_pairs_as_published(tmp_path, text, capsys):
     (tmp_path / "a").write_text(text)
     assert read_rated_pairs(tmp_path / "a") == [("sun", "null", 4.5), ("cup", "mug", 2)]
+    assert ("read as a header" in capsys.readouterr().err) == (text.count("\n") == 3)
 
 
 def test_mining_keeps_frequent_bigrams_of_nouns_with_several_adjectives(tmp_path):

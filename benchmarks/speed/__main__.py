@@ -2,6 +2,7 @@
 
 import argparse
 import statistics
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from vlgbert.training.flags import load_recipe
 
 PARTS = ("finetuning", "pretraining", "predict", "parse", "int8", "accuracy", "growth")
 # Training batches, texts and paragraphs in one round, and texts on which int8 is scored.
-SIZES = {"laptop": (8, 512, 250, 7600), "base": (2, 96, 40, 1000), "gpu": (50, 1024, 1000, 0)}
+SIZES = {"laptop": (8, 512, 250, 7600), "base": (2, 64, 25, 600), "gpu": (50, 1024, 1000, 0)}
 REFERENCES = {
     "finetuning": ("stock default", "stock sorted"),
     "pretraining": ("lagrangian",),
@@ -31,9 +32,9 @@ def classifier(recipe: str) -> Path:
         return RUNS / "ag-news-2000"
     if not is_finished(RUNS / "base"):
         trained("pretrain", RUNS / "base", "--recipe", "base", *EWT)
-    brief = ("--max_train_samples", 400, "--num_train_epochs", 1, "--eval_strategy", "no", "--save_strategy", "no")
-    trained("finetune", RUNS / "base-ag-news-400", "--model_name_or_path", RUNS / "base", *AG_NEWS[:2], *brief)
-    return RUNS / "base-ag-news-400"
+    brief = ("--max_train_samples", 320, "--num_train_epochs", 1, "--eval_strategy", "no", "--save_strategy", "no")
+    trained("finetune", RUNS / "base-ag-news-320", "--model_name_or_path", RUNS / "base", *AG_NEWS[:2], *brief)
+    return RUNS / "base-ag-news-320"
 
 
 def table(part: str, results: dict[str, Any]) -> str:
@@ -76,11 +77,8 @@ def main(recipe: str, model: Path | None, parts: list[str], repeats: int) -> Non
             }
         return training.accuracies(setting) if part == "accuracy" else inference.int8_losses(setting, scored)
 
-    found = {
-        part: once(f"{name}-{part}", lambda part=part: measure(part))
-        for part in parts
-        if not (on_gpu and part == "int8")
-    }  # type: ignore[misc]
+    possible = [part for part in parts if part != "int8" or not on_gpu]
+    found = {part: once(f"{name}-{part}", partial(measure, part)) for part in possible}
     print("\n\n".join(table(part, results["arms"]) for part, results in found.items() if part in timed))
 
 

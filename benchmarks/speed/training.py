@@ -127,7 +127,7 @@ FINETUNING = {
 }
 
 
-def accuracies(setting: Setting, train: int = 1600, validation: int = 2000) -> dict[str, Any]:
+def accuracies(setting: Setting, train: int = 960, validation: int = 1500) -> dict[str, Any]:
     """One epoch from the same backbone, on the first training rows, scored on the last."""
     data = list(zip(*rows("train"), strict=True))
     arms = {
