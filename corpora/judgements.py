@@ -78,6 +78,8 @@ def read_rated_pairs(path: Path) -> list[RatedPair]:
             raise VLGBertError(f"{path}, line {number}: expected two words and a rating.")
         first, second = (re.sub(r"-[nvj]$", "", word).replace("_", " ") for word in cells[:2])
         pairs.append(RatedPair(first, second, float(rating.replace(",", "."))))
+    if sum(_is_number(pair.first) or _is_number(pair.second) for pair in pairs) > len(pairs) / 2:
+        raise VLGBertError(f"{path} has numbers where word pairs should be. Name only files of rated pairs.")
     if len({pair.rating for pair in pairs}) < 2:
         raise VLGBertError(f"{path} needs word pairs with at least two different ratings.")
     return pairs

@@ -1,5 +1,6 @@
 """Tiny offline checkpoints of every stage. WordNet and spaCy are the real ones."""
 
+import json
 import os
 
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
@@ -114,3 +115,10 @@ def classifier(home, finetuning):
 @pytest.fixture(scope="session")
 def predictor(classifier):
     return vlgbert.Predictor(classifier)
+
+
+@pytest.fixture(scope="session")
+def exported(classifier, home):
+    check = json.loads(toys.run("-m", "vlgbert.cli", "export", classifier, "--output_dir", home / "exported").stdout)
+    assert check["largest_score_difference"] < 1e-4 and check["same_heads"] == 1
+    return home / "exported"

@@ -18,13 +18,6 @@ def probabilities(predictor):
     return [top["score"] for row in predictor.predict(TEXTS, 3) for top in sorted(row["top"], key=str)]
 
 
-@pytest.fixture(scope="module")
-def exported(classifier, home):
-    check = json.loads(toys.run("-m", "vlgbert.cli", "export", classifier, "--output_dir", home / "exported").stdout)
-    assert check["largest_score_difference"] < 1e-4 and check["same_heads"] == 1
-    return home / "exported"
-
-
 def test_an_export_gives_its_source_s_probabilities_and_trees_at_any_size(exported, predictor):
     onnx = vlgbert.Predictor(exported)
     assert probabilities(onnx) == pytest.approx(probabilities(predictor), abs=1e-4)

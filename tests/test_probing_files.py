@@ -98,6 +98,7 @@ def test_a_candidate_inside_the_other_gets_its_own_mention(tmp_path):
         (span_texts.read_relations, '1\t"<e1>a</e1> <e2>b</e2>"\n2\t"<e1>a</e1> <e2>b</e2>"\n', "line 1"),
         (span_texts.read_pronouns, "Ann left.\nshe\nAnn,Bob\nAnn\n", "line 1: expected four lines"),
         (read_span_lines, '{"text": "a", "targets": [{"span1": [0, 2], "label": "x"}]}', r"line 1: \[0, 2\] is not"),
+        (read_rated_pairs, "dog 0 4.8\ncat 1 4.9\n", "numbers where word pairs"),
         (read_rated_pairs, "a b 1\nc d high\n", "line 2: expected two words"),
     ],
 )

@@ -82,6 +82,13 @@ def test_every_card_s_snippet_runs_without_the_package(hub, published, tmp_path)
     assert "'score'" in printed[2] and "('banana', " in printed[3] and "'heads'" in printed[4]
 
 
+def test_an_export_runs_from_the_hub(hub, exported, tmp_path):
+    script = (
+        "import sys, vlgbert as v; v.push(sys.argv[1], 'a/b'); print(v.Predictor('a/b').predict('the dog falls .'))"
+    )
+    assert "'animal'" in toys.run("-c", script, exported, **client(hub, tmp_path)).stdout
+
+
 def test_a_refused_upload_says_how_to_go_on(hub, published):
     assert "user/refused failed" in published and "vlgbert push" in published and "user/refused" not in hub.repos
 
