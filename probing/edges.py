@@ -132,6 +132,7 @@ class EdgeTask:
 
     def majority(self) -> Outcome:
         shares = self._labels_of(self._train).mean(axis=0)
+        shares[shares.argmax()] = 1  # The commonest label is chosen even where it holds for under half.
         logits = np.tile(shares - 0.5, (self.counts["test targets"], 1))
         return Outcome(measures={self._name: self._micro_f1(logits, self._test)}, curves={})
 

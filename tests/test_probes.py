@@ -74,6 +74,13 @@ def test_the_edge_probe(encoder, label_of, chance):
     assert score(shuffled.majority()["measures"]["edge"]) == pytest.approx(chance, abs=0.06)
 
 
+def test_the_majority_always_names_a_label():
+    labels = [("a",), ("a",), ("b", "c"), ("d",), ("e",)]
+    rows = [Annotated(["dog"], [Target(((0, 1),), own) for own in labels])]
+    task = EdgeTask("edge", {"train": rows * 8, "test": rows}, None, None, 1, CPU)
+    assert score(task.majority()["measures"]["edge"]) == pytest.approx(2 * 2 / (5 + 6))
+
+
 def test_span_pooling_is_a_softmax_over_the_span_alone():
     torch.manual_seed(0)
     probe, states = EdgeProbe(layers=3, width=4, spans=1, labels=2).eval(), torch.randn(6, 3, 4)
