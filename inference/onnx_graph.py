@@ -85,7 +85,6 @@ def write_graph(model: Any, example: dict[str, Tensor], path: Path, int8: bool) 
     graph.topological_sort()
     for node in graph.model.graph.node:
         del node.metadata_props[:]  # Stack traces, with the paths of this machine.
-    onnx.save(graph.model, path)
     if int8:
         # With weights of seven bits, sums cannot overflow on processors that lack VNNI.
         options = {"per_channel": True, "reduce_range": True, "weight_type": QuantType.QInt8}
@@ -94,3 +93,5 @@ def write_graph(model: Any, example: dict[str, Tensor], path: Path, int8: bool) 
             "extra_options": {"DefaultTensorType": onnx.TensorProto.FLOAT},
         }
         quantize_dynamic(graph.model, path, **options, **kinds)
+    else:
+        onnx.save(graph.model, path)

@@ -97,11 +97,6 @@ class Predictor:
         self._need_classifier()
         return [self.config.id2label[index] for index in range(self.config.num_labels)]
 
-    def _logits(self, texts: Sequence[Text]) -> tuple[np.ndarray, int]:
-        """With the number of texts that were cut."""
-        rows, cut = encode_texts(self.tokenizer, texts)
-        return self._backend.logits(self.tokenizer, rows), cut
-
     def predict(self, texts: str | Iterable[Text], top_k: int | None = None) -> list[dict[str, Any]]:
         """For each text, or tuple of two, its `label` and `score`; with `top_k`, also the best labels as `top`.
 
@@ -116,9 +111,9 @@ class Predictor:
             raise VLGBertError("--top_k must be at least 1, and needs a model with classes.")
         all_cut = 0
         for window in windows(map(checked, texts)):
-            logits, cut = self._logits(window)
+            rows, cut = encode_texts(self.tokenizer, window)
             all_cut += cut
-            for scores in label_scores(logits, self.config):
+            for scores in label_scores(self._backend.logits(self.tokenizer, rows), self.config):
                 ranked = [(labels[index], float(scores[index])) for index in np.argsort(-scores, kind="stable")]
                 result: dict[str, Any] = {"label": ranked[0][0], "score": ranked[0][1]}
                 if kind == MULTI_LABEL:

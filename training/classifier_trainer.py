@@ -49,16 +49,15 @@ class ClassifierTrainer(ResumableTrainer):
     def batch_loss(self, model: Any, batch: dict[str, Tensor], counts: Tensor) -> Tensor:
         output = model(**{name: tensor for name, tensor in batch.items() if name not in ("targets", "relations")})
         logits, targets = output.logits.float(), batch["targets"]
-        weights = self._weights
         if self.space.problem_type == REGRESSION:
             loss = functional.mse_loss(logits[:, 0], ((targets - self.centre) / self.scale).float(), reduction="sum")
         elif self.space.problem_type == MULTI_LABEL:
             loss = functional.binary_cross_entropy_with_logits(
-                logits, targets.float(), pos_weight=weights, reduction="sum"
+                logits, targets.float(), pos_weight=self._weights, reduction="sum"
             )
         else:
             smoothing = self.args.label_smoothing_factor
-            loss = functional.cross_entropy(logits, targets, weights, reduction="sum", label_smoothing=smoothing)
+            loss = functional.cross_entropy(logits, targets, self._weights, reduction="sum", label_smoothing=smoothing)
         if "heads" not in batch:
             return loss / counts[0]
         syntax = summed_cross_entropy(output.arc_logits, batch["heads"])
