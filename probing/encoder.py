@@ -3,9 +3,10 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -24,6 +25,14 @@ from vlgbert.segmentation_vlgbert import Span, align_pieces
 _MOST_PIECES = 512
 _LARGEST_HALF = float(np.finfo(np.float16).max)
 _RANDOM_WEIGHTS_SEED = 0
+
+
+class Selection(NamedTuple):
+    """The states to keep: each row's `positions` in turn, or if `pooled` their mean; of one layer, or of all."""
+
+    positions: Sequence[Sequence[int]]
+    layer: int | None = None
+    pooled: bool = False
 
 
 class Encoder:
@@ -102,32 +111,52 @@ class Encoder:
         layer: int | None = None,
         pooled: bool = False,
     ) -> np.ndarray:
-        """[kept pieces, layers, width] for each row's `positions` in turn; if `pooled`, their mean for each row.
+        return self.select(rows, Selection(positions, layer, pooled))[0]
 
-        The array is a file, mapped into memory. Single pieces are kept in half precision.
+    def select(self, rows: Sequence[Encoded], *selections: Selection) -> list[np.ndarray]:
+        """An array [kept pieces, layers, width] for each selection, all from one pass over the rows.
+
+        Each is a file, mapped into memory. Single pieces are kept in half precision.
         """
-        key = folders.digest([self.fingerprint, rows, list(map(list, positions)), layer, pooled])
-        path = self._cache / f"{key[:24]}.npy"
-        if not path.exists():
-            with folders.replacing(path) as scratch:
-                self._write_states(scratch, rows, positions, layer, pooled)
-        return np.load(path, mmap_mode="r")
+        keys = [
+            folders.digest([self.fingerprint, rows, list(map(list, positions)), layer, pooled])
+            for positions, layer, pooled in selections
+        ]
+        paths = [self._cache / f"{key[:24]}.npy" for key in keys]
+        with ExitStack() as stack:
+            missing = {
+                stack.enter_context(folders.replacing(path)): selection
+                for path, selection in zip(paths, selections, strict=True)
+                if not path.exists()
+            }
+            if missing:
+                self._write_states(rows, [_StateFile(*entry) for entry in missing.items()])
+        return [np.load(path, mmap_mode="r") for path in paths]
 
     @torch.no_grad()
-    def _write_states(
-        self, path: Path, rows: Sequence[Encoded], positions: Sequence[Sequence[int]], layer: int | None, pooled: bool
-    ) -> None:
-        edges = np.cumsum([0, *(1 if pooled else len(own) for own in positions)])
-        stored = None
+    def _write_states(self, rows: Sequence[Encoded], files: Sequence["_StateFile"]) -> None:
         batches = list(batches_by_length([len(row["input_ids"]) for row in rows], batch_budget(self.model.device)))
         for batch in tqdm(batches, desc="Encoding", leave=False, disable=None):
-            layers = self.model(
-                **self.inputs([rows[index] for index in batch]), output_hidden_states=True
-            ).hidden_states
-            chosen = torch.stack(layers if layer is None else [layers[layer]], dim=2)
-            states = (chosen if pooled else chosen.clamp(-_LARGEST_HALF, _LARGEST_HALF).half()).cpu().numpy()
-            if stored is None:
-                stored = np.lib.format.open_memmap(path, "w+", states.dtype, (int(edges[-1]), *states.shape[2:]))
-            for own, index in zip(states, batch, strict=True):
-                kept = own[list(positions[index])]
-                stored[edges[index] : edges[index + 1]] = kept.mean(axis=0) if pooled else kept
+            output = self.model(**self.inputs([rows[index] for index in batch]), output_hidden_states=True)
+            for file in files:
+                file.write(batch, output.hidden_states)
+
+
+class _StateFile:
+    """One selection's array, filled batch by batch in any order."""
+
+    def __init__(self, path: Path, selection: Selection):
+        self._path, self._selection = path, selection
+        self._edges = np.cumsum([0, *(1 if selection.pooled else len(own) for own in selection.positions)])
+        self._stored: np.ndarray | None = None
+
+    def write(self, batch: Sequence[int], layers: Sequence[torch.Tensor]) -> None:
+        positions, layer, pooled = self._selection
+        chosen = torch.stack(list(layers) if layer is None else [layers[layer]], dim=2)
+        states = (chosen if pooled else chosen.clamp(-_LARGEST_HALF, _LARGEST_HALF).half()).cpu().numpy()
+        if self._stored is None:
+            shape = (int(self._edges[-1]), *states.shape[2:])
+            self._stored = np.lib.format.open_memmap(self._path, "w+", states.dtype, shape)
+        for own, index in zip(states, batch, strict=True):
+            kept = own[list(positions[index])]
+            self._stored[self._edges[index] : self._edges[index + 1]] = kept.mean(axis=0) if pooled else kept

@@ -12,7 +12,7 @@ from vlgbert.corpora.judgements import Choice
 from vlgbert.errors import VLGBertError
 from vlgbert.inference.encoding import Encoded
 from vlgbert.parsing_vlgbert import batches_by_length
-from vlgbert.probing.encoder import Encoder
+from vlgbert.probing.encoder import Encoder, Selection
 from vlgbert.probing.fitting import Schedule, cut_validation, fit, in_batches, mlp
 from vlgbert.probing.last_layer import LastLayer
 from vlgbert.probing.measures import Outcome, measure
@@ -60,7 +60,7 @@ class PiqaTask:
         if self._pooling == "cls" and encoder.tokenizer.cls_token is None:
             raise VLGBertError(f"{encoder.name} has no [CLS] token. Pass --pooling mean.")
         if "last_layer" in self._probes:
-            LastLayer(encoder)
+            LastLayer(encoder, self._pooling)
 
     def majority(self) -> Outcome:
         hits = self._answers[self._test] == np.bincount(self._answers[self._train]).argmax()
@@ -68,10 +68,14 @@ class PiqaTask:
 
     def run(self, encoder: Encoder, seed: int) -> Outcome:
         rows = encoder.encode([(choice.goal, solution) for choice in self._choices for solution in choice.solutions])
+        every = [range(len(row["input_ids"])) for row in rows]
+        top = Selection([range(1)] * len(rows) if self._pooling == "cls" else every, layer=-1, pooled=True)
+        wanted = [top, Selection(every, layer=-2)] if "last_layer" in self._probes else [top]
+        vectors, *below = (states[:, 0] for states in encoder.select(rows, *wanted))
         outcome = Outcome(measures={}, curves={})
         for name in self._probes:
             torch.manual_seed(seed)
-            probe, scorer = self._tuned(encoder, rows) if name == "last_layer" else self._frozen(name, encoder, rows)
+            probe, scorer = self._tuned(encoder, rows, *below) if name == "last_layer" else self._frozen(name, vectors)
             hits = self._train_and_test(probe, scorer, SCHEDULES[name], seed)
             outcome["measures"][f"piqa {name}"] = measure(hits)
             outcome["curves"][f"piqa {name}: accuracy by edit distance"] = {
@@ -79,22 +83,18 @@ class PiqaTask:
             }
         return outcome
 
-    def _frozen(self, name: str, encoder: Encoder, rows: list[Encoded]) -> tuple[nn.Module, Scorer]:
-        positions = [range(1 if self._pooling == "cls" else len(row["input_ids"])) for row in rows]
-        vectors = torch.tensor(encoder.states(rows, positions, layer=-1, pooled=True)[:, 0], device=self._device)
-        width = vectors.shape[1]
+    def _frozen(self, name: str, stored: np.ndarray) -> tuple[nn.Module, Scorer]:
+        vectors, width = torch.tensor(stored, device=self._device), stored.shape[1]
         probe = (nn.Linear(width, 1) if name == "linear" else mlp(width, _HIDDEN, 1)).to(self._device)
         return probe, lambda candidates: probe(vectors[candidates])
 
-    def _tuned(self, encoder: Encoder, rows: list[Encoded]) -> tuple[nn.Module, Scorer]:
+    def _tuned(self, encoder: Encoder, rows: list[Encoded], below: np.ndarray) -> tuple[nn.Module, Scorer]:
         lengths = np.array([len(row["input_ids"]) for row in rows])
-        below, edges = encoder.states(rows, list(map(range, lengths)), layer=-2)[:, 0], np.cumsum([0, *lengths])
-        layer, head = LastLayer(encoder), nn.Linear(below.shape[1], 1).to(encoder.model.device)
+        edges = np.cumsum([0, *lengths])
+        layer, head = LastLayer(encoder, self._pooling), nn.Linear(below.shape[1], 1).to(encoder.model.device)
 
         def scores_of(part: np.ndarray) -> Tensor:
-            states, mask = layer([rows[i] for i in part], [below[edges[i] : edges[i + 1]] for i in part])
-            means = (states * mask[..., None]).sum(dim=1) / mask.sum(dim=1, keepdim=True)
-            return head(states[:, 0] if self._pooling == "cls" else means)
+            return head(layer([rows[i] for i in part], [below[edges[i] : edges[i + 1]] for i in part]))
 
         def scorer(candidates: np.ndarray) -> Tensor:
             # Lengths vary tenfold, and on a CPU padding costs as much as text.

@@ -1,5 +1,6 @@
 """Each probe finds a planted signal, and nothing once the labels are shuffled."""
 
+import copy
 import random
 
 import numpy as np
@@ -14,7 +15,7 @@ from vlgbert.corpora.spans import Annotated, Target
 from vlgbert.probing.bigrams import Context
 from vlgbert.probing.composition import CompositionTask
 from vlgbert.probing.edges import EdgeProbe, EdgeTask, SpanStates
-from vlgbert.probing.encoder import Encoder
+from vlgbert.probing.encoder import Encoder, Selection
 from vlgbert.probing.fitting import cut_validation
 from vlgbert.probing.last_layer import LastLayer
 from vlgbert.probing.measures import score
@@ -184,16 +185,50 @@ def test_other_architectures(bert, tmp_path, config_class, settings):
     other = Encoder(saved(tmp_path, bert, config_class, **settings), device="cpu")
     task = edge_task(lambda words, at: (((at, at + 1),), (KIND_OF[words[at]],)), shuffled=False)
     assert scores(task, other)["edge"] > 0.95
-    rows = other.encode([("the dog", "sleeps"), ("the old red dog", "falls " * 70)])
-    whole = other.model(**other.inputs(rows), output_hidden_states=True)
-    below = [states[: len(row["input_ids"])].numpy() for states, row in zip(whole.hidden_states[-2], rows, strict=True)]
-    layer = LastLayer(other)
-    states, mask = layer(rows, below)
-    assert torch.allclose(states[mask == 1], whole.last_hidden_state[mask == 1], atol=1e-5)
-    assert sum(p.numel() for p in layer.parameters() if p.requires_grad) == 8544  # One layer of this size.
+    assert_last_layer_runs_alone(other)
+
+
+def assert_last_layer_runs_alone(encoder):
+    rows = encoder.encode([("the dog", "sleeps"), ("the old red dog", "falls " * 70)])
+    lengths = [len(row["input_ids"]) for row in rows]
+    layers = encoder.model(**encoder.inputs(rows), output_hidden_states=True).hidden_states
+    below, last = ([own[:length] for own, length in zip(states, lengths, strict=True)] for states in layers[-2:])
+    for pooling, pool in {"cls": lambda own: own[0], "mean": lambda own: own.mean(dim=0)}.items():
+        layer = LastLayer(encoder, pooling)
+        found = layer(rows, [own.numpy() for own in below])
+        assert torch.allclose(found, torch.stack(list(map(pool, last))), atol=1e-5)
+        assert sum(p.numel() for p in layer.parameters() if p.requires_grad) == 8544  # One layer of this size.
+
+
+def test_the_last_layer_learns_the_same_from_the_first_piece_alone(encoder):
+    assert_last_layer_runs_alone(encoder)
+    rows = encoder.encode([("the old dog", "sleeps")])
+    whole = copy.deepcopy(encoder.model).requires_grad_(True)
+    output = whole(**encoder.inputs(rows), output_hidden_states=True)
+    output.last_hidden_state[0, 0, 3].backward()
+    layer, pieces_fed_forward = LastLayer(encoder, "cls"), []
+    own = layer.model.encoder.layer[0]
+    own.intermediate.register_forward_hook(lambda _, given, states: pieces_fed_forward.append(states.shape[1]))
+    layer(rows, [output.hidden_states[-2][0].detach().numpy()])[0, 3].backward()
+    assert pieces_fed_forward == [1]
+    for found, expected in zip(own.parameters(), whole.encoder.layer[-1].parameters(), strict=True):
+        assert torch.allclose(found.grad, expected.grad, atol=1e-5)
+
+
+def test_selections_share_one_pass_of_the_encoder(encoder, tmp_path):
+    fresh, passes = Encoder(encoder.name, device="cpu", cache_dir=tmp_path), []
+    rows = fresh.encode(["the dog sleeps", "the old red hammer falls"])
+    wanted = Selection([[0], [0]], layer=-1, pooled=True), Selection([[1], [1, 2]], layer=-2)
+    fresh.model.register_forward_hook(lambda _, given, output: passes.append(output.hidden_states))
+    top, below = fresh.select(rows, *wanted)
+    fresh.select(rows, wanted[1])
+    assert len(passes) == 1
+    layers = fresh.model(**fresh.inputs(rows), output_hidden_states=True).hidden_states
+    assert np.allclose(top[:, 0], layers[-1][:, 0], atol=1e-5)
+    assert np.allclose(below[:, 0], layers[-2][[0, 1, 1], [1, 1, 2]], atol=5e-3)
 
 
 def test_layers_that_share_weights_are_refused_by_name(bert, tmp_path):
     albert = Encoder(saved(tmp_path, bert, transformers.AlbertConfig, embedding_size=8, **toys.SIZES), device="cpu")
     with pytest.raises(vlgbert.VLGBertError, match="--piqa_probes linear mlp"):
-        LastLayer(albert)
+        LastLayer(albert, "cls")
