@@ -51,6 +51,17 @@ def load_complete(model_class: Any, name: str | Path, **options: Any) -> Any:
     return model
 
 
+def cap_length(tokenizer: Any, config: Any, model: Any = None) -> None:
+    """Cut texts to what the model has positions for. RoBERTa's are counted from after its padding id."""
+    positions = getattr(config, "max_position_embeddings", None) or 0
+    embeddings = getattr(getattr(model, "base_model", None), "embeddings", None)
+    padding = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
+    if positions > 0:
+        tokenizer.model_max_length = min(
+            tokenizer.model_max_length, positions - (0 if padding is None else padding + 1)
+        )
+
+
 def choose_device(name: str | None) -> torch.device:
     try:
         return torch.empty(0, device=name or ("cuda" if torch.cuda.is_available() else "cpu")).device

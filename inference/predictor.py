@@ -13,7 +13,7 @@ from vlgbert.corpora.examples import Text
 from vlgbert.corpora.files import MAX_RECORD_CHARS
 from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION
 from vlgbert.errors import VLGBertError, say
-from vlgbert.hub.loading import choose_device, load_complete, load_tokenizer, read_config
+from vlgbert.hub.loading import cap_length, choose_device, load_complete, load_tokenizer, read_config
 from vlgbert.inference.backends import OnnxBackend, TorchBackend
 from vlgbert.inference.encoding import encode_texts
 from vlgbert.modeling_vlgbert import VLGBertForSequenceClassification, VLGBertForSyntaxPrediction
@@ -64,10 +64,10 @@ class Predictor:
         self._backend: OnnxBackend | TorchBackend
         if stored.get("exported"):
             self._backend = OnnxBackend(name, device)
+            cap_length(self.tokenizer, self.config)
         else:
             self.model = load_complete(model_class, name, **options).to(choose_device(device)).eval()
-        if (positions := getattr(self.config, "max_position_embeddings", 0)) > 0:
-            self.tokenizer.model_max_length = min(self.tokenizer.model_max_length, positions)
+            cap_length(self.tokenizer, self.config, self.model)
 
     @property
     def model(self) -> Any:

@@ -16,7 +16,7 @@ from transformers import AutoModel
 from vlgbert.errors import VLGBertError, say
 from vlgbert.grounding.build import DEFAULT_TOKENIZER
 from vlgbert.hub import folders
-from vlgbert.hub.loading import choose_device, load_complete, load_tokenizer, read_config
+from vlgbert.hub.loading import cap_length, choose_device, load_complete, load_tokenizer, read_config
 from vlgbert.inference.encoding import Encoded, batch_budget, encode_texts, on_device, padded_inputs
 from vlgbert.modeling_vlgbert import VLGBertModel
 from vlgbert.parsing_vlgbert import batches_by_length
@@ -71,9 +71,8 @@ class Encoder:
             raise VLGBertError(f"{name} has no tokenizer that fits {self.name}. Name one with --tokenizer_name.")
         if tokenizer.pad_token is None:
             tokenizer.pad_token = tokenizer.eos_token
-        positions = getattr(self.model.config, "max_position_embeddings", 0)
-        room = positions - 2 if positions > 0 else _MOST_PIECES  # RoBERTa cannot use two of its positions.
-        tokenizer.model_max_length = min(tokenizer.model_max_length, room, _MOST_PIECES)
+        tokenizer.model_max_length = min(tokenizer.model_max_length, _MOST_PIECES)
+        cap_length(tokenizer, self.model.config, self.model)
         return tokenizer
 
     @cached_property

@@ -6,10 +6,12 @@ import conllu
 import openpyxl
 import pytest
 import toys
+from transformers import AutoModelForSequenceClassification, AutoTokenizer, BertConfig, RobertaConfig
 
 import vlgbert
 from vlgbert.cli.main import main
 from vlgbert.inference.predictor import WINDOW
+from vlgbert.probing.encoder import Encoder
 from vlgbert.trees_vlgbert import find_cycle
 
 TEXTS = ["the old red big banana falls .", "", "=1+1", "the dog sleeps .", "007"]
@@ -121,3 +123,13 @@ def test_a_mistake_gets_one_line_and_a_failing_status(
     assert main([word.format(pretrained=pretrained, classifier=classifier) for word in arguments]) == 1
     last = capsys.readouterr().err.splitlines()[-1]
     assert last.startswith("error: ") and message in last
+
+
+@pytest.mark.parametrize(("config_class", "longest"), [(BertConfig, 20), (RobertaConfig, 18)])
+def test_texts_are_cut_to_the_positions_that_a_model_can_use(bert, tmp_path, config_class, longest):
+    config = config_class(vocab_size=len(toys.VOCABULARY), max_position_embeddings=20, **toys.SIZES)
+    AutoModelForSequenceClassification.from_config(config).save_pretrained(tmp_path)
+    AutoTokenizer.from_pretrained(bert).save_pretrained(tmp_path)  # It states no limit of its own.
+    predictor = vlgbert.Predictor(tmp_path)
+    assert predictor.predict("dog " * 50) == predictor.predict("dog " * (longest - 2))
+    assert predictor.tokenizer.model_max_length == Encoder(tmp_path).tokenizer.model_max_length == longest

@@ -8,7 +8,7 @@ from transformers import AutoModelForSequenceClassification
 
 from vlgbert.corpora.labels import LabelSpace
 from vlgbert.errors import VLGBertError, say
-from vlgbert.hub.loading import load_bert_tokenizer, load_model, load_tokenizer, read_config
+from vlgbert.hub.loading import cap_length, load_bert_tokenizer, load_model, load_tokenizer, read_config
 from vlgbert.modeling_vlgbert import VLGBertForSequenceClassification
 from vlgbert.training.flags import flag
 from vlgbert.training.runs import RunSettings
@@ -59,10 +59,9 @@ def load_classifier(name: str, space: LabelSpace, options: FinetuneSettings) -> 
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token
         model.config.pad_token_id = tokenizer.pad_token_id
-    # RoBERTa has two positions more than it can use, and only its tokenizer knows.
     own_limit = tokenizer.model_max_length if model.config.model_type != "vlgbert" else options.max_seq_length
-    positions = getattr(model.config, "max_position_embeddings", None) or own_limit
-    tokenizer.model_max_length = min(options.max_seq_length, own_limit, positions if positions > 0 else own_limit)
+    tokenizer.model_max_length = min(options.max_seq_length, own_limit)
+    cap_length(tokenizer, model.config, model)
     # Saved with the tokenizer, so that `pipeline` too reads "[SEP]" in a text as text.
     tokenizer.split_special_tokens = tokenizer.init_kwargs["split_special_tokens"] = True
     return model, tokenizer

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from vlgbert.corpora.treebanks import Sentence
 from vlgbert.errors import VLGBertError
+from vlgbert.inference.encoding import batch_budget
 from vlgbert.parsing_vlgbert import parse_words
 from vlgbert.scoring_vlgbert import torch_scorer
 from vlgbert.syntax.scoring import attachment_scores, count_attachments
@@ -197,7 +198,8 @@ class AugmentedLagrangianTrainer(ResumableTrainer):
         if self.objective.syntax_weight:
             own = [sentences[index] for index in self.own_share(len(sentences))]
             words = [sentence["words"] for sentence in own]
-            trees = parse_words(torch_scorer(self.model), self.processing_class, self.model.config, words)
+            scorer, budget = torch_scorer(self.model), batch_budget(self.args.device)
+            trees = parse_words(scorer, self.processing_class, self.model.config, words, budget=budget)
             scores = attachment_scores(*self.total(torch.tensor(count_attachments(own, trees))).tolist())
         else:
             scores = {"masked_word_loss": self._masked_word_loss(sentences)}
