@@ -3,8 +3,10 @@
 import argparse
 import multiprocessing
 import shutil
+import time
 import traceback
 from concurrent.futures import Future, ProcessPoolExecutor
+from dataclasses import dataclass
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
@@ -21,6 +23,7 @@ from vlgbert.corpora.tables import open_table
 from vlgbert.errors import say
 from vlgbert.hub import folders
 from vlgbert.probing.encoder import Encoder
+from vlgbert.probing.fitting import sample
 from vlgbert.probing.measures import Outcome, Task, measure, score
 from vlgbert.probing.report import compare, write_report
 from vlgbert.probing.suite import joined, run_tasks
@@ -37,21 +40,47 @@ ARMS: dict[str, dict[str, Any]] = {
     "shuffled": {"grounding_control": "shuffled"},
 }
 CONTRASTS = [("grounding", "text-only"), ("syntax", "text-only"), ("both", "syntax"), ("both", "shuffled")]
-STARTS: dict[str, dict[str, Any]] = {
-    "pretrained": {"max_steps": 250, "per_device_train_batch_size": 64, "head_warmup_steps": 30},
-    "scratch": {
-        "model_name_or_path": str(study_data.FOLDER / "small"),
-        "from_scratch": True,
-        "distillation_weight": 0,
-        "max_steps": 400,
-        "per_device_train_batch_size": 32,
-        "learning_rate": 1e-3,
-    },
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What every arm of one start gets. The larger model gets less, so that its 15 runs fit two cores."""
+
+    pretraining: dict[str, Any]
+    finetuning_rate: float
+    epochs_by_rows: dict[int, int]
+    most_piqa_items: int | None = None
+    most_test_rows: int | None = None
+
+
+STARTS = {
+    "pretrained": Budget(
+        {"max_steps": 200, "head_warmup_steps": 20},
+        finetuning_rate=2e-4,
+        epochs_by_rows={200: 5, 2000: 1},
+        most_piqa_items=2000,
+        most_test_rows=2000,
+    ),
+    "scratch": Budget(
+        {
+            "model_name_or_path": str(study_data.FOLDER / "small"),
+            "from_scratch": True,
+            "distillation_weight": 0,
+            "max_steps": 400,
+            "learning_rate": 1e-3,
+        },
+        finetuning_rate=1e-3,
+        epochs_by_rows={200: 8, 2000: 2},
+    ),
 }
-COMMON = {"recipe": "laptop", "eval_strategy": "no", "save_strategy": "no", "disable_tqdm": True, "overwrite": True}
-FINETUNING = {"keep_syntax": False, "per_device_train_batch_size": 32}
-FINETUNING_RATES = {"pretrained": 2e-4, "scratch": 1e-3}
-EPOCHS_BY_ROWS = {200: 8, 2000: 2}
+COMMON = {
+    "recipe": "laptop",
+    "per_device_train_batch_size": 32,
+    "eval_strategy": "no",
+    "save_strategy": "no",
+    "disable_tqdm": True,
+    "overwrite": True,
+}
 LABELLED = {
     "ag-news": (DATA / "ag_news/train.csv", DATA / "ag_news/test.csv"),
     "definitions": (study_data.FOLDER / "definitions-train.csv", study_data.FOLDER / "definitions-test.csv"),
@@ -59,27 +88,31 @@ LABELLED = {
 
 
 @cache
-def tasks() -> dict[str, Task]:
+def tasks(start: str) -> dict[str, Task]:
     # A GPU that several runs share is slower at such small steps than each run's own core.
     common: dict[str, Any] = {"probe_device": "cpu", "piqa_probes": ["linear", "mlp"], "max_edge_rounds": 6, **BIGRAMS}
-    whole = {name: PATHS[name] for name in ("piqa", "composition", "similarity")}
+    whole = {name: PATHS[name] for name in ("composition", "similarity")}
     return {
+        **load_tasks({"piqa": PATHS["piqa"]}, TaskSettings(STARTS[start].most_piqa_items, **common)),
         **load_tasks(whole, TaskSettings(**common)),
         **load_tasks({"semeval": PATHS["semeval"]}, TaskSettings(max_train_samples=3000, **common)),
         **load_tasks({"dependencies": PATHS["dependencies"]}, TaskSettings(1000, 600, **common)),
     }
 
 
-def classified(encoder: Path, name: str, rows: int, seed: int, rate: float) -> Outcome:
+def classified(encoder: Path, name: str, rows: int, seed: int, budget: Budget) -> Outcome:
     train, test = LABELLED[name]
     folder = encoder.parent / f"{name}-{rows}"
     if not folders.is_finished(folder):
-        size = {"max_train_samples": rows, "num_train_epochs": EPOCHS_BY_ROWS[rows]}
+        size = {"max_train_samples": rows, "num_train_epochs": budget.epochs_by_rows[rows]}
         data = {"model_name_or_path": str(encoder), "train_file": str(train)}
-        vlgbert.finetune(folder, seed=seed, learning_rate=rate, **COMMON, **FINETUNING, **size, **data)
+        vlgbert.finetune(
+            folder, seed=seed, learning_rate=budget.finetuning_rate, keep_syntax=False, **COMMON, **size, **data
+        )
     examples = read_examples(open_table(test), Reading())
-    predicted = [row["label"] for row in vlgbert.Predictor(folder).predict(examples.texts)]
-    return Outcome(measures={f"{name}, {rows} rows": measure(np.array(predicted) == examples.labels)}, curves={})
+    texts, labels = sample(examples.texts, budget.most_test_rows), sample(examples.labels, budget.most_test_rows)
+    predicted = [row["label"] for row in vlgbert.Predictor(folder).predict(texts)]
+    return Outcome(measures={f"{name}, {rows} rows": measure(np.array(predicted) == labels)}, curves={})
 
 
 def run(start: str, arm: str, seed: int, flags: dict[str, Any]) -> Outcome:
@@ -88,20 +121,17 @@ def run(start: str, arm: str, seed: int, flags: dict[str, Any]) -> Outcome:
     encoder, work, stored = FOLDER / name / "encoder", FOLDER / name, FOLDER / f"{name}.json"
     if stored.exists():
         return folders.read_json(stored)
-    settings = {**COMMON, **STARTS[start], **ARMS[arm], "masked_word_weight": 1, "seed": seed, **flags}
+    budget, started = STARTS[start], time.process_time()
+    settings = {**COMMON, **budget.pretraining, **ARMS[arm], "masked_word_weight": 1, "seed": seed, **flags}
     if not folders.is_finished(encoder):
         vlgbert.pretrain(encoder, train_file=str(study_data.FOLDER / "trees"), **settings)
-    probed = run_tasks(Encoder(encoder, cache_dir=work / "features"), tasks(), seed, work / "parts", name)
-    rate = FINETUNING_RATES[start]
-    outcome = joined(
-        [
-            probed,
-            *(classified(encoder, data, rows, seed, rate) for data, rows in product(LABELLED, EPOCHS_BY_ROWS)),
-        ]
-    )
+    probed = run_tasks(Encoder(encoder, cache_dir=work / "features"), tasks(start), seed, work / "parts", name)
+    tuned = [classified(encoder, data, rows, seed, budget) for data, rows in product(LABELLED, budget.epochs_by_rows)]
+    outcome = joined([probed, *tuned])
     log = [entry for entry in folders.read_json(encoder / "log_history.json") if "masked_word_loss" in entry]
     scores = {measured: round(score(items), 5) for measured, items in outcome["measures"].items()}
-    folders.write_json(RESULTS / f"study/{name}.json", {"hardware": hardware(), "last_log": log[-1], "scores": scores})
+    cost = {"hardware": hardware(), "cpu_minutes": round((time.process_time() - started) / 60, 1)}
+    folders.write_json(RESULTS / f"study/{name}.json", {**cost, "last_log": log[-1], "scores": scores})
     folders.write_json(stored, outcome)
     for leftover in work.glob("[!e]*"):
         shutil.rmtree(leftover)
@@ -109,8 +139,9 @@ def run(start: str, arm: str, seed: int, flags: dict[str, Any]) -> Outcome:
 
 
 def report(start: str, outcomes: dict[str, list[Outcome]]) -> None:
-    results = compare({**outcomes, "majority": [joined([task.majority() for task in tasks().values()])]}, CONTRASTS)
-    results["data"] = {name: task.counts for name, task in tasks().items()}
+    majority = joined([task.majority() for task in tasks(start).values()])
+    results = compare({**outcomes, "majority": [majority]}, CONTRASTS)
+    results["data"] = {name: task.counts for name, task in tasks(start).items()}
     results["text"] = folders.read_json(study_data.FOLDER / "summary.json")
     write_report(results, RESULTS / f"study/{start}")
 
