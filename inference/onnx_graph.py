@@ -9,11 +9,11 @@ from typing import Any
 
 import onnx
 import torch
-from onnxruntime.quantization import QuantType, quantize_dynamic
 from onnxruntime.transformers.fusion_options import FusionOptions
 from onnxruntime.transformers.optimizer import optimize_model
 from torch import Tensor, nn
 
+from vlgbert.inference.quantising import fragile_weights, write_int8
 from vlgbert.scoring_vlgbert import best_relations
 
 _OPSET = 18
@@ -67,6 +67,7 @@ def write_graph(model: Any, example: dict[str, Tensor], path: Path, int8: bool) 
     """`model` is used up. No axis of `example` may have length 1, which the exporter would take for fixed."""
     heads = _AllHeads(model, list(example)).eval()
     outputs = list(heads.named_outputs(example))
+    fragile = fragile_weights(model, example) if int8 else []
     model.set_attn_implementation("eager")
     if model.config.model_type in ("bert", "vlgbert"):
         for layer in model.base_model.encoder.layer:
@@ -86,12 +87,6 @@ def write_graph(model: Any, example: dict[str, Tensor], path: Path, int8: bool) 
     for node in graph.model.graph.node:
         del node.metadata_props[:]  # Stack traces, with the paths of this machine.
     if int8:
-        # With weights of seven bits, sums cannot overflow on processors that lack VNNI.
-        options = {"per_channel": True, "reduce_range": True, "weight_type": QuantType.QInt8}
-        kinds = {
-            "op_types_to_quantize": ["MatMul", "Attention"],
-            "extra_options": {"DefaultTensorType": onnx.TensorProto.FLOAT},
-        }
-        quantize_dynamic(graph.model, path, **options, **kinds)
+        write_int8(graph.model, path, fragile)
     else:
         onnx.save(graph.model, path)

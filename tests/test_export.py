@@ -3,7 +3,9 @@ import re
 import shutil
 
 import conllu
+import onnx
 import pytest
+import torch
 import toys
 import transformers
 
@@ -19,10 +21,10 @@ def probabilities(predictor):
 
 
 def test_an_export_gives_its_source_s_probabilities_and_trees_at_any_size(exported, predictor):
-    onnx = vlgbert.Predictor(exported)
-    assert probabilities(onnx) == pytest.approx(probabilities(predictor), abs=1e-4)
+    ours = vlgbert.Predictor(exported)
+    assert probabilities(ours) == pytest.approx(probabilities(predictor), abs=1e-4)
     for texts in (TEXTS, ["dog"]):
-        trees = [[(s["heads"], s["relations"]) for own in each.parse(texts) for s in own] for each in (onnx, predictor)]
+        trees = [[(s["heads"], s["relations"]) for own in each.parse(texts) for s in own] for each in (ours, predictor)]
         assert trees[0] == trees[1]
 
 
@@ -54,6 +56,19 @@ def test_int8_of_a_parser_is_checked_on_the_user_s_file(pretrained, tmp_path):
     assert b"QAttention" in (tmp_path / "out/model.onnx").read_bytes()
     with pytest.raises(vlgbert.VLGBertError, match="not a classifier"):
         vlgbert.Predictor(tmp_path / "out").predict("dog")
+
+
+def test_int8_spares_a_layer_with_huge_activations(bert, tmp_path):
+    torch.manual_seed(0)
+    config = transformers.BertConfig(vocab_size=len(toys.VOCABULARY), initializer_range=0.1, **toys.SIZES)
+    model = transformers.BertForSequenceClassification(config)
+    layer = model.bert.encoder.layer[0]
+    layer.intermediate.dense.bias.data[0], layer.output.dense.weight.data[:, 0] = 5000, 0
+    model.save_pretrained(tmp_path / "source")
+    transformers.AutoTokenizer.from_pretrained(bert).save_pretrained(tmp_path / "source")
+    assert vlgbert.export(tmp_path / "source", tmp_path / "out", int8=True)["largest_score_difference"] < 0.01
+    kinds = [node.op_type for node in onnx.load(tmp_path / "out/model.onnx").graph.node]
+    assert kinds.count("MatMul") == 1 and kinds.count("QAttention") == config.num_hidden_layers
 
 
 def test_another_architecture_and_regression(bert, tmp_path):
