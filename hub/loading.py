@@ -9,6 +9,7 @@ import torch
 import transformers
 from safetensors import SafetensorError
 from transformers import AutoTokenizer, PreTrainedConfig
+from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
 from vlgbert.errors import VLGBertError, first_line
 from vlgbert.tokenization_vlgbert import VLGBertTokenizer
@@ -94,8 +95,9 @@ def load_bert_tokenizer(name: str | Path) -> VLGBertTokenizer:
 
 
 def load_tokenizer(name: str | Path, trust_remote_code: bool = False) -> Any:
-    """Any checkpoint's own tokenizer."""
-    if read_config(name).get("model_type") == "vlgbert":
-        return load_bert_tokenizer(name)
+    """Any checkpoint's own tokenizer, or one saved without a model."""
     with loading(name):
+        is_ours = get_tokenizer_config(str(name)).get("tokenizer_class") == VLGBertTokenizer.__name__
+        if is_ours or PreTrainedConfig.get_config_dict(str(name))[0].get("model_type") == "vlgbert":
+            return load_bert_tokenizer(name)
         return AutoTokenizer.from_pretrained(str(name), trust_remote_code=trust_remote_code)

@@ -78,7 +78,10 @@ class Encoder:
     @cached_property
     def fingerprint(self) -> str:
         """Of all that the states depend on, and not of the model's name or place."""
-        hasher = hashlib.sha256(json.dumps(sorted(self.tokenizer.get_vocab().items())).encode())
+        backend = getattr(self.tokenizer, "backend_tokenizer", None)
+        splitting = json.loads(backend.to_str()) if backend else {"vocabulary": self.tokenizer.get_vocab()}
+        splitting.update(truncation=self.tokenizer.model_max_length, padding=None)  # Each call overwrites these.
+        hasher = hashlib.sha256(json.dumps(splitting, sort_keys=True).encode())
         config = {key: value for key, value in self.model.config.to_dict().items() if not key.startswith("_")}
         config.pop("transformers_version", None)
         hasher.update(json.dumps(config, sort_keys=True, default=str).encode())
@@ -97,6 +100,8 @@ class Encoder:
         self, texts: Sequence[str], spans: Sequence[Sequence[Span]]
     ) -> tuple[list[Encoded], list[list[list[int]]]]:
         """The texts' inputs, and the pieces of each of their character spans, which must be in order."""
+        if not hasattr(self.tokenizer, "backend_tokenizer"):
+            raise VLGBertError(f"The tokenizer of {self.name} cannot say which piece is which word, so only piqa runs.")
         rows = self.encode(texts, with_offsets=True)
         return rows, [align_pieces(row.pop("offset_mapping"), own) for row, own in zip(rows, spans, strict=True)]
 

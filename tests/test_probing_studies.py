@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import toys
+import transformers
 from scipy import stats
 
 import vlgbert
@@ -127,6 +128,33 @@ def test_features_are_keyed_by_weights_and_data(bert, tmp_path):
     model.encoder.layer[0].output.dense.bias.add_(torch.ones(1, device=model.device))
     model.save_pretrained(copy)
     assert cached_after(copy, "dog") == 3
+
+
+def test_a_stored_part_depends_on_how_texts_are_split_and_not_on_earlier_calls(bert, tmp_path):
+    used = Encoder(bert)
+    used.encode(["dog"])
+    assert used.fingerprint == Encoder(bert).fingerprint
+    for change in ({"do_lower_case": False}, {"model_max_length": 9}):
+        transformers.AutoTokenizer.from_pretrained(bert, **change).save_pretrained(tmp_path)
+        assert Encoder(bert, tokenizer_name=str(tmp_path)).fingerprint != used.fingerprint
+
+
+def test_a_lookup_table_s_folder_serves_as_a_tokenizer(pretrained, table_folder):
+    assert Encoder(pretrained, tokenizer_name=str(table_folder)).encode(["a toucan"]) == Encoder(pretrained).encode(
+        ["a toucan"]
+    )
+
+
+def test_a_tokenizer_without_offsets_is_refused_for_words(bert, treebank, tmp_path):
+    (tmp_path / "vocab.txt").write_text("\n".join(toys.VOCABULARY))
+    transformers.BertJapaneseTokenizer(tmp_path / "vocab.txt").save_pretrained(tmp_path / "python")
+    options = {"tokenizer_name": str(tmp_path / "python"), "baselines": []}
+    with pytest.raises(vlgbert.VLGBertError, match="which piece is which word"):
+        vlgbert.probe(bert, {"dependencies": treebank}, tmp_path / "out", **options)
+    assert (
+        Encoder(bert, tokenizer_name=options["tokenizer_name"]).encode([("dog", "cat")])[0]["input_ids"]
+        == (Encoder(bert).encode([("dog", "cat")])[0]["input_ids"])
+    )
 
 
 @pytest.mark.parametrize(
