@@ -1,0 +1,38 @@
+"""What the multipliers buy: parsing with and without them, paired by seed and by sentence."""
+
+from typing import Any
+
+import vlgbert
+from benchmarks.ablations import ARMS, BUDGET
+from benchmarks.common import DATA, RUNS, once, trained
+from vlgbert.corpora.treebanks import read_treebank
+from vlgbert.parsing_vlgbert import Tree
+from vlgbert.probing.measures import Outcome, measure
+from vlgbert.probing.report import compare
+from vlgbert.syntax.scoring import count_attachments
+
+ARM_BY_MU = {"off": "mu-0", "0.001": "syntax-only", "1": "mu-1"}
+_ABLATIONS_SEED = 42
+SEEDS = (_ABLATIONS_SEED, 0, 1)
+
+
+def parsed(arm: str, seed: int) -> Outcome:
+    folder = RUNS / (arm if seed == _ABLATIONS_SEED else f"{arm}-seed-{seed}")
+    trained("pretrain", folder, *BUDGET, *ARMS[arm], "--seed", seed)
+    gold = list(read_treebank(DATA / "ud_ewt/dev.conllu"))
+    found = vlgbert.Predictor(folder).parse([sentence["words"] for sentence in gold])
+    counts = [
+        count_attachments([sentence], [Tree(tree["heads"], tree["relations"])])
+        for sentence, (tree,) in zip(gold, found, strict=True)
+    ]
+    words, attached, labelled = zip(*counts, strict=True)
+    return Outcome(measures={"uas": measure(attached, words), "las": measure(labelled, words)}, curves={})
+
+
+def compared() -> dict[str, Any]:
+    outcomes = {mu: [parsed(arm, seed) for seed in SEEDS] for mu, arm in ARM_BY_MU.items()}
+    return {"seeds": SEEDS, **compare(outcomes, [(mu, "off") for mu in outcomes if mu != "off"])}
+
+
+if __name__ == "__main__":
+    once("multipliers", compared)
