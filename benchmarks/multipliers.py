@@ -6,9 +6,10 @@ import vlgbert
 from benchmarks.ablations import ARMS, BUDGET
 from benchmarks.common import DATA, RUNS, once, trained
 from vlgbert.corpora.treebanks import read_treebank
-from vlgbert.parsing_vlgbert import Tree
+from vlgbert.parsing_vlgbert import parse_words
 from vlgbert.probing.measures import Outcome, measure
 from vlgbert.probing.report import compare
+from vlgbert.scoring_vlgbert import torch_scorer
 from vlgbert.syntax.scoring import count_attachments
 
 ARM_BY_MU = {"off": "mu-0", "0.001": "syntax-only", "1": "mu-1"}
@@ -20,11 +21,9 @@ def parsed(arm: str, seed: int) -> Outcome:
     folder = RUNS / (arm if seed == _ABLATIONS_SEED else f"{arm}-seed-{seed}")
     trained("pretrain", folder, *BUDGET, *ARMS[arm], "--seed", seed)
     gold = list(read_treebank(DATA / "ud_ewt/dev.conllu"))
-    found = vlgbert.Predictor(folder).parse([sentence["words"] for sentence in gold])
-    counts = [
-        count_attachments([sentence], [Tree(tree["heads"], tree["relations"])])
-        for sentence, (tree,) in zip(gold, found, strict=True)
-    ]
+    parser = vlgbert.Predictor(folder)
+    trees = parse_words(torch_scorer(parser.model), parser.tokenizer, parser.config, [own["words"] for own in gold])
+    counts = [count_attachments([sentence], [tree]) for sentence, tree in zip(gold, trees, strict=True)]
     words, attached, labelled = zip(*counts, strict=True)
     return Outcome(measures={"uas": measure(attached, words), "las": measure(labelled, words)}, curves={})
 

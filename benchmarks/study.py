@@ -110,9 +110,9 @@ def classified(encoder: Path, name: str, rows: int, seed: int, budget: Budget) -
             folder, seed=seed, learning_rate=budget.finetuning_rate, keep_syntax=False, **COMMON, **size, **data
         )
     examples = read_examples(open_table(test), Reading())
-    texts, labels = sample(examples.texts, budget.most_test_rows), sample(examples.labels, budget.most_test_rows)
-    predicted = [row["label"] for row in vlgbert.Predictor(folder).predict(texts)]
-    return Outcome(measures={f"{name}, {rows} rows": measure(np.array(predicted) == labels)}, curves={})
+    examples = examples.select(sample(list(range(len(examples))), budget.most_test_rows))
+    predicted = [row["label"] for row in vlgbert.Predictor(folder).predict(examples.texts)]
+    return Outcome(measures={f"{name}, {rows} rows": measure(np.array(predicted) == examples.labels)}, curves={})
 
 
 def run(start: str, arm: str, seed: int, flags: dict[str, Any]) -> Outcome:

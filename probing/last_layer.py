@@ -16,7 +16,7 @@ _BERT_LAYOUT = ("BertLayer", "VisualBertLayer", "RobertaLayer", "XLMRobertaLayer
 
 
 class LastLayer(nn.Module):
-    """The model with its other layers taken out. It still makes its own masks, so no architecture is special."""
+    """The model with its other layers taken out. It still makes its own masks, so any architecture can run."""
 
     def __init__(self, encoder: Encoder, pooling: str):
         super().__init__()

@@ -198,6 +198,9 @@ def assert_last_layer_runs_alone(encoder):
         found = layer(rows, [own.numpy() for own in below])
         assert torch.allclose(found, torch.stack(list(map(pool, last))), atol=1e-5)
         assert sum(p.numel() for p in layer.parameters() if p.requires_grad) == 8544  # One layer of this size.
+    inputs = encoder.inputs(rows)  # The mean's layer, made last, must be right at every piece.
+    states, is_piece = layer.model(**inputs).last_hidden_state, inputs["attention_mask"] == 1
+    assert torch.allclose(states[is_piece], layers[-1][is_piece], atol=1e-5)
 
 
 def test_the_last_layer_learns_the_same_from_the_first_piece_alone(encoder):
