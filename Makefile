@@ -20,9 +20,10 @@ demo: $(VENV)/.installed
 test: setup
 	"$(BIN)/python" -m pytest
 
-# mypy takes the package's name from its folder, so it is shown the checkout under that name.
+# mypy and import-linter take the package's name from its folder, so they are shown the checkout under that name.
 lint: $(VENV)/.installed
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	folder=$$(mktemp -d) && trap 'rm -r "$$folder"' EXIT && ln -s "$(CURDIR)" "$$folder/vlgbert" && cd "$$folder" \
-		&& "$(BIN)/mypy" --config-file vlgbert/pyproject.toml --cache-dir "$(CURDIR)/.mypy_cache" -p vlgbert
+		&& "$(BIN)/mypy" --config-file vlgbert/pyproject.toml --cache-dir "$(CURDIR)/.mypy_cache" -p vlgbert \
+		&& "$(BIN)/lint-imports" --config vlgbert/pyproject.toml --no-cache

@@ -1,17 +1,8 @@
-"""How the package speaks to its user: one error for their mistakes, and notes on standard error."""
-
-import os
-import sys
+"""The one error for a user's mistakes."""
 
 
 class VLGBertError(ValueError):
-    """Bad input or a missing resource. The message names the cause and the mend, so no traceback is needed."""
-
-
-def say(message: str) -> None:
-    """Report progress or a count, once per job however many processes run it."""
-    if os.environ.get("RANK", "0") == "0":
-        print(message, file=sys.stderr, flush=True)
+    """Bad input or a missing resource. The message names the cause and the fix, so no traceback is needed."""
 
 
 def first_line(error: BaseException) -> str:

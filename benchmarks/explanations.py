@@ -20,9 +20,9 @@ from vlgbert.corpora.columns import KNOWN_NAMES
 from vlgbert.corpora.tables import open_table
 from vlgbert.explain.methods import attention_maps, explain_texts
 from vlgbert.explanation_vlgbert import rank_subtrees, read_text, sum_by_word
-from vlgbert.inference.encoding import compute_logits
-from vlgbert.inference.predictor import Predictor
-from vlgbert.scoring_vlgbert import label_scores
+from vlgbert.inference.encoding import Encoded
+from vlgbert.inference.predictor import Predictor, label_scores
+from vlgbert.inference.torch_backend import compute_logits
 
 SHARE = 0.2
 
@@ -39,9 +39,13 @@ class Case:
 
     def _probabilities(self, deletions: Sequence[Any]) -> np.ndarray:
         gone = [{piece for word in words for piece in self.words.pieces[word]} for words in deletions]
-        rows = [{"input_ids": [id_ for index, id_ in enumerate(self.ids) if index not in pieces]} for pieces in gone]
+        rows: list[Encoded] = [
+            {"input_ids": [id_ for index, id_ in enumerate(self.ids) if index not in pieces]} for pieces in gone
+        ]
         model = self.predictor.model
-        return label_scores(compute_logits(model, self.predictor.tokenizer, rows), model.config)
+        return label_scores(
+            compute_logits(model, self.predictor.tokenizer, rows), self.predictor.stored.schema.problem_type
+        )
 
     def falls(self, deletions: Sequence[Any]) -> np.ndarray:
         return self.probability - self._probabilities(deletions)[:, self.label]

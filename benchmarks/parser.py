@@ -8,9 +8,9 @@ from typing import Any
 
 from benchmarks.common import DATA, EWT, RUNS, once, trained
 from vlgbert.corpora.treebanks import Sentence, read_blocks, read_tree, read_treebank
+from vlgbert.heads_vlgbert import torch_scorer
 from vlgbert.inference.predictor import Predictor
 from vlgbert.parsing_vlgbert import parse_words
-from vlgbert.scoring_vlgbert import torch_scorer
 from vlgbert.syntax.scoring import attachment_scores, count_attachments, universal
 
 

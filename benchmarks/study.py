@@ -20,8 +20,8 @@ from benchmarks.common import DATA, RESULTS, RUNS, hardware
 from benchmarks.probes import BIGRAMS, PATHS
 from vlgbert.corpora.examples import Reading, read_examples
 from vlgbert.corpora.tables import open_table
-from vlgbert.errors import say
 from vlgbert.hub import folders
+from vlgbert.logs import log
 from vlgbert.probing.encoder import Encoder
 from vlgbert.probing.fitting import sample
 from vlgbert.probing.measures import Outcome, Task, measure, score
@@ -148,7 +148,7 @@ def report(start: str, outcomes: dict[str, list[Outcome]]) -> None:
 
 def _tell(job: tuple, future: Future) -> None:
     """At once, since the report may wait hours for this run's turn."""
-    say(f"{job}: {''.join(traceback.format_exception(error)) if (error := future.exception()) else 'done'}")
+    log.warning(f"{job}: {''.join(traceback.format_exception(error)) if (error := future.exception()) else 'done'}")
 
 
 def main(jobs: int, starts: list[str], flags: dict[str, Any]) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from vlgbert.errors import say
+from vlgbert.logs import log
 
 _EXAMPLE = "a small striped fish with a long tail that lives among rocks in warm seas"
 _SECOND_EXAMPLE = "a wooden box with a lid, used to carry bread and apples to the market"
@@ -43,14 +43,14 @@ def demo(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
 
 def run_demo(output_dir: str | Path = "runs/demo", *, overwrite: bool = False) -> dict[str, Any]:
     """Write `grounding/`, `pretrained/`, `classifier/` and `report.html`. Finished stages are kept."""
+    from vlgbert.classification.finetune import finetune
     from vlgbert.cli.resources import set_up
     from vlgbert.explain.methods import explain_texts
     from vlgbert.explain.report import render
     from vlgbert.grounding.build import ground
     from vlgbert.hub import folders
     from vlgbert.inference.writers import text_output
-    from vlgbert.training.finetune import finetune
-    from vlgbert.training.pretrain import pretrain
+    from vlgbert.pretraining.pretrain import pretrain
 
     set_up()
     folder = Path(output_dir)
@@ -58,20 +58,20 @@ def run_demo(output_dir: str | Path = "runs/demo", *, overwrite: bool = False) -
     if not data.exists():
         with folders.replacing(data) as scratch:
             _write_data(scratch)
-    common: dict[str, Any] = {"recipe": "laptop", "overwrite": True, "seed": _SEED}
-    text: dict[str, Any] = {"train_file": data / "sentences.txt", "validation_file": data / "held-out-sentences.txt"}
-    rows: dict[str, Any] = {"train_file": data / "train.csv", "test_file": data / "test.csv"}
+    common = {"overwrite": True, "seed": _SEED, "num_train_epochs": 1}
+    text = {"train_file": data / "sentences.txt", "validation_file": data / "held-out-sentences.txt"}
+    rows = {"train_file": data / "train.csv", "test_file": data / "test.csv"}
     stages = {
         table: lambda: ground(table, overwrite=True),
-        encoder: lambda: pretrain(encoder, grounding=str(table), num_train_epochs=1, **text, **common),
-        classifier: lambda: finetune(classifier, model_name_or_path=str(encoder), num_train_epochs=1, **rows, **common),
+        encoder: lambda: pretrain(encoder, grounding=str(table), recipe="laptop", **text, **common),
+        classifier: lambda: finetune(classifier, model_name_or_path=str(encoder), recipe="laptop", **rows, **common),
     }
     for number, (stage, build) in enumerate(stages.items(), start=1):
         overwrite = overwrite or not folders.is_finished(stage)  # What follows a new stage is out of date.
-        say(f"\n[{number}/4] {stage}" + ("" if overwrite else " is finished already; --overwrite redoes it."))
+        log.info(f"\n[{number}/4] {stage}" + ("" if overwrite else " is finished already; --overwrite redoes it."))
         if overwrite:
             build()
-    say(f"\n[4/4] {folder / 'report.html'}")
+    log.info(f"\n[4/4] {folder / 'report.html'}")
     explanations = explain_texts(classifier, [_EXAMPLE, _SECOND_EXAMPLE])
     with text_output(folder / "report.html") as page:
         page.write(render(explanations))

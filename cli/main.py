@@ -3,14 +3,18 @@
 import argparse
 import importlib
 import json
+import logging
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
-from typing import Any
 
-from vlgbert.errors import VLGBertError, say
+from tqdm import tqdm
+
+from vlgbert.errors import VLGBertError
+from vlgbert.logs import is_first_rank, log
 
 # Each command's module has a function of its name, which takes a parser and the remaining arguments.
 COMMANDS = {
@@ -30,9 +34,26 @@ COMMANDS = {
 }
 
 
-def print_result(result: Any) -> None:
-    if result is not None and os.environ.get("RANK", "0") == "0":
+def print_result(result: object) -> None:
+    if result is not None and is_first_rank():
         print(json.dumps(result, indent=2, ensure_ascii=False))
+
+
+class _StandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(self.format(record), file=sys.stderr)  # Above a progress bar, not through it.
+
+
+@contextmanager
+def printing_the_log() -> Iterator[None]:
+    before = log.level, log.handlers, log.propagate
+    log.setLevel(logging.INFO)
+    log.handlers, log.propagate = [_StandardError()], False
+    try:
+        yield
+    finally:
+        log.setLevel(before[0])
+        log.handlers, log.propagate = before[1:]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -52,8 +73,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+        with warnings.catch_warnings(), printing_the_log():
+            warnings.showwarning = lambda message, *_, **__: log.warning(f"warning: {message}")
             getattr(importlib.import_module(f"vlgbert.cli.{module}"), command)(own_parser, arguments[1:])
             sys.stdout.flush()
     except BrokenPipeError:  # As under `| head`. Python would otherwise complain again while it exits.
@@ -61,6 +82,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 141
     except (VLGBertError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
+        return 1
+    except ModuleNotFoundError as error:
+        print(
+            f"error: this needs the package {error.name}. Install it, or vlgbert with its dependencies.",
+            file=sys.stderr,
+        )
         return 1
     except KeyboardInterrupt:
         return 130

@@ -13,8 +13,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
-from vlgbert.errors import VLGBertError, first_line, say
+from vlgbert.errors import VLGBertError, first_line
 from vlgbert.grounding.wordnet import load_wordnet
+from vlgbert.logs import log
 from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE, load_pipeline
 
 # Debian's WordNet lacks the file that names the lexicographer classes. Their order is WordNet's numbering.
@@ -51,7 +52,7 @@ def set_up(recipe: str | None = None, *, spacy_model: str = DEFAULT_PIPELINE, sk
     ensure(spacy_model, lambda: load_pipeline(spacy_model), spacy_ways)
     if settings is not None:
         _get_recipe(settings, skip_datasets)
-        say(f"The {recipe} recipe is ready to run offline.")
+        log.info(f"The {recipe} recipe is ready to run offline.")
 
 
 def ensure(name: str, load: Callable[[], object], ways: Mapping[str, Callable[[], object]]) -> None:
@@ -61,24 +62,25 @@ def ensure(name: str, load: Callable[[], object], ways: Mapping[str, Callable[[]
             load()
             break
         except VLGBertError:
-            say(f"Getting {name} from {source}.")
+            log.info(f"Getting {name} from {source}.")
         try:
             install()
         except (OSError, subprocess.SubprocessError) as error:
-            say(f"That failed: {first_line(error)}")
+            log.warning(f"That failed: {first_line(error)}")
         importlib.invalidate_caches()
     load()
-    say(f"{name} is installed.")
+    log.info(f"{name} is installed.")
 
 
 def _get_recipe(settings: dict, skip_datasets: bool) -> None:
     from vlgbert.corpora.tables import load_hub_dataset
     from vlgbert.grounding.build import DEFAULT_TOKENIZER, cached_table
-    from vlgbert.hub.loading import load_bert_tokenizer, load_model, read_config
+    from vlgbert.hub.loading import load_bert_tokenizer, load_model
+    from vlgbert.hub.stored import StoredModel
     from vlgbert.modeling_vlgbert import VLGBertModel
 
     name = settings.get("model_name_or_path", DEFAULT_TOKENIZER)
-    read_config(name), load_bert_tokenizer(name), cached_table()
+    StoredModel(name).longest_input, load_bert_tokenizer(name), cached_table()
     if not settings.get("from_scratch"):
         load_model(VLGBertModel, name)
     for dataset in () if skip_datasets else settings.get("dataset_name", ()):

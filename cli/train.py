@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
+from vlgbert.cli.allocator import keep_freed_memory
 from vlgbert.cli.main import print_result
 
 _OVERWRITE = "Replace a finished result."
@@ -35,7 +36,7 @@ def prepare(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     print_result(manifest and {name: manifest[name] for name in ("sentences", "words", "overlong_sentences", "scheme")})
 
 
-def _given_flags(plain: argparse.ArgumentParser, classes: Any, arguments: Sequence[str]) -> dict[str, Any]:
+def _given_flags(plain: argparse.ArgumentParser, classes: Sequence[type], arguments: Sequence[str]) -> dict[str, Any]:
     """Only the flags on the command line, so that the recipe can fill in the others."""
     from transformers import HfArgumentParser
 
@@ -54,12 +55,14 @@ def _given_flags(plain: argparse.ArgumentParser, classes: Any, arguments: Sequen
 
 
 def pretrain(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
-    from vlgbert.training.pretrain import SETTINGS, pretrain
+    from vlgbert.pretraining.pretrain import SETTINGS, pretrain
 
+    keep_freed_memory()
     print_result(pretrain(**_given_flags(parser, SETTINGS, arguments)))
 
 
 def finetune(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
-    from vlgbert.training.finetune import SETTINGS, finetune
+    from vlgbert.classification.finetune import SETTINGS, finetune
 
+    keep_freed_memory()
     print_result(finetune(**_given_flags(parser, SETTINGS, arguments)))

@@ -2,12 +2,15 @@
 
 import argparse
 import json
+import logging
 import os
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from vlgbert.cli.main import print_result
-from vlgbert.errors import VLGBertError, say
+from vlgbert.errors import VLGBertError
+from vlgbert.logs import log
 
 
 def _boolean(text: str) -> bool:
@@ -16,7 +19,7 @@ def _boolean(text: str) -> bool:
     return text.lower() in ("true", "yes")
 
 
-def _add_model_flags(parser: argparse.ArgumentParser, classifies: bool) -> Any:
+def _add_model_flags(parser: argparse.ArgumentParser, classifies: bool) -> Callable[..., object]:
     add = parser.add_argument
     add("model", metavar="MODEL", help="A folder or a Hub id.")
     add("--text_column", nargs="+", help="Names, or numbers from 1, where the text column is not obvious.")
@@ -78,7 +81,11 @@ def export(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     flags = vars(parser.parse_args(arguments))
     from vlgbert.inference.export import export
 
-    print_result(export(**flags))
+    # The exporter and the quantiser log advice to their own developers. The export's check is what counts.
+    for name in ("", "torch.onnx", "onnxscript"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        print_result(export(**flags))
 
 
 def explain(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
@@ -101,7 +108,7 @@ def explain(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
         parser.error("give either TEXT or --file")
     if os.path.isfile(flags.get("text", "")):
         flags["file"] = flags.pop("text")
-        say(f"Reading texts from the file {flags['file']}.")
+        log.info(f"Reading texts from the file {flags['file']}.")
     _explain(flags)
 
 
@@ -127,6 +134,6 @@ def _explain(flags: dict[str, Any]) -> None:
     if html:
         with text_output(html) as page:
             page.write(result.to_html() if isinstance(result, Overview) else render(result))
-        say(f"Wrote {html}.")
+        log.info(f"Wrote {html}.")
     shown = [result] if isinstance(result, Overview) else result
     print("\n".join(map(json.dumps, shown)) if as_json else f"\n\n{'=' * 60}\n\n".join(map(str, shown)))

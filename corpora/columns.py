@@ -1,10 +1,9 @@
 """Find the text and label columns of a table, where they are obvious."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from vlgbert.corpora.delimited import is_blank, name_key
-from vlgbert.corpora.tables import Table
+from vlgbert.corpora.tables import Record, Table
 from vlgbert.errors import VLGBertError
 
 _TEXT_NAMES = (
@@ -24,14 +23,14 @@ _LABEL_NAMES = ("label", "labels", "class", "class_index", "category", "target",
 KNOWN_NAMES = (*_TEXT_NAMES, *_TITLE_NAMES, *_LABEL_NAMES)
 
 
-def as_text(cell: Any) -> str:
+def as_text(cell: object) -> str:
     if cell is None or cell != cell:  # NaN is how pandas writes "nothing".
         return ""
     # JSON can spell half a surrogate pair, which no tokenizer or file accepts.
     return str(cell).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def _values(table: Table, column: str) -> list[Any]:
+def _values(table: Table, column: str) -> list[object]:
     return [row[column] for row in table.sample if not is_blank(row.get(column))]
 
 
@@ -81,7 +80,7 @@ def find_label_columns(table: Table, names: Sequence[str] | None = None, taken: 
     return found
 
 
-def join_text(table: Table, number: int, row: dict[str, Any], columns: Sequence[str]) -> str:
+def join_text(table: Table, number: int, row: Record, columns: Sequence[str]) -> str:
     for column in columns:
         if isinstance(row.get(column), dict | list | bytes):
             raise VLGBertError(

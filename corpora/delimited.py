@@ -3,30 +3,37 @@
 import csv
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from importlib import util
 from itertools import chain, dropwhile, islice
 from pathlib import Path
-from typing import Any
 
 from vlgbert.corpora.files import MAX_RECORD_CHARS, read_lines, suffix
-from vlgbert.errors import VLGBertError, say
+from vlgbert.errors import VLGBertError
+from vlgbert.logs import log
 
 # A row's number in the file, and its cells.
-Cells = tuple[int, list[Any]]
+Cells = tuple[int, list[object]]
 
 _SAMPLE_LINES = 500
 _PREAMBLE_ROWS = 20
+# The limit on a cell belongs to the module, so we raise it in a copy and leave the user's own readers alone.
+_spec = util.find_spec("_csv")
+assert _spec and _spec.loader
+_csv = util.module_from_spec(_spec)
+_spec.loader.exec_module(_csv)
+_csv.field_size_limit(MAX_RECORD_CHARS)
 
 
-def name_key(name: Any) -> str:
+def name_key(name: object) -> str:
     """Column names match whatever their case, spacing and underscores."""
     return "_".join(str(name).casefold().replace("_", " ").split())
 
 
-def is_blank(cell: Any) -> bool:
+def is_blank(cell: object) -> bool:
     return cell is None or (isinstance(cell, str) and not cell.strip())
 
 
-def _trimmed(cells: list[Any]) -> list[Any]:
+def _trimmed(cells: list[object]) -> list[object]:
     end = len(cells)
     while end and is_blank(cells[end - 1]):
         end -= 1
@@ -34,7 +41,6 @@ def _trimmed(cells: list[Any]) -> list[Any]:
 
 
 def read_delimited(path: str | Path, known_names: Collection[str]) -> Iterator[Cells]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_CHARS))
     lines = read_lines(path)
     sample = list(islice(lines, _SAMPLE_LINES))
     if sample and sample[0].lower().startswith("sep=") and len(sample[0].rstrip("\n")) == 5:  # Excel's hint.
@@ -42,28 +48,28 @@ def read_delimited(path: str | Path, known_names: Collection[str]) -> Iterator[C
     else:
         choices = "\t,;|" if suffix(path) == ".tsv" else ",;\t|"
         delimiter = max(choices, key=lambda choice: _fit(sample, choice, known_names))
-    dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True, "strict": True}
+    dialect = {"delimiter": delimiter, "skipinitialspace": True, "strict": True, "quoting": csv.QUOTE_MINIMAL}
     if delimiter == "\t" and _has_bare_quotes(sample, dialect):
         dialect["quoting"] = csv.QUOTE_NONE
-    reader = csv.reader(chain(sample, lines), **dialect)
+    reader = _csv.reader(chain(sample, lines), **dialect)
     number = 1
     try:
         for cells in reader:
             yield number, cells
             number = reader.line_num + 1
-    except csv.Error as error:
+    except _csv.Error as error:
         if "field limit" in str(error):
             raise VLGBertError(
                 f"{path}, line {number}: a cell is over the limit of {MAX_RECORD_CHARS:,} characters. Is a quote open?"
             ) from error
-        raise VLGBertError(f'{path}, line {number}: a quote is not closed, or not doubled (""). Mend it.') from error
+        raise VLGBertError(f'{path}, line {number}: a quote is not closed, or not doubled (""). Fix it.') from error
 
 
 def _fit(sample: list[str], delimiter: str, known_names: Collection[str]) -> tuple[int, float]:
     """How well `delimiter` explains the sample: by the column names that it reveals, then by even rows."""
     try:
-        rows = [row for row in csv.reader(sample, delimiter=delimiter, skipinitialspace=True) if _trimmed(row)]
-    except csv.Error:
+        rows = [row for row in _csv.reader(sample, delimiter=delimiter, skipinitialspace=True) if _trimmed(row)]
+    except _csv.Error:
         return -1, 0.0
     named = max((sum(name_key(cell) in known_names for cell in row) for row in rows[:_PREAMBLE_ROWS]), default=0)
     width, count = max(Counter(map(len, rows)).items(), key=lambda pair: pair[::-1], default=(0, 0))
@@ -72,20 +78,20 @@ def _fit(sample: list[str], delimiter: str, known_names: Collection[str]) -> tup
     return named, (count / len(rows) + 0.01 * (delimiter == "\t")) if is_even else 0.0
 
 
-def _has_bare_quotes(sample: list[str], dialect: dict[str, Any]) -> bool:
+def _has_bare_quotes(sample: list[str], dialect: dict[str, object]) -> bool:
     """Tab-separated files often leave quotation marks as they are."""
     try:
-        list(csv.reader(sample, **dialect))
-    except csv.Error as error:
+        list(_csv.reader(sample, **dialect))
+    except _csv.Error as error:
         return "unexpected end" not in str(error) or len(sample) < _SAMPLE_LINES
     return False
 
 
-def _is_number(cell: Any) -> bool:
+def _is_number(cell: object) -> bool:
     return str(cell).strip().lstrip("+-").replace(".", "", 1).isdigit()
 
 
-def _reads_like_names(row: list[Any], sample: list[list[Any]]) -> bool:
+def _reads_like_names(row: list[object], sample: list[list[object]]) -> bool:
     """No cell is a number, a sentence, or a value that its column holds elsewhere too."""
     others = [other for other in sample if other != row]
     return not any(
@@ -95,7 +101,7 @@ def _reads_like_names(row: list[Any], sample: list[list[Any]]) -> bool:
     )
 
 
-def _header_position(sample: list[list[Any]], known_names: Collection[str]) -> int | None:
+def _header_position(sample: list[list[object]], known_names: Collection[str]) -> int | None:
     width = Counter(sum(not is_blank(cell) for cell in row) for row in sample).most_common(1)[0][0]
     for position, row in enumerate(sample[:_PREAMBLE_ROWS]):
         is_known = [name_key(cell) in known_names for cell in row if not is_blank(cell)]
@@ -122,11 +128,11 @@ def split_header(
         position = 0
     if position is None:
         if header is None:
-            say(f"{source}: no header row, so the columns are named 1, 2, ... (--header true overrules that).")
+            log.warning(f"{source}: no header row, so the columns are named 1, 2, ... (--header true overrules that).")
         names = [str(column + 1) for column in range(Counter(map(len, sample)).most_common(1)[0][0])]
         return names, _data_rows(chain(leading, remaining), source, names, None)
     if position:
-        say(f"{source}: passed over {position} row(s) above the header.")
+        log.warning(f"{source}: passed over {position} row(s) above the header.")
     index, cells = filled[position]
     names = [str(column + 1) if is_blank(cell) else str(cell).strip() for column, cell in enumerate(cells)]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
@@ -134,7 +140,7 @@ def split_header(
     return names, _data_rows(chain(leading[index + 1 :], remaining), source, names, cells)
 
 
-def _data_rows(rows: Iterable[Cells], source: str, names: list[str], header: list[Any] | None) -> Iterator[Cells]:
+def _data_rows(rows: Iterable[Cells], source: str, names: list[str], header: list[object] | None) -> Iterator[Cells]:
     empty: list[int] = []
     skipped = 0
     for number, cells in rows:
@@ -149,8 +155,9 @@ def _data_rows(rows: Iterable[Cells], source: str, names: list[str], header: lis
         elif not trimmed or (trimmed == header and len(names) > 1):
             skipped += bool(cells)
         else:
-            yield from ((blank, [""]) for blank in empty)
+            for blank in empty:
+                yield blank, [""]
             empty.clear()
             yield number, [*trimmed, *[""] * (len(names) - len(trimmed))]
     if skipped or empty:
-        say(f"{source}: passed over {skipped + len(empty):,} row(s) that are empty or repeat the header.")
+        log.warning(f"{source}: passed over {skipped + len(empty):,} row(s) that are empty or repeat the header.")

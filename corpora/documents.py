@@ -7,7 +7,8 @@ from pathlib import Path
 from vlgbert.corpora import tables
 from vlgbert.corpora.columns import KNOWN_NAMES, find_text_columns, join_text
 from vlgbert.corpora.files import MAX_RECORD_CHARS, read_lines, suffix
-from vlgbert.errors import VLGBertError, say
+from vlgbert.errors import VLGBertError
+from vlgbert.logs import log
 
 SUFFIXES = (".txt", ".text", *tables.SUFFIXES)
 
@@ -37,7 +38,7 @@ def table_paragraphs(table: tables.Table, text_column: Sequence[str] | None, wra
             empty += not any(texts)
             yield from paragraphs("\n\n".join(texts).splitlines(), table.source, wrapped)
         if empty:
-            say(f"{table.source}: {empty:,} row(s) have no text.")
+            log.warning(f"{table.source}: {empty:,} row(s) have no text.")
 
     return read()
 

@@ -2,26 +2,28 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from vlgbert.corpora.columns import find_label_columns, find_text_columns, join_text
 from vlgbert.corpora.files import read_lines
-from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL, as_number, as_set, key, spelling
-from vlgbert.corpora.tables import Table
-from vlgbert.errors import VLGBertError, say
+from vlgbert.corpora.labels import MULTI_LABEL, NO_VALUE, REGRESSION, SINGLE_LABEL, as_number, as_set, key, spelling
+from vlgbert.corpora.schema import UNSEEN, Label, Schema
+from vlgbert.corpora.tables import Record, Table
+from vlgbert.errors import VLGBertError
+from vlgbert.logs import log
 
 # One text, or two to encode as a pair.
 Text = str | tuple[str, str]
+# A row's number, its text and its label cell.
+_Row = tuple[int, Text, object]
 
-_NO_VALUE = {"na", "n/a", "#n/a", "nan", "null"}
 _TRUTH = {"1": True, "true": True, "yes": True, "x": True, "0": False, "false": False, "no": False, "": False}
 
 
 @dataclass(frozen=True)
 class Reading:
-    """How to read a table. What is None is worked out from the training file, and then holds for the others."""
+    """What the user says of a table. What is None is worked out from the training file."""
 
     text_column: Sequence[str] | None = None
     label_column: Sequence[str] | None = None
@@ -33,13 +35,10 @@ class Reading:
 
 @dataclass
 class Examples:
-    """A label is a class's name, a list of them, or a number."""
-
     source: str
+    schema: Schema
     texts: list[Text]
-    labels: list[Any]
-    reading: Reading = field(default_factory=Reading)
-    class_order: list[str] = field(default_factory=list)
+    labels: list[Label]
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -48,7 +47,7 @@ class Examples:
         return replace(self, texts=[self.texts[i] for i in indices], labels=[self.labels[i] for i in indices])
 
 
-def text_of(table: Table, number: int, row: dict[str, Any], columns: Sequence[str], as_pair: bool) -> Text:
+def text_of(table: Table, number: int, row: Record, columns: Sequence[str], as_pair: bool) -> Text:
     if not as_pair:
         return join_text(table, number, row, columns)
     if len(columns) != 2:
@@ -58,60 +57,91 @@ def text_of(table: Table, number: int, row: dict[str, Any], columns: Sequence[st
     return join_text(table, number, row, columns[:1]), join_text(table, number, row, columns[1:])
 
 
-def read_examples(table: Table, reading: Reading, allow_unlabelled: bool = False) -> Examples:
+def read_examples(table: Table, reading: Reading) -> Examples:
+    """A training file, with the schema that it settles. The classes are left for `splits.with_classes`."""
+    text_columns, label_columns = _columns(table, reading.text_column, reading.label_column)
+    rows = _rows(table, text_columns, label_columns, reading.text_pair)
+    cells = [cell for _, _, cell in rows]
+    schema = Schema(
+        problem_type=reading.problem_type or _problem_type(cells, reading.label_separator),
+        classes=tuple(label_columns) if len(label_columns) > 1 else (),
+        text_columns=tuple(text_columns),
+        text_pair=reading.text_pair,
+        label_columns=tuple(label_columns),
+        label_separator=reading.label_separator,
+        numbered=tuple(table.class_names.get(label_columns[0], ())),
+    )
+    if schema.problem_type == SINGLE_LABEL:
+        labels = list(map(spelling, cells))
+        schema = replace(schema, minus_one=reading.minus_one or _meaning_of_minus_one(table, labels, schema.numbered))
+        labels = [label for label in labels if label and (label != "-1" or schema.minus_one == "class")]
+        if not schema.numbered and (listed := _listed_classes(table.source, labels)):
+            schema = replace(schema, numbered=listed, first_number=int("0" not in labels))
+    if examples := _labelled(table, schema, rows):
+        return examples
+    raise VLGBertError(f"{table.source} has no row with both a text and a label.")
+
+
+def read_like(table: Table, schema: Schema, named: Reading) -> Examples:
+    """Another file, by the training file's schema. Columns that it lacks are those `named`, or are found anew."""
+    text_columns, label_columns = _columns(
+        table,
+        schema.text_columns if table.has(schema.text_columns) else named.text_column,
+        schema.label_columns if table.has(schema.label_columns) else named.label_column,
+    )
+    if own_names := table.class_names.get(label_columns[0]):
+        schema = replace(schema, numbered=own_names, first_number=0)
+    rows = _rows(table, text_columns, label_columns, schema.text_pair)
+    labels = [label for _, _, cell in rows if (label := spelling(cell))]
+    if (
+        not schema.numbered
+        and UNSEEN in map(schema.id_of, labels)
+        and (listed := _listed_classes(table.source, labels))
+    ):
+        schema = replace(schema, numbered=listed, first_number=int("0" not in labels))
+    return _labelled(table, schema, rows)
+
+
+def _columns(table: Table, text: Sequence[str] | None, label: Sequence[str] | None) -> tuple[list[str], list[str]]:
     if not table.sample:
         raise VLGBertError(f"{table.source} holds no rows.")
-    label_columns = find_label_columns(
-        table, reading.label_column, [table.column(c) for c in reading.text_column or ()]
-    )
-    text_columns = find_text_columns(table, reading.text_column, label_columns)
-    say(f"{table.source}: text from {text_columns}, labels from {label_columns}.")
-    numbers, texts, cells = [], [], []
-    for number, row in table.rows:
-        numbers.append(number)
-        texts.append(text_of(table, number, row, text_columns, reading.text_pair))
-        cells.append(
-            _ticked(table, number, row, label_columns) if len(label_columns) > 1 else row.get(label_columns[0])
+    label_columns = find_label_columns(table, label, [table.column(name) for name in text or ()])
+    text_columns = find_text_columns(table, text, label_columns)
+    log.info(f"{table.source}: text from {text_columns}, labels from {label_columns}.")
+    return text_columns, label_columns
+
+
+def _rows(table: Table, text_columns: list[str], label_columns: list[str], as_pair: bool) -> list[_Row]:
+    return [
+        (
+            number,
+            text_of(table, number, row, text_columns, as_pair),
+            _ticked(table, number, row, label_columns) if len(label_columns) > 1 else row.get(label_columns[0]),
         )
-
-    sets = [as_set(cell, reading.label_separator) for cell in cells]
-    problem_type = reading.problem_type or _problem_type(cells, sets)
-    reading = replace(reading, text_column=text_columns, label_column=label_columns, problem_type=problem_type)
-    class_order = label_columns if len(label_columns) > 1 else table.class_names.get(label_columns[0], [])
-    labels: list[Any]
-    if problem_type == REGRESSION:
-        while texts and _is_footer(texts[-1]):
-            _tell(table, "look like a spreadsheet's total", [numbers.pop()])
-            del texts[-1], cells[-1]
-        labels = [_number(table, number, spelling(cell)) for number, cell in zip(numbers, cells, strict=True)]
-    elif problem_type == MULTI_LABEL:
-        labels = [[spelling(cell)] if found is None else found for cell, found in zip(cells, sets, strict=True)]
-        labels = [
-            None if found == [""] else [_name(n, table.class_names.get(label_columns[0], [])) for n in found]
-            for found in labels
-        ]
-    else:
-        labels = list(map(spelling, cells))
-        reading = replace(reading, minus_one=reading.minus_one or _meaning_of_minus_one(table, labels, class_order))
-        labels = ["" if label == "-1" and reading.minus_one == "hidden" else label for label in labels]
-        class_order = class_order or _listed_classes(table.source, labels)
-        is_from_one = not table.class_names and "0" not in labels
-        labels = [_name(label, class_order, is_from_one) or None for label in labels]
-        if odd := sorted({label for label in labels if label and key(label) in _NO_VALUE}):
-            say(f"{table.source}: the label {odd[0]!r} is read as a class. If it means missing, empty those cells.")
-
-    _tell(
-        table,
-        "have a missing or hidden (-1) label",
-        [n for n, label in zip(numbers, labels, strict=True) if label is None],
-    )
-    _tell(table, "have no text", [number for number, text in zip(numbers, texts, strict=True) if not any(text)])
-    kept = [
-        index for index, (text, label) in enumerate(zip(texts, labels, strict=True)) if any(text) and label is not None
+        for number, row in table.rows
     ]
-    if not kept and not allow_unlabelled:
-        raise VLGBertError(f"{table.source} has no row with both a text and a label.")
-    return Examples(table.source, texts, labels, reading, list(class_order)).select(kept)
+
+
+def _labelled(table: Table, schema: Schema, rows: list[_Row]) -> Examples:
+    while schema.problem_type == REGRESSION and rows and _is_footer(rows[-1][1]):
+        _tell(table, "look like a spreadsheet's total", [rows.pop()[0]])
+    examples = Examples(table.source, schema, [], [])
+    unlabelled = []
+    for number, text, cell in rows:
+        try:
+            label = schema.label(cell)
+        except ValueError as error:
+            raise VLGBertError(f"{table.source}, row {number}: {error}.") from error
+        if label is None:
+            unlabelled.append(number)
+        elif any(text):
+            examples.texts.append(text)
+            examples.labels.append(label)
+    if odd := sorted({label for label in examples.labels if isinstance(label, str) and key(label) in NO_VALUE}):
+        log.warning(f"{table.source}: the label {odd[0]!r} is read as a class. If it means missing, empty those cells.")
+    _tell(table, "have a missing or hidden (-1) label", unlabelled)
+    _tell(table, "have no text", [number for number, text, _ in rows if not any(text)])
+    return examples
 
 
 def _is_footer(text: Text) -> bool:
@@ -121,20 +151,20 @@ def _is_footer(text: Text) -> bool:
 def _tell(table: Table, problem: str, numbers: list[int]) -> None:
     if numbers:
         first = ", ".join(map(str, numbers[:5])) + (", ..." if len(numbers) > 5 else "")
-        say(f"{table.source}: {len(numbers):,} row(s) {problem}, and are left out (rows {first}).")
+        log.warning(f"{table.source}: {len(numbers):,} row(s) {problem}, and are left out (rows {first}).")
 
 
-def _problem_type(cells: list[Any], sets: list[list[str] | None]) -> str:
-    if any(found is not None for found in sets):
+def _problem_type(cells: list[object], separator: str | None) -> str:
+    if any(as_set(cell, separator) is not None for cell in cells):
         return MULTI_LABEL
-    values = {text for text in map(spelling, cells) if text and key(text) not in _NO_VALUE}
+    values = {text for text in map(spelling, cells) if text and key(text) not in NO_VALUE}
     numeric = [text for text in values if re.fullmatch(r"\W*\d[\d ,.']*\W*", text)]
     has_fraction = any(re.search(r"\d[.,]\d", text) for text in numeric)
     # Mostly, not wholly: a stray word or currency sign should be named, not turn all the numbers into classes.
     return REGRESSION if has_fraction and len(numeric) > len(values) / 2 else SINGLE_LABEL
 
 
-def _ticked(table: Table, number: int, row: dict[str, Any], columns: Sequence[str]) -> list[str] | None:
+def _ticked(table: Table, number: int, row: Record, columns: Sequence[str]) -> list[str] | None:
     marks = {column: key(spelling(row.get(column))) for column in columns}
     if set(marks.values()) == {"-1"}:
         return None
@@ -146,16 +176,6 @@ def _ticked(table: Table, number: int, row: dict[str, Any], columns: Sequence[st
     return [column for column, mark in marks.items() if _TRUTH[mark]]
 
 
-def _number(table: Table, row: int, text: str) -> float | None:
-    number = as_number(text)
-    if number is None and text and key(text) not in _NO_VALUE:
-        raise VLGBertError(
-            f"{table.source}, row {row}: the target {text!r} is not a plain number such as 1234.5. "
-            f"If these are classes, pass --problem_type {SINGLE_LABEL}."
-        )
-    return number
-
-
 def _meaning_of_minus_one(table: Table, labels: list[str], class_order: Sequence[str]) -> str:
     """Hub datasets hide labels as -1, but on a scale around zero it is a class."""
     if "-1" not in labels or class_order:
@@ -163,29 +183,23 @@ def _meaning_of_minus_one(table: Table, labels: list[str], class_order: Sequence
     numbers = [number for label in set(labels) if (number := as_number(label)) is not None]
     is_scale = min(numbers) == -max(numbers) and labels.count("-1") >= len(labels) / 10
     meaning, other = ("class", "hidden") if is_scale else ("hidden", "class")
-    say(
+    log.warning(
         f"{table.source}: {labels.count('-1'):,} label(s) of -1 are read as '{meaning}'; "
         f"--minus_one {other} overrules that."
     )
     return meaning
 
 
-def _listed_classes(source: str, labels: list[str]) -> list[str]:
+def _listed_classes(source: str, labels: list[str]) -> tuple[str, ...]:
     """The names in a `classes.txt` beside the file, where the labels are its line numbers."""
     listing = Path(source).parent / "classes.txt"
-    if not Path(source).is_file() or not listing.is_file() or not all(label.isdecimal() for label in labels if label):
-        return []
-    names = [spelling(line) for line in read_lines(listing) if line.strip()]
+    if not Path(source).is_file() or not listing.is_file() or not all(label.isdecimal() for label in labels):
+        return ()
+    names = tuple(spelling(line) for line in read_lines(listing) if line.strip())
     first = 0 if "0" in labels else 1
-    if (last := max((int(label) for label in labels if label), default=0)) >= first + len(names):
+    if (last := max((int(label) for label in labels), default=0)) >= first + len(names):
         raise VLGBertError(
             f"{source} has the label {last}, but {listing} names only {len(names)} classes, from {first}."
         )
-    say(f"{source}: label {first} is {names[0]!r}, and so on down {listing.name}.")
+    log.info(f"{source}: label {first} is {names[0]!r}, and so on down {listing.name}.")
     return names
-
-
-def _name(label: str, names: Sequence[str], is_from_one: bool = False) -> str:
-    return (
-        names[int(label) - is_from_one] if label.isdecimal() and 0 <= int(label) - is_from_one < len(names) else label
-    )

@@ -9,13 +9,19 @@ import sys
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-from vlgbert.errors import VLGBertError, first_line, say
+import chardet
+
+from vlgbert.errors import VLGBertError, first_line
+from vlgbert.logs import log
 
 STANDARD_INPUT = "-"
 MAX_RECORD_CHARS = 1_000_000
+_BLOCK_BYTES = 65_536
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
 _SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["dev", "development", "val", "valid", "validation"], "dev"),
@@ -70,46 +76,52 @@ def _folder_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
     if not kept:
         raise VLGBertError(f"{folder} holds no {', '.join(sorted(suffixes))} file.")
     if others := sorted(file.name for file in set(files) - set(kept)):
-        say(f"{folder}: passed over {len(others):,} other file(s), such as {others[0]}.")
+        log.warning(f"{folder}: passed over {len(others):,} other file(s), such as {others[0]}.")
     return kept
 
 
 @contextmanager
-def _open_bytes(path: str | Path) -> Iterator[Any]:
+def _open_bytes(path: str | Path) -> Iterator[io.BufferedIOBase]:
     try:
         with ExitStack() as opened:
             stream: Any = sys.stdin.buffer if path == STANDARD_INPUT else opened.enter_context(open(path, "rb"))
             yield opened.enter_context(gzip.open(stream)) if stream.peek(2).startswith(b"\x1f\x8b") else stream
-    except (OSError, EOFError, zlib.error, UnicodeError) as error:
+    except (OSError, EOFError, zlib.error) as error:
         raise VLGBertError(f"Cannot read {path}: {getattr(error, 'strerror', None) or first_line(error)}.") from error
+
+
+def _decoded_blocks(path: str | Path) -> Iterator[str]:
+    with _open_bytes(path) as stream:
+        blocks = iter(lambda: stream.read(_BLOCK_BYTES) + stream.readline(_BLOCK_BYTES), b"")
+        for block in blocks:
+            if block.isascii():  # It says nothing yet of the encoding, and a stream cannot be read twice.
+                yield block.decode()
+                continue
+            encoding = chardet.detect(block, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+            if not encoding.lower().startswith("utf"):
+                log.warning(f"{path}: not UTF-8, so read as {encoding}. If that is wrong, save it as UTF-8.")
+            yield from codecs.iterdecode(chain([block], blocks), encoding)
 
 
 def read_lines(path: str | Path, limit: int = MAX_RECORD_CHARS) -> Iterator[str]:
     """Lines ending in `\\n`, from UTF-8, UTF-16 with its byte order mark, or Windows-1252, gzipped or not."""
-    with _open_bytes(path) as stream:
-        is_utf16 = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        text = io.TextIOWrapper(
-            stream, "utf-16" if is_utf16 else "utf-8-sig", "strict" if is_utf16 else "surrogateescape"
-        )
-        try:
-            yield from _checked_lines(text, path, limit)
-        finally:
-            if not text.closed:
-                text.detach()  # Or collecting the wrapper would close standard input.
-
-
-def _checked_lines(text: IO[str], path: str | Path, limit: int) -> Iterator[str]:
-    told = False
-    for number, line in enumerate(iter(lambda: text.readline(limit + 2), ""), start=1):
-        if len(line.rstrip("\n")) > limit:
-            raise VLGBertError(f"{path}, line {number}: over the limit of {limit:,} characters. Split it.")
-        if "\0" in line:
-            raise VLGBertError(f"{path}, line {number}: this is not text. Save the file as UTF-8.")
-        try:
-            line.encode()
-        except UnicodeEncodeError:
-            line = line.encode(errors="surrogateescape").decode("cp1252", errors="replace")
-            if not told:
-                say(f"{path}, line {number}: not UTF-8, so read as Windows-1252. If that is wrong, save it as UTF-8.")
-            told = True
-        yield line.removeprefix("\ufeff")  # Files joined end to end bring their marks along.
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    number, line = 1, ""
+    try:
+        for block in chain(_decoded_blocks(path), [None]):
+            for part in io.StringIO(newlines.decode(block or "", final=block is None)):
+                line += part
+                if len(line) - part.endswith("\n") > limit:
+                    raise VLGBertError(f"{path}, line {number}: over the limit of {limit:,} characters. Split it.")
+                if "\0" in part:
+                    raise VLGBertError(f"{path}, line {number}: this is not text. Save the file as UTF-8.")
+                if part.endswith("\n"):
+                    yield line.removeprefix("\ufeff")  # Files joined end to end bring their marks along.
+                    number, line = number + 1, ""
+    except UnicodeDecodeError as error:
+        number += error.object[: error.start].count(b"\n")
+        raise VLGBertError(
+            f"{path}, line {number}: this is not text in one encoding. Save the file as UTF-8."
+        ) from error
+    if line := line.removeprefix("\ufeff"):
+        yield line

@@ -7,18 +7,16 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
 
 from vlgbert.corpora.columns import as_text
 
 SINGLE_LABEL = "single_label_classification"
 MULTI_LABEL = "multi_label_classification"
 REGRESSION = "regression"
-UNSEEN = -1
+NO_VALUE = {"na", "n/a", "#n/a", "nan", "null"}
 
 
-def spelling(cell: Any) -> str:
+def spelling(cell: object) -> str:
     """A label without stray spaces, and `1.0` as `1`. Empty where it is missing."""
     text = " ".join(unicodedata.normalize("NFC", as_text(cell)).replace("\u200b", "").replace("−", "-").split())
     whole = re.fullmatch(r"\+?(-?\d+)(?:[.,]0{1,2}|\.0+)?", text)
@@ -41,7 +39,7 @@ def as_number(text: str) -> float | None:
     return number if math.isfinite(number) and "_" not in text else None
 
 
-def as_set(cell: Any, separator: str | None) -> list[str] | None:
+def as_set(cell: object, separator: str | None) -> list[str] | None:
     """The labels of a multi-label cell, or None if it holds a single value."""
     if isinstance(cell, str) and cell.strip().startswith("[") and cell.strip().endswith("]"):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
@@ -51,27 +49,6 @@ def as_set(cell: Any, separator: str | None) -> list[str] | None:
             return None
         cell = as_text(cell).split(separator)
     return [name for name in map(spelling, cell) if name]
-
-
-@dataclass
-class LabelSpace:
-    """`names` are the classes, or for regression the one target."""
-
-    problem_type: str
-    names: list[str]
-
-    def __post_init__(self) -> None:
-        self._ids = {key(name): index for index, name in enumerate(self.names)}
-
-    def id_of(self, name: str) -> int:
-        return self._ids.get(key(name), UNSEEN)
-
-    def target(self, label: Any) -> Any:
-        """What the loss compares with: a class id, a row of zeros and ones, or a number."""
-        if self.problem_type == MULTI_LABEL:
-            present = set(map(self.id_of, label))
-            return [float(index in present) for index in range(len(self.names))]
-        return label if self.problem_type == REGRESSION else self.id_of(label)
 
 
 def merge_spellings(names: Iterable[str], order: Sequence[str] = ()) -> dict[str, list[str]]:

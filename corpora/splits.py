@@ -3,11 +3,13 @@
 import random
 import re
 from collections import Counter, defaultdict
-from typing import Any
+from dataclasses import replace
 
 from vlgbert.corpora.examples import Examples, Text
-from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION, UNSEEN, LabelSpace, key, merge_spellings
-from vlgbert.errors import VLGBertError, say
+from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION, key, merge_spellings
+from vlgbert.corpora.schema import UNSEEN, Label
+from vlgbert.errors import VLGBertError
+from vlgbert.logs import log
 
 MAX_CLASSES = 1000
 _MOST_VALIDATION_ROWS = 2000
@@ -17,9 +19,12 @@ def _fingerprint(text: Text) -> str:
     return " ".join((text if isinstance(text, str) else " \0 ".join(text)).casefold().split())
 
 
+def _names(label: Label) -> list[str]:
+    return label if isinstance(label, list) else [str(label)]
+
+
 def _class_names(examples: Examples) -> list[str]:
-    is_multi = examples.reading.problem_type == MULTI_LABEL
-    return [name for label in examples.labels for name in label] if is_multi else examples.labels
+    return [name for label in examples.labels for name in _names(label)]
 
 
 def sample(examples: Examples, count: int | None, seed: int) -> Examples:
@@ -29,14 +34,15 @@ def sample(examples: Examples, count: int | None, seed: int) -> Examples:
     return examples.select(sorted(random.Random(seed).sample(range(len(examples)), count)))
 
 
-def label_space(train: Examples) -> LabelSpace:
-    problem_type = str(train.reading.problem_type)
+def with_classes(train: Examples) -> Examples:
+    """The rows that will train settle the last of the schema."""
+    schema, problem_type = train.schema, train.schema.problem_type
     if problem_type == REGRESSION:
         if len(set(train.labels)) < 2:
             raise VLGBertError(f"{train.source}: every target is {train.labels[0]}, so there is nothing to learn.")
-        say(f"{train.source}: regression, on targets from {min(train.labels):g} to {max(train.labels):g}.")
-        return LabelSpace(problem_type, list(train.reading.label_column or ()))
-    spellings = merge_spellings(_class_names(train), train.class_order)
+        log.info(f"{train.source}: regression, on targets from {min(train.labels):g} to {max(train.labels):g}.")
+        return replace(train, schema=replace(schema, classes=schema.label_columns))
+    spellings = merge_spellings(_class_names(train), schema.classes or schema.numbered)
     names = list(spellings)
     if len(names) < 2:
         raise VLGBertError(f"{train.source} has only one class, {names}. Training needs two; is --label_column right?")
@@ -48,17 +54,19 @@ def label_space(train: Examples) -> LabelSpace:
         )
     counts = Counter(map(key, _class_names(train)))
     listing = ", ".join(f"{name!r} {counts[key(name)]:,}" for name in names[:30]) + (", ..." if len(names) > 30 else "")
-    say(f"{train.source}: {len(train):,} rows, {len(names)} classes: {listing}.")
+    log.info(f"{train.source}: {len(train):,} rows, {len(names)} classes: {listing}.")
     if merged := [forms for forms in spellings.values() if len(forms) > 1]:
-        say(f"{train.source}: read as one class each: {merged[:10]}.")
+        log.warning(f"{train.source}: read as one class each: {merged[:10]}.")
     if single := [name for name in names if counts[key(name)] == 1]:
-        say(f"{train.source}: {len(single)} class(es) have one row, too few to learn or to validate: {single[:10]}.")
+        log.warning(
+            f"{train.source}: {len(single)} class(es) have one row, too few to learn or to validate: {single[:10]}."
+        )
     joined = (
         name for name in names if len(parts := re.split(r"\s*[;,|]\s*", key(name))) > 1 and counts.keys() >= set(parts)
     )
     if example := next(joined, None):
-        say(f"{train.source}: {example!r} is read as one class. If it is several, pass --label_separator.")
-    return LabelSpace(problem_type, names)
+        log.warning(f"{train.source}: {example!r} is read as one class. If it is several, pass --label_separator.")
+    return replace(train, schema=replace(schema, classes=tuple(names)))
 
 
 def cut_validation(examples: Examples, share: float, seed: int) -> tuple[Examples, Examples]:
@@ -68,7 +76,7 @@ def cut_validation(examples: Examples, share: float, seed: int) -> tuple[Example
         copies[_fingerprint(text)].append(index)
     classes = _classes_by_row(examples)
     remaining = Counter(name for names in classes for name in names)
-    strata: dict[Any, list[list[int]]] = defaultdict(list)
+    strata: dict[str | None, list[list[int]]] = defaultdict(list)
     for group in copies.values():
         strata[min(classes[group[0]], key=lambda name: (remaining[name], name), default=None)].append(group)
 
@@ -92,33 +100,34 @@ def cut_validation(examples: Examples, share: float, seed: int) -> tuple[Example
     )
 
 
-def _classes_by_row(examples: Examples) -> list[set[Any]]:
-    if examples.reading.problem_type == REGRESSION:
+def _classes_by_row(examples: Examples) -> list[set[str]]:
+    if examples.schema.problem_type == REGRESSION:
         bins = min(10, len(examples) // 10 + 1)
         rank = {value: place for place, value in enumerate(sorted(examples.labels))}
-        return [{rank[value] * bins // len(examples)} for value in examples.labels]
-    return [{key(label)} if isinstance(label, str) else set(map(key, label)) for label in examples.labels]
+        return [{str(rank[value] * bins // len(examples))} for value in examples.labels]
+    return [set(map(key, _names(label))) for label in examples.labels]
 
 
-def check_held_out(held_out: Examples, train: Examples, space: LabelSpace) -> int:
+def check_held_out(held_out: Examples, train: Examples) -> int:
     """Tell of unseen labels, and return how many held-out texts are in the training file too."""
-    if space.problem_type != REGRESSION:
+    schema = train.schema
+    if schema.problem_type != REGRESSION:
         names = _class_names(held_out)
-        unseen = [name for name in names if space.id_of(name) == UNSEEN]
+        unseen = [name for name in names if schema.id_of(name) == UNSEEN]
         if unseen and len(unseen) == len(names):
             raise VLGBertError(
                 f"{held_out.source} has labels such as {unseen[0]!r}, and none of the training labels, "
-                f"{space.names[:10]}."
+                f"{list(schema.classes[:10])}."
             )
         if unseen:
-            fate = "are not scored" if space.problem_type == MULTI_LABEL else "count as errors"
-            say(
+            fate = "are not scored" if schema.problem_type == MULTI_LABEL else "count as errors"
+            log.warning(
                 f"{held_out.source}: {len(unseen):,} label(s) are unseen in training, and {fate}: "
                 f"{sorted(set(unseen))[:10]}."
             )
     seen = set(map(_fingerprint, train.texts))
     if overlap := sum(_fingerprint(text) in seen for text in held_out.texts):
-        say(
+        log.warning(
             f"{held_out.source}: {overlap:,} of {len(held_out):,} texts also stand in the training file, "
             "which flatters the scores."
         )

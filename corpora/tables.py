@@ -3,22 +3,26 @@
 import json
 import re
 import zipfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vlgbert.corpora.delimited import Cells, is_blank, name_key, read_delimited, split_header
 from vlgbert.corpora.files import MAX_RECORD_CHARS, STANDARD_INPUT, read_lines, suffix
 from vlgbert.errors import VLGBertError, first_line
 
+if TYPE_CHECKING:
+    from datasets import Dataset
+
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xlsm")
 MAX_JSON_CHARS = 200_000_000
 _SAMPLE_ROWS = 1000
 
-# A row's number in its source, and its cells by column.
-Row = tuple[int, dict[str, Any]]
+# Cells by column, and a row's number in its source.
+Record = dict[str, Any]
+Row = tuple[int, Record]
 
 
 @dataclass
@@ -41,6 +45,9 @@ class Table:
             if sum(len(cell) for cell in row.values() if isinstance(cell, str)) > MAX_RECORD_CHARS:
                 raise VLGBertError(f"{self.source}, row {number}: over the limit of {MAX_RECORD_CHARS:,} characters.")
             yield number, row
+
+    def has(self, names: Collection[str]) -> bool:
+        return bool(names) and set(map(name_key, names)) <= set(map(name_key, self.columns))
 
     def column(self, name: str) -> str:
         """The column that a user's `name` means: by spelling, else by position from 1."""
@@ -89,7 +96,7 @@ def _json_rows(path: str | Path, kind: str) -> Iterator[Row]:
     opening = first[0][1].strip()
     is_one_value_a_line = (opening[0], opening[-1]) in (("{", "}"), ('"', '"')) and (len(first) > 1 or kind != ".json")
     if is_one_value_a_line:
-        values: Iterable[tuple[int, Any]] = ((n, _decode(line, path, n)) for n, line in chain(first, lines))
+        values: Iterable[tuple[int, object]] = ((n, _decode(line, path, n)) for n, line in chain(first, lines))
     else:
         parts, size, previous = [], 0, 0
         for number, line in chain(first, lines):
@@ -104,7 +111,7 @@ def _json_rows(path: str | Path, kind: str) -> Iterator[Row]:
         yield number, value if isinstance(value, dict) else {"text": value}
 
 
-def _decode(text: str, path: str | Path, first_line_number: int) -> Any:
+def _decode(text: str, path: str | Path, first_line_number: int) -> object:
     try:
         return json.loads(text.rstrip(), strict=False)
     except json.JSONDecodeError as error:
@@ -113,7 +120,7 @@ def _decode(text: str, path: str | Path, first_line_number: int) -> Any:
         raise VLGBertError(f"{path}, line {first_line_number}: not readable JSON ({first_line(error)}).") from error
 
 
-def _records(document: Any) -> list[Any]:
+def _records(document: object) -> list[object]:
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     wrapped = [value for value in document.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
@@ -133,11 +140,8 @@ def _parquet_table(path: str | Path) -> Table:
         file = pq.ParquetFile(path)
     except (pa.ArrowException, OSError) as error:
         raise VLGBertError(f"{path} is not a readable Parquet file ({first_line(error)}).") from error
-    class_names = {}
-    if b"huggingface" in (file.schema_arrow.metadata or {}):
-        from datasets import Features
-
-        class_names = _class_names(Features.from_arrow_schema(file.schema_arrow))
+    stored = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+    class_names = _class_names(stored.get("info", {}).get("features", {}))
     records = (record for batch in file.iter_batches(batch_size=256) for record in batch.to_pylist())
     return Table(str(path), file.schema_arrow.names, enumerate(records, start=1), class_names)
 
@@ -167,12 +171,15 @@ def _sheet_cells(path: str | Path, sheet: str | None) -> Iterator[Cells]:
     formulas.close()
 
 
-def _class_names(features: Any) -> dict[str, list[str]]:
-    inner = {name: getattr(feature, "feature", feature) for name, feature in (features or {}).items()}
-    return {name: list(feature.names) for name, feature in inner.items() if hasattr(feature, "names")}
+def _class_names(features: Record) -> dict[str, list[str]]:
+    """From the description of its features that `datasets` stores. A list's items are described inside it."""
+    inner = {name: own[0] if isinstance(own, list) else own.get("feature", own) for name, own in features.items()}
+    return {
+        name: own["names"] for name, own in inner.items() if isinstance(own, dict) and own.get("_type") == "ClassLabel"
+    }
 
 
-def load_hub_dataset(name: str, config: str | None = None, streaming: bool = False) -> Any:
+def load_hub_dataset(name: str, config: str | None = None, streaming: bool = False) -> Mapping[str, "Dataset"]:
     """The splits of `name`, which may be written `name:config@revision`."""
     import datasets
 
@@ -184,9 +191,9 @@ def load_hub_dataset(name: str, config: str | None = None, streaming: bool = Fal
         raise VLGBertError(f"Cannot load the dataset {name} ({first_line(error)}).") from error
 
 
-def hub_table(name: str, splits: Any, split: str) -> Table:
+def hub_table(name: str, splits: Mapping[str, "Dataset"], split: str) -> Table:
     if split not in splits:
         raise VLGBertError(f"The dataset {name} has no split {split!r}. Its splits are {list(splits)}.")
     dataset = splits[split]
-    rows = enumerate(dataset, start=1)
-    return Table(f"{name} ({split})", list(dataset.features or ()), rows, _class_names(dataset.features))
+    rows, features = enumerate(dataset, start=1), dataset.features.to_dict() if dataset.features else {}
+    return Table(f"{name} ({split})", list(features), rows, _class_names(features))

@@ -78,7 +78,7 @@ def read_tree(block: Block, path: str | Path) -> Sentence:
             raise VLGBertError(f"{path}, line {number}: head {row[6]!r} is not a number from 0 to {len(rows)}.")
     heads = [int(row[6]) for _, row in rows]
     if cycle := find_cycle(heads):
-        raise VLGBertError(f"{path}, line {rows[min(cycle) - 1][0]}: words {sorted(cycle)} form a cycle. Mend a head.")
+        raise VLGBertError(f"{path}, line {rows[min(cycle) - 1][0]}: words {sorted(cycle)} form a cycle. Fix a head.")
     roots = [number for (number, _), head in zip(rows, heads, strict=True) if not head]
     if len(roots) > 1:
         raise VLGBertError(f"{path}, line {roots[1]}: a second root. Attach it, or split the sentence.")

@@ -1,22 +1,21 @@
 """`vlgbert explain` on a file: each row's explanation, or an overview where the rows have labels."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from tqdm.auto import tqdm
-
 from vlgbert.corpora.columns import has_label_column
-from vlgbert.corpora.examples import Reading, read_examples
+from vlgbert.corpora.examples import Reading, read_like
 from vlgbert.corpora.files import as_list
-from vlgbert.corpora.labels import SINGLE_LABEL, UNSEEN, LabelSpace
-from vlgbert.errors import VLGBertError, say
+from vlgbert.corpora.labels import SINGLE_LABEL
+from vlgbert.errors import VLGBertError
 from vlgbert.explain.methods import check_request, explain_one
 from vlgbert.explain.overview import overview as summarise
 from vlgbert.explain.report import Explanation, Overview
-from vlgbert.inference.files import Model, as_predictor, columns_for, open_for, row_texts
-from vlgbert.scoring_vlgbert import problem_type
+from vlgbert.inference.files import Model, as_predictor, columns_for, named_only, open_for, row_texts
+from vlgbert.logs import log, progress
 
 
 def explain_file(
@@ -43,21 +42,19 @@ def explain_file(
     check_request(predictor, label, method, steps)
     table = open_for(predictor, file, [*as_list(text_column), *as_list(label_column)], sheet=sheet, header=header)
     explain = partial(explain_one, predictor, label=label, method=method, steps=steps)
-    can_summarise = problem_type(predictor.model.config) == SINGLE_LABEL and label is None
+    can_summarise = predictor.stored.schema.problem_type == SINGLE_LABEL and label is None
     if (overview or label_column) and not can_summarise:
         raise VLGBertError("An overview needs a single-label classifier, and no --label.")
     if overview is None:
         overview = can_summarise and (bool(label_column) or has_label_column(table))
     if overview:
-        reading = Reading(
-            text_column=columns_for(predictor, table, text_column),
-            label_column=as_list(label_column),
-            text_pair=getattr(predictor.model.config, "text_pair", False),
-            problem_type=SINGLE_LABEL,
-            minus_one="hidden" if LabelSpace(SINGLE_LABEL, predictor.labels).id_of("-1") == UNSEEN else "class",
+        schema = predictor.stored.schema
+        named = Reading(columns_for(predictor, table, text_column), as_list(label_column))
+        schema = replace(
+            schema, text_columns=(), label_columns=() if label_column else named_only(schema.label_columns)
         )
-        return summarise(predictor, read_examples(table, reading), explain, max_rows)
+        return summarise(predictor, read_like(table, schema, named), explain, max_rows)
     texts = [text for text, _ in islice(row_texts(predictor, table, text_column), max_rows + 1)]
     if len(texts) > max_rows:
-        say(f"{table.source}: explaining the first {max_rows:,} rows only; see --max_rows.")
-    return list(map(explain, tqdm(texts[:max_rows], "Explaining", unit=" rows", disable=None)))
+        log.warning(f"{table.source}: explaining the first {max_rows:,} rows only; see --max_rows.")
+    return list(map(explain, progress(texts[:max_rows], "Explaining", "rows")))

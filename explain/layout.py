@@ -1,13 +1,30 @@
 """What the views need beyond an explanation's data: the geometry of arcs, and text made safe to show."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
+
+from vlgbert.explanation_vlgbert import Arc, Word
 
 METHOD_NAMES = {"relevance": "relevance propagation (fast)", "integrated_gradients": "integrated gradients"}
 # Control characters drive terminals, and direction overrides would reorder the text around them.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class PlacedWord(Word):
+    """With its number, the text before it, and its strength from 0 to 1."""
+
+    number: int
+    gap: str
+    strength: float
+    side: str
+
+
+class PlacedArc(Arc):
+    left: int
+    right: int
+    level: int
 
 
 def visible(text: str) -> str:
@@ -18,15 +35,14 @@ def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
-def ranked_labels(explanation: dict[str, Any], most: int = 6) -> list[tuple[str, float]]:
+def ranked_labels(explanation: Mapping[str, Any], most: int = 6) -> list[tuple[str, float]]:
     """The likeliest labels, and the explained one wherever it ranks."""
     ranked = sorted((explanation["probabilities"] or {}).items(), key=lambda pair: -pair[1])
     return [pair for place, pair in enumerate(ranked) if place < most or pair[0] == explanation["label"]]
 
 
-def placed_words(explanation: dict[str, Any]) -> list[dict[str, Any]]:
-    """Each word with its number, the text before it, and its strength from 0 to 1."""
-    words = explanation["words"]
+def placed_words(explanation: Mapping[str, Any]) -> list[PlacedWord]:
+    words: list[Word] = explanation["words"]
     strongest = max((abs(word["contribution"]) for word in words), default=0) or 1
     ends = [0, *(word["end"] for word in words)]
     return [
@@ -41,16 +57,16 @@ def placed_words(explanation: dict[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
-def grounded(explanation: dict[str, Any]) -> list[dict[str, Any]]:
+def grounded(explanation: Mapping[str, Any]) -> list[dict[str, Any]]:
     return list({word["text"].lower(): word for word in explanation["words"] if word["concept"]}.values())
 
 
-def sentence_trees(words: Sequence[dict[str, Any]], arcs: Sequence[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+def sentence_trees(words: Sequence[PlacedWord], arcs: Sequence[Arc]) -> Iterator[dict[str, object]]:
     """Each sentence on a grid. A word covers two columns, so its middle is the line that arcs start from."""
     for _, group in groupby(words, key=lambda word: word["sentence"]):
         members = list(group)
         before = members[0]["number"] - 1
-        placed: list[dict[str, Any]] = []
+        placed: list[PlacedArc] = []
         for arc in sorted(arcs[before : before + len(members)], key=lambda arc: abs(arc["head"] - arc["dependent"])):
             left, right = sorted((arc["dependent"] - before, (arc["head"] or arc["dependent"]) - before))
             under = [other["level"] for other in placed if other["left"] < right and left < other["right"]]

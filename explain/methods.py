@@ -1,27 +1,32 @@
 """Explain texts by either method, and hand attention maps to BertViz."""
 
+import copy
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from vlgbert.corpora.examples import Text
 from vlgbert.errors import VLGBertError
 from vlgbert.explain.report import Explanation
-from vlgbert.explanation_vlgbert import explain_text, find_label, read_text
+from vlgbert.explanation_vlgbert import Attributed, evidence, explain_text, find_label, read_text, relevance
 from vlgbert.inference.files import Model, as_predictor
 from vlgbert.inference.predictor import Predictor, checked
-from vlgbert.relevance_vlgbert import evidence, relevance
 
 METHODS = ("relevance", "integrated_gradients")
 _PIECES_PER_BATCH = 1024
 
 
 def integrated_gradients(
-    model: Any, inputs: dict[str, Tensor], label_id: int | None, *, tokenizer: Any, steps: int
-) -> tuple[Any, int, Tensor]:
+    model: PreTrainedModel,
+    inputs: dict[str, Tensor],
+    label_id: int | None,
+    *,
+    tokenizer: PreTrainedTokenizerBase,
+    steps: int,
+) -> Attributed:
     """Along the straight path from padding's embedding to each piece's own. Special tokens stay as they are."""
     try:
         from captum.attr import LayerIntegratedGradients
@@ -49,7 +54,7 @@ def integrated_gradients(
 
 
 def explain_one(predictor: Predictor, text: Text, label: str | int | None, method: str, steps: int) -> Explanation:
-    model, tokenizer = predictor.model, predictor.tokenizer
+    model, tokenizer = predictor.model, predictor.shared_tokenizer
     attribution = (
         relevance if method == "relevance" else partial(integrated_gradients, tokenizer=tokenizer, steps=steps)
     )
@@ -91,13 +96,10 @@ def explain_texts(
 def attention_maps(model: Model, text: Text) -> tuple[tuple[Tensor, ...], list[str]]:
     """Each layer's [1, heads, pieces, pieces] attention, and the pieces: `bertviz.head_view(*attention_maps(...))`."""
     predictor = as_predictor(model)
-    network = predictor.model
-    inputs = read_text(network, predictor.tokenizer, checked(text))[1]
+    # The fused kernels never form the maps. Other threads may need them, so a twin on the same weights goes without.
+    network = copy.deepcopy(predictor.model, {id(weight): weight for weight in predictor.model.parameters()})
+    network.set_attn_implementation("eager")
+    inputs = read_text(network, predictor.shared_tokenizer, checked(text))[1]
     inputs.pop("word_positions", None)
-    implementation = network.config._attn_implementation
-    network.set_attn_implementation("eager")  # The fused kernels never form the maps.
-    try:
-        maps = network(**inputs, output_attentions=True).attentions
-    finally:
-        network.set_attn_implementation(implementation)
+    maps = network(**inputs, output_attentions=True).attentions
     return tuple(layer.cpu() for layer in maps), predictor.tokenizer.convert_ids_to_tokens(inputs["input_ids"][0])

@@ -3,15 +3,13 @@
 import random
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
-
-from tqdm.auto import tqdm
 
 from vlgbert.corpora.examples import Examples, Text
-from vlgbert.corpora.labels import SINGLE_LABEL, UNSEEN, LabelSpace
-from vlgbert.errors import VLGBertError, say
+from vlgbert.corpora.schema import UNSEEN
+from vlgbert.errors import VLGBertError
 from vlgbert.explain.report import Explanation, Overview
 from vlgbert.inference.predictor import Predictor
+from vlgbert.logs import log, progress
 
 _ERRORS = 10
 _PHRASES = 8
@@ -22,13 +20,14 @@ def overview(
 ) -> Overview:
     """Every row is predicted. Phrases come from `sampled` of those that the model got right."""
     names = predictor.labels
-    space = LabelSpace(SINGLE_LABEL, names)
-    true = list(map(space.id_of, examples.labels))
+    true = [examples.schema.id_of(str(label)) for label in examples.labels]
     if set(true) == {UNSEEN}:
         raise VLGBertError(f"{examples.source} has none of the model's labels, {names[:10]}. Try --overview false.")
     if UNSEEN in true:
-        say(f"{examples.source}: {true.count(UNSEEN):,} row(s) have a label that the model lacks, and count as errors.")
-    predictions = list(tqdm(predictor.stream(examples.texts), "Predicting", len(examples), unit=" rows", disable=None))
+        log.warning(
+            f"{examples.source}: {true.count(UNSEEN):,} row(s) have a label that the model lacks, and count as errors."
+        )
+    predictions = list(progress(predictor.stream(examples.texts), "Predicting", "rows", len(examples)))
     predicted = [names.index(prediction["label"]) for prediction in predictions]
     confusion = [[0] * len(names) for _ in names]
     for actual, guess in zip(true, predicted, strict=True):
@@ -39,7 +38,7 @@ def overview(
     wrong = sorted(set(range(len(true))) - set(right), key=lambda row: (-predictions[row]["score"], row))
     found: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in names}
     chosen = random.Random(0).sample(right, min(sampled, len(right)))
-    for row in tqdm(chosen, "Explaining", unit=" rows", disable=None):
+    for row in progress(chosen, "Explaining", "rows"):
         explanation = explain(examples.texts[row])
         for text, contribution in _evidence(explanation).items():
             found[explanation["label"]][text].append(contribution)
@@ -60,7 +59,7 @@ def _evidence(explanation: Explanation) -> dict[str, float]:
     return {" ".join(part["text"].lower().split()): part["contribution"] for part in parts if part["contribution"] > 0}
 
 
-def _strongest(phrases: dict[str, list[float]]) -> list[dict[str, Any]]:
+def _strongest(phrases: dict[str, list[float]]) -> list[dict[str, object]]:
     # Typical means recurring, so one long phrase with a large sum must not outrank a word seen in five texts.
     ranked = sorted(phrases.items(), key=lambda item: (-len(item[1]) * sum(item[1]), item[0]))[:_PHRASES]
     return [

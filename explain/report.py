@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -23,7 +22,7 @@ def _environment() -> Environment:
     return environment
 
 
-def render(explanations: Sequence[dict[str, Any]], overview: dict[str, Any] | None = None, page: bool = True) -> str:
+def render(explanations: Sequence["Explanation"], overview: "Overview | None" = None, page: bool = True) -> str:
     template = _environment().get_template("page.html" if page else "report.html")
     return template.render(explanations=explanations, overview=overview)
 

@@ -1,20 +1,22 @@
 """Plain-text views. Signs and bars carry the meaning, so they read the same in a pipe or a log."""
 
 import textwrap
+from collections.abc import Mapping
 from typing import Any
 
-from vlgbert.explain.layout import METHOD_NAMES, grounded, placed_words, ranked_labels, shortened, visible
+from vlgbert.explain.layout import METHOD_NAMES, PlacedWord, grounded, placed_words, ranked_labels, shortened, visible
+from vlgbert.explanation_vlgbert import Arc
 
 _WIDTH = 100
 _BAR = 20
 _WORDS = 10
 
 
-def _line(text: Any) -> str:
+def _line(text: object) -> str:
     return visible(" ".join(str(text).split()))
 
 
-def explanation_view(explanation: dict[str, Any]) -> str:
+def explanation_view(explanation: Mapping[str, Any]) -> str:
     label = _line(explanation["label"])
     lines = [*textwrap.wrap(shortened(_line(explanation["text"]), 2000), _WIDTH), ""]
     if explanation["probabilities"] is None:
@@ -38,21 +40,21 @@ def explanation_view(explanation: dict[str, Any]) -> str:
         )
     if concepts := grounded(explanation):
         lines += ["", "Grounded words:"]
-    for word in concepts:
-        concept = word["concept"]
+    for found in concepts:
+        concept = found["concept"]
         seen, near = (", ".join(concept[name][:3]) for name in ("imagenet_classes", "neighbours"))
-        lines.append("  " + _line(f"{word['text']} ({concept['synset']}): from {seen}; looks like {near}"))
+        lines.append("  " + _line(f"{found['text']} ({concept['synset']}): from {seen}; looks like {near}"))
     if explanation["unread_words"]:
         lines += ["", f"The model did not read {explanation['unread_words']:,} word(s) past its length limit."]
     return "\n".join(lines)
 
 
-def _attachment(arc: dict[str, Any], words: list[dict[str, Any]]) -> str:
+def _attachment(arc: Arc, words: list[PlacedWord]) -> str:
     head = f" of {words[arc['head'] - 1]['text']}" if arc["head"] else ""
     return _line(f"{arc['relation']}{head}, {arc['confidence']:.0%}")
 
 
-def overview_view(overview: dict[str, Any]) -> str:
+def overview_view(overview: Mapping[str, Any]) -> str:
     labels = overview["labels"]
     lines = [
         f"Accuracy {overview['accuracy']:.1%} on {overview['rows']:,} rows. Rows are true classes, columns predicted:",

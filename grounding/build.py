@@ -5,17 +5,15 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from filelock import FileLock
-from tqdm.auto import tqdm
 
-from vlgbert.errors import VLGBertError, say
+from vlgbert.errors import VLGBertError
 from vlgbert.grounding.classes import class_name
 from vlgbert.grounding.embeddings import extend_tokenizer
 from vlgbert.grounding.senses import SenseChooser
-from vlgbert.grounding.table import KIND, LookupTable
+from vlgbert.grounding.table import KIND, Entry, LookupTable
 from vlgbert.grounding.vectors import Spread, class_weights, regularise
 from vlgbert.grounding.vision import ClassVectors, class_vectors, hub_name
 from vlgbert.grounding.vocabulary import Word, choose_words
@@ -23,6 +21,8 @@ from vlgbert.grounding.wordnet import ClassHierarchy, load_wordnet
 from vlgbert.hub import folders
 from vlgbert.hub.cards import public_name, write_card
 from vlgbert.hub.loading import load_bert_tokenizer
+from vlgbert.logs import log, progress
+from vlgbert.tokenization_vlgbert import Concept
 
 DEFAULT_VISION_MODEL = "google/vit-base-patch16-224"
 DEFAULT_TOKENIZER = "google-bert/bert-base-uncased"
@@ -56,11 +56,11 @@ def ground(
     folders.check_output(output_dir, overwrite)
     load_wordnet()
     tokenizer = load_bert_tokenizer(tokenizer_name)
-    with tqdm(total=4, desc="Grounding", unit="stage") as progress:
+    with progress(None, "Grounding", "stages", 4) as stages:
         classes = class_vectors(vision_model, images, batch_size, trust_remote_code)
-        progress.update()
+        stages.update()
         words = find_words(classes, tokenizer.get_vocab(), max_words)
-        progress.update()
+        stages.update()
         table = assemble(classes, words, Spread(), strength, margin)
         for entry, token_id in zip(table.entries, extend_tokenizer(tokenizer, [w.text for w in words]), strict=True):
             entry["token_id"] = token_id
@@ -71,7 +71,7 @@ def ground(
             max_words=max_words,
         )
         tokenizer.concepts = table.concepts = _concepts(table, words)
-        progress.update()
+        stages.update()
         by_hops = Counter(entry["hops"] for entry in table.entries if entry["token_id"] is not None)
         counts = {"words": by_hops.total(), "multi_word_names": len(words) - by_hops.total()}
         with folders.staged(output_dir) as scratch:
@@ -79,8 +79,8 @@ def ground(
             tokenizer.save_pretrained(scratch)
             folders.finish(scratch, KIND, settings=table.settings, **counts, by_hops=sorted(by_hops.items()))
             write_card(scratch)
-        progress.update()
-    say(f"Grounded {counts['words']:,} words and {counts['multi_word_names']:,} multi-word names in {output_dir}.")
+        stages.update()
+    log.info(f"Grounded {counts['words']:,} words and {counts['multi_word_names']:,} multi-word names in {output_dir}.")
     return table
 
 
@@ -90,7 +90,7 @@ def cached_table() -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
         if not folders.is_finished(folder):
-            say(f"Building the default lookup table, once, in {folder}.")
+            log.info(f"Building the default lookup table, once, in {folder}.")
             for leftover in folder.glob("[!.]*"):
                 leftover.unlink()
             ground(folder)
@@ -120,7 +120,7 @@ def assemble(classes: ClassVectors, words: list[Word], spread: Spread, strength:
     ]
     row_of = {synset: row for row, synset in enumerate(synsets)}
     rows = [row_of[word.synset] for word in words]
-    entries = [
+    entries: list[Entry] = [
         {
             "word": word.text,
             "token_id": None,
@@ -135,7 +135,7 @@ def assemble(classes: ClassVectors, words: list[Word], spread: Spread, strength:
     return LookupTable(entries, raw[rows], regularise(raw, synsets, strength, margin)[rows], settings, {})
 
 
-def _concepts(table: LookupTable, words: list[Word]) -> dict[str, dict[str, Any]]:
+def _concepts(table: LookupTable, words: list[Word]) -> dict[str, Concept]:
     """What an explanation shows of each word that has a token. Neighbours are single words too."""
     rows = [row for row, entry in enumerate(table.entries) if entry["token_id"] is not None]
     singles = LookupTable([table.entries[row] for row in rows], table.raw[rows], table.vectors[rows], {}, {})

@@ -7,7 +7,8 @@ from functools import cache
 
 from timm.data import ImageNetInfo, infer_imagenet_subset
 
-from vlgbert.errors import VLGBertError, say
+from vlgbert.errors import VLGBertError
+from vlgbert.logs import log
 
 _IMAGENET_ID = re.compile(r"n\d{8}(?!\d)")
 
@@ -70,5 +71,7 @@ def identify_classes(labels: Sequence[str], model_name: str) -> list[str | None]
             "Put class names or WordNet ids in `id2label` of its config.json."
         )
     if unclear:
-        say(f"Left out {len(unclear)} of {model_name}'s labels that name no single ImageNet class: {unclear[:5]}")
+        log.warning(
+            f"Left out {len(unclear)} of {model_name}'s labels that name no single ImageNet class: {unclear[:5]}"
+        )
     return identified

@@ -1,15 +1,16 @@
 """Put a lookup table into a tokenizer and into a model's embedding matrix."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from tokenizers import AddedToken
 from torch import Tensor
+from transformers import PreTrainedModel
 
 from vlgbert.errors import VLGBertError
 from vlgbert.grounding.table import LookupTable
 from vlgbert.grounding.vocabulary import is_single_word
+from vlgbert.tokenization_vlgbert import VLGBertTokenizer
 
 CONTROLS = ("shuffled", "tokens_only")
 _SHARE_KEPT_PER_HOP = 0.8
@@ -18,7 +19,7 @@ _RIDGE = 1.0
 _RANDOM_SHARE = 0.2
 
 
-def extend_tokenizer(tokenizer: Any, words: Sequence[str]) -> list[int | None]:
+def extend_tokenizer(tokenizer: VLGBertTokenizer, words: Sequence[str]) -> list[int | None]:
     """Make each single word one token, and return each word's id under this tokenizer.
 
     New tokens match whole words only. Put into the WordPiece vocabulary, they would re-split other words.
@@ -56,8 +57,8 @@ def rows_from_pretrained(text_rows: Tensor, visual: Tensor, is_shared: Tensor, v
 
 @torch.no_grad()
 def apply_grounding(
-    model: Any,
-    tokenizer: Any,
+    model: PreTrainedModel,
+    tokenizer: VLGBertTokenizer,
     table: LookupTable,
     *,
     pretrained: bool,

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from PIL import Image, ImageOps
-from tqdm.auto import tqdm
 
-from vlgbert.errors import VLGBertError, say
+from vlgbert.errors import VLGBertError
 from vlgbert.grounding.classes import candidates
+from vlgbert.logs import log, progress
 
 
 def _report(problem: str, paths: list[Path]) -> None:
     if paths:
         more = f" and {len(paths) - 20:,} more" if len(paths) > 20 else ""
-        say(f"Skipped {len(paths):,} file(s) {problem}: {', '.join(map(str, paths[:20]))}{more}")
+        log.warning(f"Skipped {len(paths):,} file(s) {problem}: {', '.join(map(str, paths[:20]))}{more}")
 
 
 def find_images(folder: Path, imagenet_ids: Sequence[str]) -> list[tuple[Path, str]]:
@@ -46,7 +46,7 @@ def find_images(folder: Path, imagenet_ids: Sequence[str]) -> list[tuple[Path, s
 def open_images(files: Sequence[tuple[Path, str]]) -> Iterator[tuple[Image.Image, str]]:
     """Upright RGB pictures, whatever each file's mode and extension say."""
     unreadable = []
-    for path, imagenet_id in tqdm(files, desc="Images", unit="image"):
+    for path, imagenet_id in progress(files, "Images", "images"):
         try:
             with Image.open(path) as stored:
                 picture = ImageOps.exif_transpose(stored)

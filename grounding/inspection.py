@@ -25,7 +25,7 @@ def lookup(table: LookupTable | str | Path, word: str, neighbours: int = 10) -> 
     entry = table.entries[table.row(word)]
     return {
         **entry,
-        "definition": table.concepts.get(word.lower(), {}).get("definition"),
+        "definition": concept["definition"] if (concept := table.concepts.get(word.lower())) else None,
         "imagenet_classes": list(map(class_name, entry["imagenet_ids"])),
         "neighbours": table.neighbours(word, neighbours),
     }

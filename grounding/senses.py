@@ -4,7 +4,8 @@ import math
 import re
 from collections import Counter
 from functools import cache, cached_property
-from typing import Any
+
+from nltk.corpus.reader.wordnet import Lemma, Synset
 
 from vlgbert.grounding.wordnet import ClassHierarchy, is_physical, load_wordnet, noun_synsets
 
@@ -23,10 +24,10 @@ class SenseChooser:
         self._classes = set(hierarchy.classes)
         self.sense = cache(self._sense)
 
-    def is_groundable(self, synset: Any) -> bool:
+    def is_groundable(self, synset: Synset) -> bool:
         return synset in self._classes or is_physical(synset)
 
-    def _sense(self, word: str) -> Any | None:
+    def _sense(self, word: str) -> Synset | None:
         """The synset for lower-case `word`, or None where its usual sense is not physical."""
         physical, other = self._weigh_noun(word)
         if not physical or sum(physical.values()) <= other + self._other_uses(word):
@@ -42,8 +43,8 @@ class SenseChooser:
                 return lemma
         return None
 
-    def _weigh_noun(self, word: str) -> tuple[dict[Any, float], float]:
-        physical: dict[Any, float] = {}
+    def _weigh_noun(self, word: str) -> tuple[dict[Synset, float], float]:
+        physical: dict[Synset, float] = {}
         other = 0.0
         rank = 0
         for lemma in self._wordnet.lemmas(word, "n"):
@@ -82,7 +83,7 @@ class SenseChooser:
         evidence = _VERB_FORM_SHARE * sum(counts["v"]) + sum(modifiers) + bool(modifiers)
         return evidence + _GIVEN_NAME * self._given_names[word]
 
-    def _count(self, lemma: Any) -> int:
+    def _count(self, lemma: Lemma) -> int:
         return self._sense_counts.get(lemma.key(), 0)
 
     @cached_property

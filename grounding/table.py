@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +14,8 @@ from huggingface_hub import snapshot_download
 
 from vlgbert.errors import VLGBertError
 from vlgbert.hub.folders import MANIFEST, read_json, read_manifest
-from vlgbert.hub.loading import loading
-from vlgbert.tokenization_vlgbert import CONCEPTS_FILE
+from vlgbert.hub.stored import loading
+from vlgbert.tokenization_vlgbert import CONCEPTS_FILE, Concept
 
 KIND = "lookup table"
 TABLE_FILE = "table.parquet"
@@ -34,6 +34,15 @@ _ROWS_PER_GROUP = 2000
 _WORDS_PER_PRODUCT = 500
 
 
+class Entry(TypedDict):
+    word: str
+    token_id: int | None
+    synset: str
+    relation: str
+    hops: int
+    imagenet_ids: list[str]
+
+
 @dataclass
 class LookupTable:
     """Grounded words, nearest to a class first. Row `i` of `raw` and `vectors` belongs to `entries[i]`.
@@ -42,11 +51,11 @@ class LookupTable:
     for the tokenizer saved beside the table, and is None for a multi-word name.
     """
 
-    entries: list[dict[str, Any]]
+    entries: list[Entry]
     raw: np.ndarray
     vectors: np.ndarray
-    settings: dict[str, Any]
-    concepts: dict[str, dict[str, Any]]
+    settings: dict[str, object]
+    concepts: dict[str, Concept]
 
     @classmethod
     def load(cls, name: str | Path) -> "LookupTable":

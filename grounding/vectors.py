@@ -4,9 +4,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from nltk.corpus.reader.wordnet import Synset
 from scipy import sparse
 
 from vlgbert.grounding.wordnet import ClassHierarchy, ancestors
@@ -27,7 +27,7 @@ _LIGHTEST_CLASS = 0.01
 
 
 def class_weights(
-    hierarchy: ClassHierarchy, synsets: Sequence[Any], synset_by_word: Mapping[str, Any], spread: Spread
+    hierarchy: ClassHierarchy, synsets: Sequence[Synset], synset_by_word: Mapping[str, Synset], spread: Spread
 ) -> sparse.csr_array:
     """[synsets, classes], rows summing to 1.
 
@@ -77,7 +77,7 @@ def hierarchy_penalty(hypernym_distance: int, hyponym_distance: int, strength: f
     return strength * max(0.0, hypernym_distance - hyponym_distance + margin)
 
 
-def regularise(raw: np.ndarray, synsets: Sequence[Any], strength: float, margin: float) -> np.ndarray:
+def regularise(raw: np.ndarray, synsets: Sequence[Synset], strength: float, margin: float) -> np.ndarray:
     """vector = raw + mean(R * (raw_hyper - raw)), over each synset's (hyponym, hypernym) pairs among `synsets`."""
     row_of = {synset: row for row, synset in enumerate(synsets)}
     hypernyms = [

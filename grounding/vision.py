@@ -4,18 +4,25 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import timm
 import torch
 from accelerate import PartialState
-from transformers import AutoConfig, AutoImageProcessor, AutoModelForImageClassification
+from transformers import (
+    AutoConfig,
+    AutoImageProcessor,
+    AutoModelForImageClassification,
+    BaseImageProcessor,
+    PreTrainedModel,
+)
 
-from vlgbert.errors import VLGBertError, say
+from vlgbert.errors import VLGBertError
 from vlgbert.grounding.classes import identify_classes
 from vlgbert.grounding.images import find_images, open_images
-from vlgbert.hub.loading import load_model, loading
+from vlgbert.hub.loading import load_model
+from vlgbert.hub.stored import loading
+from vlgbert.logs import log
 
 
 @dataclass
@@ -65,11 +72,13 @@ def class_vectors(
     if len(means) < 2:
         raise VLGBertError(f"{images} has readable images of {len(means)} class(es); centring needs at least two.")
     if len(means) < len(labels):
-        say(f"{images} has images of {len(means):,} of the model's {len(labels):,} classes; building from those.")
+        log.warning(
+            f"{images} has images of {len(means):,} of the model's {len(labels):,} classes; building from those."
+        )
     return ClassVectors.centred(means)
 
 
-def _find_head(model: Any, missing: set[str], name: str) -> Any:
+def _find_head(model: PreTrainedModel, missing: set[str], name: str) -> torch.nn.Linear | torch.nn.Conv2d:
     for path, module in reversed(list(model.named_modules())):
         if isinstance(module, torch.nn.Linear | torch.nn.Conv2d) and len(module.weight) == model.config.num_labels:
             if f"{path}.weight" in missing:
@@ -80,7 +89,11 @@ def _find_head(model: Any, missing: set[str], name: str) -> Any:
 
 @torch.no_grad()
 def _mean_features(
-    model: Any, head: Any, processor: Any, files: list[tuple[Path, str]], batch_size: int
+    model: PreTrainedModel,
+    head: torch.nn.Module,
+    processor: BaseImageProcessor,
+    files: list[tuple[Path, str]],
+    batch_size: int,
 ) -> dict[str, np.ndarray]:
     device = PartialState().device
     model.to(device).eval()

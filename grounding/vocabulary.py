@@ -2,7 +2,8 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any
+
+from nltk.corpus.reader.wordnet import Synset
 
 from vlgbert.grounding.senses import SenseChooser
 from vlgbert.grounding.wordnet import ClassHierarchy, is_favoured, noun_synsets
@@ -16,7 +17,7 @@ _UNFAVOURED_DELAY = 3
 @dataclass(frozen=True)
 class Word:
     text: str
-    synset: Any
+    synset: Synset
     relation: str
     hops: int
 

@@ -5,9 +5,10 @@ import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
+import nltk
 import numpy as np
+from nltk.corpus.reader.wordnet import Synset, WordNetCorpusReader
 
 from vlgbert.errors import VLGBertError
 
@@ -22,10 +23,7 @@ _PHYSICAL_TOPS = frozenset({"animal.n.01", "plant.n.02", "food.n.01"})
 
 
 @cache
-def load_wordnet() -> Any:
-    import nltk
-    from nltk.corpus.reader import WordNetCorpusReader
-
+def load_wordnet() -> WordNetCorpusReader:
     class EnglishWordNet(WordNetCorpusReader):
         def map_wn(self, version: str = "wordnet") -> None:
             """Other languages are never read, so spare the seconds that mapping to them takes."""
@@ -40,12 +38,12 @@ def load_wordnet() -> Any:
     raise VLGBertError(WORDNET_HELP)
 
 
-def synset_of(imagenet_id: str) -> Any:
+def synset_of(imagenet_id: str) -> Synset:
     return load_wordnet().synset_from_pos_and_offset("n", int(imagenet_id[1:]))
 
 
 @cache
-def noun_synsets() -> list[Any]:
+def noun_synsets() -> list[Synset]:
     """Every noun synset. Reading by offset fills NLTK's cache, so later look-ups parse nothing again."""
     wordnet = load_wordnet()
     offsets = re.findall(r"^\d{8}", wordnet.raw("data.noun"), flags=re.MULTILINE)
@@ -53,7 +51,7 @@ def noun_synsets() -> list[Any]:
 
 
 @cache
-def ancestors(synset: Any) -> dict[Any, int]:
+def ancestors(synset: Synset) -> dict[Synset, int]:
     """`synset` and everything above it, each with the length of the shortest path up."""
     found = {synset: 0}
     for parent in sorted(synset.hypernyms()):
@@ -62,11 +60,11 @@ def ancestors(synset: Any) -> dict[Any, int]:
     return found
 
 
-def is_favoured(synset: Any) -> bool:
+def is_favoured(synset: Synset) -> bool:
     return synset.lexname() in FAVOURED_KINDS or synset.name() in _PHYSICAL_TOPS
 
 
-def is_physical(synset: Any) -> bool:
+def is_physical(synset: Synset) -> bool:
     """A kind of thing that can be seen. Named individuals (the Alamo, the Danube) are not kinds."""
     if synset.instance_hypernyms() or not (is_favoured(synset) or synset.lexname() in _OTHER_PHYSICAL_KINDS):
         return False
@@ -86,7 +84,7 @@ class ClassHierarchy:
         self.below = {ancestor: np.array(pairs).T for ancestor, pairs in below.items()}
         self._nearest_below = {ancestor: int(pairs[1].min()) for ancestor, pairs in self.below.items()}
 
-    def origin(self, synset: Any) -> tuple[int, str]:
+    def origin(self, synset: Synset) -> tuple[int, str]:
         """The hops to the nearest class, and what `synset` is to that class."""
         hops, up = min(
             (up + self._nearest_below[ancestor], up)

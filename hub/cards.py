@@ -24,7 +24,7 @@ def public_name(name: str | Path) -> str:
     return Path(name).resolve().name if Path(name).exists() or Path(name).is_absolute() else str(name)
 
 
-def _as_text(value: Any) -> str:
+def _as_text(value: object) -> str:
     """Markdown that shows `value` literally, also inside a table cell."""
     text = " ".join(str(value).split())
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", lambda match: f"&#{ord(match.group())};", text)
@@ -46,7 +46,7 @@ def _render(folder: Path) -> str:
     return f"---\n{yaml.safe_dump(_metadata(manifest), sort_keys=False, allow_unicode=True)}---\n\n{body}"
 
 
-def _metadata(manifest: dict[str, Any]) -> dict[str, Any]:
+def _metadata(manifest: dict[str, Any]) -> dict[str, object]:
     if manifest["kind"] == "lookup table":
         return {
             "pretty_name": "VLG-BERT lookup table",
@@ -58,7 +58,7 @@ def _metadata(manifest: dict[str, Any]) -> dict[str, Any]:
     if manifest["kind"] == "export":
         return {"language": "en", "license": manifest["license"], "tags": ["vlgbert", "onnx"]}
     task = "text-classification" if manifest["kind"] == "classifier" else "feature-extraction"
-    metadata = {
+    metadata: dict[str, object] = {
         "library_name": "transformers",
         "pipeline_tag": task,
         "language": "en",

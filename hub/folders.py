@@ -16,12 +16,12 @@ MANIFEST = "vlgbert.json"
 FORMAT_VERSION = 1
 
 
-def digest(content: Any) -> str:
+def digest(content: object) -> str:
     """A fingerprint of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
-def cache_folder(stage: str, *inputs: Any) -> Path:
+def cache_folder(stage: str, *inputs: object) -> Path:
     """Where a stage that was built on the way from `inputs` is kept for the next run."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vlgbert"
     return Path(os.environ.get("VLGBERT_CACHE") or default) / f"{stage}-{digest([*inputs, FORMAT_VERSION])[:12]}"
@@ -37,7 +37,7 @@ def replacing(path: str | Path) -> Iterator[Path]:
         (Path(scratch) / path.name).replace(path)
 
 
-def write_json(path: str | Path, content: Any) -> None:
+def write_json(path: str | Path, content: object) -> None:
     with replacing(path) as scratch:
         scratch.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
@@ -50,7 +50,7 @@ def is_finished(folder: str | Path) -> bool:
     return (Path(folder) / MANIFEST).is_file()
 
 
-def finish(folder: str | Path, kind: str, **content: Any) -> None:
+def finish(folder: str | Path, kind: str, **content: object) -> None:
     files = sorted({MANIFEST, *(path.name for path in Path(folder).glob("[!.]*"))})
     write_json(Path(folder) / MANIFEST, {"kind": kind, "format_version": FORMAT_VERSION, **content, "files": files})
 

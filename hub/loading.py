@@ -1,36 +1,21 @@
-"""Load configurations, tokenizers and models by name, with the installed classes and one-line errors."""
+"""Load tokenizers and PyTorch models by name, with the installed classes and one-line errors."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import torch
 import transformers
-from safetensors import SafetensorError
-from transformers import AutoTokenizer, PreTrainedConfig
+from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
-from vlgbert.errors import VLGBertError, first_line
+from vlgbert.configuration_vlgbert import VLGBertConfig
+from vlgbert.errors import VLGBertError
+from vlgbert.hub.stored import StoredModel, loading
 from vlgbert.tokenization_vlgbert import VLGBertTokenizer
 
 
-@contextmanager
-def loading(name: str | Path) -> Iterator[None]:
-    try:
-        yield
-    except VLGBertError:
-        raise
-    except (OSError, ValueError, SafetensorError) as error:
-        if "trust_remote_code" in str(error):
-            raise VLGBertError(
-                f"{name} needs to run code of its own. If you trust it, pass --trust_remote_code."
-            ) from error
-        where = "" if Path(name).exists() else " It is no folder here, and the Hub did not serve it."
-        raise VLGBertError(f"Cannot load {name}.{where} ({first_line(error)})") from error
-
-
-def load_model(model_class: Any, name: str | Path, **options: Any) -> tuple[Any, set[str]]:
+def load_model(
+    model_class: type[PreTrainedModel], name: str | Path, **options: object
+) -> tuple[PreTrainedModel, set[str]]:
     """A model, and the names of the weights that its checkpoint did not supply."""
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # New heads are expected, so the table of missing weights is noise.
@@ -45,22 +30,11 @@ def load_model(model_class: Any, name: str | Path, **options: Any) -> tuple[Any,
     return model, {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
 
 
-def load_complete(model_class: Any, name: str | Path, **options: Any) -> Any:
+def load_complete(model_class: type[PreTrainedModel], name: str | Path, **options: object) -> PreTrainedModel:
     model, new = load_model(model_class, name, **options)
     if missing := sorted(key for key in new if "pooler" not in key):
         raise VLGBertError(f"{name} lacks some of its weights, such as {missing[0]}.")
     return model
-
-
-def cap_length(tokenizer: Any, config: Any, model: Any = None) -> None:
-    """Cut texts to what the model has positions for. RoBERTa's are counted from after its padding id."""
-    positions = getattr(config, "max_position_embeddings", None) or 0
-    embeddings = getattr(getattr(model, "base_model", None), "embeddings", None)
-    padding = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
-    if positions > 0:
-        tokenizer.model_max_length = min(
-            tokenizer.model_max_length, positions - (0 if padding is None else padding + 1)
-        )
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -68,15 +42,6 @@ def choose_device(name: str | None) -> torch.device:
         return torch.empty(0, device=name or ("cuda" if torch.cuda.is_available() else "cpu")).device
     except (RuntimeError, AssertionError) as error:
         raise VLGBertError(f"Cannot use the device {name!r}. Try cpu or cuda.") from error
-
-
-def read_config(name: str | Path) -> dict[str, Any]:
-    """A checkpoint's config.json, without running any of its code."""
-    with loading(name):
-        config = PreTrainedConfig.get_config_dict(str(name))[0]
-    if not config:
-        raise VLGBertError(f"{name} is not a model: it has no config.json.")
-    return config
 
 
 def load_bert_tokenizer(name: str | Path) -> VLGBertTokenizer:
@@ -94,10 +59,15 @@ def load_bert_tokenizer(name: str | Path) -> VLGBertTokenizer:
     return tokenizer
 
 
-def load_tokenizer(name: str | Path, trust_remote_code: bool = False) -> Any:
+def load_tokenizer(name: str | Path, trust_remote_code: bool = False) -> PreTrainedTokenizerBase:
     """Any checkpoint's own tokenizer, or one saved without a model."""
     with loading(name):
         is_ours = get_tokenizer_config(str(name)).get("tokenizer_class") == VLGBertTokenizer.__name__
         if is_ours or PreTrainedConfig.get_config_dict(str(name))[0].get("model_type") == "vlgbert":
             return load_bert_tokenizer(name)
         return AutoTokenizer.from_pretrained(str(name), trust_remote_code=trust_remote_code)
+
+
+def load_config(stored: StoredModel) -> PreTrainedConfig:
+    with loading(stored.name):
+        return (VLGBertConfig if stored.is_ours else AutoConfig).from_pretrained(stored.name)

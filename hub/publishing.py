@@ -6,9 +6,10 @@ from pathlib import Path
 from huggingface_hub import CommitOperationAdd, HfApi, get_token
 from huggingface_hub.utils import HFValidationError, validate_repo_id
 
-from vlgbert.errors import VLGBertError, first_line, say
+from vlgbert.errors import VLGBertError, first_line
 from vlgbert.hub.cards import CARD, PLACEHOLDER
 from vlgbert.hub.folders import read_manifest
+from vlgbert.logs import log
 
 _REPO_TYPES = {"lookup table": "dataset", "pretrained model": "model", "classifier": "model", "export": "model"}
 
@@ -51,5 +52,5 @@ def push(folder: str | Path, repo_id: str, *, private: bool | None = None, token
             f"{folder} is whole. Check the token and the network, then run: "
             f"vlgbert push {shlex.join([str(folder), repo_id])}"
         ) from error
-    say(f"Published {address}")
+    log.info(f"Published {address}")
     return str(address)

@@ -2,8 +2,8 @@
 
 import copy
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,14 +11,15 @@ import torch
 from vlgbert.corpora.examples import Text
 from vlgbert.corpora.files import as_list
 from vlgbert.corpora.labels import REGRESSION
-from vlgbert.errors import VLGBertError, first_line, say
+from vlgbert.errors import VLGBertError, first_line
 from vlgbert.hub import folders
 from vlgbert.hub.cards import public_name, write_card
-from vlgbert.inference.backends import GRAPH_FILE, needing_onnx
-from vlgbert.inference.encoding import encode_texts, on_device, padded_inputs
+from vlgbert.inference.encoding import encode_texts, padded_inputs
 from vlgbert.inference.files import open_for, row_texts
+from vlgbert.inference.onnx_backend import GRAPH_FILE, needing_onnx
 from vlgbert.inference.predictor import Predictor
-from vlgbert.scoring_vlgbert import problem_type
+from vlgbert.inference.torch_backend import on_device
+from vlgbert.logs import log
 
 KIND = "export"
 _MOST_CHECKED_ROWS = 1000
@@ -45,7 +46,7 @@ def export(
     check_file: str | Path | None = None,
     text_column: str | list[str] | None = None,
     overwrite: bool = False,
-) -> dict[str, Any]:
+) -> dict[str, float]:
     """Write `model.onnx`, with the tokenizer and configuration, and return how far it is from its source.
 
     Args:
@@ -66,7 +67,7 @@ def export(
     if 4 * source.model.num_parameters() >= _MOST_BYTES:
         raise VLGBertError(f"{model} is over the limit of 2 GB of weights for an export.")
     texts = _check_texts(source, check_file, text_column)
-    say("Exporting; this takes about half a minute for each six layers.")
+    log.info("Exporting; this takes about half a minute for each six layers.")
     with folders.staged(output_dir) as scratch:
         try:
             write_graph(copy.deepcopy(source.model), _example(source), scratch / GRAPH_FILE, int8)
@@ -77,14 +78,14 @@ def export(
         _judge(check, int8)
         facts = {"int8": int8, "check": check, "classifies": source.classifies, "parses": source.parses}
         names = {"name": Path(output_dir).resolve().name, "base_model": public_name(model)}
-        folders.finish(scratch, KIND, **names, **facts, **_inherited(model))
+        folders.finish(scratch, KIND, **names, **facts, license=source.stored.manifest.get("license", "other"))
         write_card(scratch)
     return {"megabytes": round((Path(output_dir) / GRAPH_FILE).stat().st_size / 1e6, 1), **check}
 
 
 def _check_texts(source: Predictor, file: str | Path | None, text_column: str | list[str] | None) -> list[Text]:
     if file is None:
-        return [(text, text[::-1]) if getattr(source.config, "text_pair", False) else text for text in _BUILT_IN_TEXTS]
+        return [(text, text[::-1]) if source.stored.schema.text_pair else text for text in _BUILT_IN_TEXTS]
     rows = row_texts(source, open_for(source, file, as_list(text_column)), text_column)
     if texts := [text for text, _ in islice(rows, _MOST_CHECKED_ROWS)]:
         return texts
@@ -110,13 +111,8 @@ def _write_settings(source: Predictor, folder: Path, int8: bool) -> None:
     source.tokenizer.save_pretrained(folder)
 
 
-def _inherited(model: str | Path) -> dict[str, Any]:
-    stored = folders.read_manifest(model) if folders.is_finished(model) else {}
-    return {"license": stored.get("license", "other")}
-
-
 def _compare_labels(source: Predictor, exported: Predictor, texts: list[Text]) -> dict[str, float]:
-    if problem_type(source.config) == REGRESSION:
+    if source.stored.schema.problem_type == REGRESSION:
         ours, theirs = (np.array([row["score"] for row in each.predict(texts)]) for each in (source, exported))
         return {"largest_relative_difference": float(np.abs(ours - theirs).max() / max(1, np.abs(ours).max()))}
     rows = [each.predict(texts, top_k=len(source.labels)) for each in (source, exported)]
@@ -128,8 +124,8 @@ def _compare_labels(source: Predictor, exported: Predictor, texts: list[Text]) -
     return {"largest_score_difference": float(np.abs(ours - theirs).max()), "same_labels": float(np.mean(same))}
 
 
-def _compare(source: Predictor, exported: Predictor, texts: list[Text]) -> dict[str, Any]:
-    check: dict[str, Any] = {"texts": len(texts)}
+def _compare(source: Predictor, exported: Predictor, texts: list[Text]) -> dict[str, float]:
+    check: dict[str, float] = {"texts": len(texts)}
     both = source, exported
     if source.classifies:
         check.update(_compare_labels(source, exported, texts))
@@ -137,8 +133,8 @@ def _compare(source: Predictor, exported: Predictor, texts: list[Text]) -> dict[
         plain = [text if isinstance(text, str) else text[0] for text in texts]
         trees = [[sentence for parsed in each.parse(plain) for sentence in parsed] for each in both]
         heads, relations, confidences = (
-            np.array([[value for tree in own for value in tree[part]] for own in trees])
-            for part in ("heads", "relations", "confidences")
+            np.array([[value for tree in own for value in part(tree)] for own in trees])
+            for part in map(itemgetter, ("heads", "relations", "confidences"))
         )
         if heads.size:
             same = heads[0] == heads[1]
@@ -148,7 +144,7 @@ def _compare(source: Predictor, exported: Predictor, texts: list[Text]) -> dict[
     return check
 
 
-def _judge(check: dict[str, Any], int8: bool) -> None:
+def _judge(check: dict[str, float], int8: bool) -> None:
     differences = [value for name, value in check.items() if name.startswith("largest")]
     agreement = min((value for name, value in check.items() if name.startswith("same")), default=1)
     if not np.isfinite(differences).all() or (
@@ -156,4 +152,4 @@ def _judge(check: dict[str, Any], int8: bool) -> None:
     ):
         raise VLGBertError(f"The export does not match its source, so nothing was written: {check}")
     if agreement < _LEAST_AGREEMENT:
-        say(f"warning: int8 agrees with its source on only {agreement:.0%}. Try your own texts with --check_file.")
+        log.warning(f"int8 agrees with its source on only {agreement:.0%}. Try your own texts with --check_file.")

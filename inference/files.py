@@ -4,52 +4,58 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, count, islice, tee
 from pathlib import Path
-from typing import Any
-
-from tqdm.auto import tqdm
 
 from vlgbert.corpora import documents, tables, treebanks
 from vlgbert.corpora.columns import KNOWN_NAMES, find_text_columns
-from vlgbert.corpora.delimited import name_key
 from vlgbert.corpora.examples import Text, text_of
 from vlgbert.corpora.files import STANDARD_INPUT, as_list, read_lines, suffix
-from vlgbert.errors import VLGBertError, say
+from vlgbert.errors import VLGBertError
 from vlgbert.inference.predictor import Predictor, windows
 from vlgbert.inference.writers import check_destination, text_output, write_rows
+from vlgbert.logs import log, progress
 from vlgbert.segmentation_vlgbert import split_sentences
 
 Model = str | Path | Predictor
 
 
-def as_predictor(model: Model, **options: Any) -> Predictor:
-    return model if isinstance(model, Predictor) else Predictor(model, **options)
+def as_predictor(model: Model, device: str | None = None, trust_remote_code: bool = False) -> Predictor:
+    return (
+        model if isinstance(model, Predictor) else Predictor(model, device=device, trust_remote_code=trust_remote_code)
+    )
 
 
-def trained_columns(predictor: Predictor) -> list[str]:
-    """The names of the text columns in training. Numbers stood for a headerless file's, and say nothing of another."""
-    return [name for name in getattr(predictor.config, "text_columns", None) or () if not name.isdecimal()]
+def named_only(columns: Sequence[str]) -> list[str]:
+    """Numbers stood for a headerless file's columns, and say nothing of another file."""
+    return [name for name in columns if not name.isdecimal()]
 
 
 def columns_for(predictor: Predictor, table: tables.Table, text_column: str | Sequence[str] | None) -> list[str]:
     """The user's choice, else the columns that the model was trained on if this table has them."""
-    trained = trained_columns(predictor)
-    return as_list(text_column) or (trained if set(map(name_key, trained)) <= set(map(name_key, table.columns)) else [])
+    trained = named_only(predictor.stored.schema.text_columns)
+    return as_list(text_column) or (trained if table.has(trained) else [])
 
 
-def open_for(predictor: Predictor, file: str | Path, named: Sequence[str], **options: Any) -> tables.Table:
-    names = [*KNOWN_NAMES, *trained_columns(predictor), *(name for name in named if not name.isdecimal())]
-    return tables.open_table(file, names, **options)
+def open_for(
+    predictor: Predictor,
+    file: str | Path,
+    named: Sequence[str],
+    sheet: str | None = None,
+    header: bool | None = None,
+    file_format: str | None = None,
+) -> tables.Table:
+    names = [*KNOWN_NAMES, *named_only([*predictor.stored.schema.text_columns, *named])]
+    return tables.open_table(file, names, sheet=sheet, header=header, file_format=file_format)
 
 
 def row_texts(
     predictor: Predictor, table: tables.Table, text_column: str | Sequence[str] | None
-) -> Iterator[tuple[Text, dict[str, Any]]]:
+) -> Iterator[tuple[Text, tables.Record]]:
     if not table.sample:
-        say(f"{table.source} holds no rows.")
+        log.warning(f"{table.source} holds no rows.")
         return iter(())
     columns = find_text_columns(table, columns_for(predictor, table, text_column))
-    say(f"{table.source}: text from {columns}.")
-    as_pair = getattr(predictor.config, "text_pair", False)
+    log.info(f"{table.source}: text from {columns}.")
+    as_pair = predictor.stored.schema.text_pair
     return ((text_of(table, number, row, columns, as_pair), row) for number, row in table.rows)
 
 
@@ -84,8 +90,7 @@ def predict(
     if dataset_name:
         table = tables.hub_table(dataset_name, tables.load_hub_dataset(dataset_name, dataset_config_name), split)
     else:
-        options = {"sheet": sheet, "header": header, "file_format": file_format}
-        table = open_for(predictor, file or STANDARD_INPUT, as_list(text_column), **options)
+        table = open_for(predictor, file or STANDARD_INPUT, as_list(text_column), sheet, header, file_format)
     is_flat = output_file is not None and not suffix(output_file).startswith(".json")
     own = [
         "label",
@@ -99,19 +104,17 @@ def predict(
             name = f"input_{name}"
         return name
 
-    def results() -> Iterator[dict[str, Any]]:
+    def results() -> Iterator[tables.Record]:
         for_model, for_output = tee(row_texts(predictor, table, text_column))
         empty = 0
         predictions = predictor.stream((text for text, _ in for_model), top_k)
-        for prediction, (text, row) in zip(
-            tqdm(predictions, desc="Predicting", unit=" rows", disable=None), for_output, strict=True
-        ):
+        for prediction, (text, row) in zip(progress(predictions, "Predicting", "rows"), for_output, strict=True):
             empty += not any(text)
             for rank, ranked in enumerate(prediction.pop("top", ()) if is_flat else (), start=1):
                 prediction.update({f"{name}_{rank}": value for name, value in ranked.items()})
             yield {**{kept_name(column): value for column, value in row.items() if keep_columns}, **prediction}
         if empty:
-            say(f"{table.source}: {empty:,} row(s) have no text; their labels mean nothing.")
+            log.warning(f"{table.source}: {empty:,} row(s) have no text; their labels mean nothing.")
 
     write_rows(results(), output_file, [*(map(kept_name, table.columns) if keep_columns else ()), *own])
 
@@ -136,11 +139,9 @@ def parse(
     check_destination(output_file, overwrite)
     predictor = as_predictor(model, device=device)
     predictor.parse([])  # Refuses a model without the head before any input is read.
-    scheme = predictor.config.syntax_scheme
+    scheme = predictor.stored.config.get("syntax_scheme")
     with text_output(output_file) as stream:
-        blocks = tqdm(
-            _blocks(file, as_list(text_column), wrapped, tokenized), desc="Parsing", unit=" sentences", disable=None
-        )
+        blocks = progress(_blocks(file, as_list(text_column), wrapped, tokenized), "Parsing", "sentences")
         for window in windows(blocks):
             for block, (tree,) in zip(window, predictor.parse([block.words for block in window]), strict=True):
                 stream.write(treebanks.format_block(block, tree["heads"], tree["relations"], scheme))

@@ -1,20 +1,17 @@
 """From a PyTorch model to one optimised ONNX graph that holds all its heads."""
 
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import onnx
 import torch
 from onnxruntime.transformers.fusion_options import FusionOptions
 from onnxruntime.transformers.optimizer import optimize_model
 from torch import Tensor, nn
+from transformers import PreTrainedModel
+from transformers.models.bert.modeling_bert import BertSelfAttention
 
+from vlgbert.heads_vlgbert import best_relations
 from vlgbert.inference.quantising import fragile_weights, write_int8
-from vlgbert.scoring_vlgbert import best_relations
 
 _OPSET = 18
 
@@ -22,21 +19,23 @@ _OPSET = 18
 class _FusedAttention(nn.Module):
     """Stands for a BERT layer's self-attention as ONNX Runtime's one operator, which its optimiser fails to find."""
 
-    def __init__(self, attention: Any):
+    def __init__(self, attention: BertSelfAttention):
         super().__init__()
         parts = attention.query, attention.key, attention.value
         self.weight = nn.Parameter(torch.cat([part.weight for part in parts]).T.contiguous())
         self.bias = nn.Parameter(torch.cat([part.bias for part in parts]))
         self._heads = attention.num_attention_heads
 
-    def forward(self, hidden_states: Tensor, attention_mask: Tensor, **_: Any) -> tuple[Tensor, None]:
+    def forward(self, hidden_states: Tensor, attention_mask: Tensor, **_: object) -> tuple[Tensor, None]:
         inputs = hidden_states, self.weight, self.bias, (attention_mask[:, 0, 0] == 0).int()
-        kind: dict[str, Any] = {"dtype": hidden_states.dtype, "shape": hidden_states.shape, "version": 1}
-        return torch.onnx.ops.symbolic("com.microsoft::Attention", inputs, {"num_heads": self._heads}, **kind), None
+        dtype, shape, heads = hidden_states.dtype, hidden_states.shape, {"num_heads": self._heads}
+        return torch.onnx.ops.symbolic(
+            "com.microsoft::Attention", inputs, heads, dtype=dtype, shape=shape, version=1
+        ), None
 
 
 class _AllHeads(nn.Module):
-    def __init__(self, model: Any, input_names: list[str]):
+    def __init__(self, model: PreTrainedModel, input_names: list[str]):
         super().__init__()
         self.model, self._input_names = model, input_names
 
@@ -51,19 +50,7 @@ class _AllHeads(nn.Module):
         return tuple(self.named_outputs(dict(zip(self._input_names, inputs, strict=True))).values())
 
 
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporter and the quantiser log advice to their own developers. The export's check is what counts."""
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(logging.NOTSET)
-
-
-@_quietly()
-def write_graph(model: Any, example: dict[str, Tensor], path: Path, int8: bool) -> None:
+def write_graph(model: PreTrainedModel, example: dict[str, Tensor], path: Path, int8: bool) -> None:
     """`model` is used up. No axis of `example` may have length 1, which the exporter would take for fixed."""
     heads = _AllHeads(model, list(example)).eval()
     outputs = list(heads.named_outputs(example))
@@ -73,13 +60,19 @@ def write_graph(model: Any, example: dict[str, Tensor], path: Path, int8: bool) 
         for layer in model.base_model.encoder.layer:
             layer.attention.self = _FusedAttention(layer.attention.self)
     axes = tuple({0: "batch", 1: "words" if name == "word_positions" else "pieces"} for name in example)
-    names: dict[str, Any] = {"input_names": list(example), "output_names": outputs, "dynamic_shapes": (axes,)}
     program = torch.onnx.export(
-        heads, tuple(example.values()), dynamo=True, opset_version=_OPSET, verbose=False, **names
+        heads,
+        tuple(example.values()),
+        dynamo=True,
+        opset_version=_OPSET,
+        verbose=False,
+        input_names=list(example),
+        output_names=outputs,
+        dynamic_shapes=(axes,),
     )
     assert program is not None
     fusions = FusionOptions("bert")
-    fusions.enable_skip_layer_norm = False  # See `backends._SLOWER_FUSIONS`.
+    fusions.enable_skip_layer_norm = False  # See `onnx_backend._SLOWER_FUSIONS`.
     fusions.enable_gelu_approximation = int8  # Its error is far below that of quantising.
     # Level 0 keeps to fusions that hold on any machine. Each session adds those for its own.
     graph = optimize_model(program.model_proto, "bert", optimization_options=fusions, opt_level=0)

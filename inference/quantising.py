@@ -1,7 +1,6 @@
 """int8 matrix products, wherever a layer's inputs can bear it."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -14,11 +13,11 @@ _LARGEST_ERROR = 0.2  # MiniLM stays under 0.13; BERT-base has three layers from
 
 
 @torch.no_grad()
-def rounding_errors(model: Any, example: dict[str, Tensor]) -> dict[nn.Linear, float]:
+def rounding_errors(model: nn.Module, example: dict[str, Tensor]) -> dict[nn.Linear, float]:
     """For each linear layer over pieces, the mean relative change in its output when its input is rounded to int8."""
     errors, is_piece = {}, example["attention_mask"].bool()
 
-    def record(layer: Any, given: tuple, output: Tensor) -> None:
+    def record(layer: nn.Linear, given: tuple, output: Tensor) -> None:
         states = given[0]
         if states.shape[:-1] == is_piece.shape:
             step = (states.max().clamp(min=0) - states.min().clamp(max=0)) / _LEVELS
@@ -32,7 +31,7 @@ def rounding_errors(model: Any, example: dict[str, Tensor]) -> dict[nn.Linear, f
     return errors
 
 
-def fragile_weights(model: Any, example: dict[str, Tensor]) -> list[np.ndarray]:
+def fragile_weights(model: nn.Module, example: dict[str, Tensor]) -> list[np.ndarray]:
     """One scale serves a whole batch, so a few huge activations, as BERT-base has at [SEP], round the rest to zero."""
     errors = rounding_errors(model, example)
     return [layer.weight.detach().numpy().T for layer, error in errors.items() if error > _LARGEST_ERROR]

@@ -11,8 +11,9 @@ from datetime import date, time
 from pathlib import Path
 from typing import IO, Any
 
-from vlgbert.errors import VLGBertError, say
+from vlgbert.errors import VLGBertError
 from vlgbert.hub.folders import replacing
+from vlgbert.logs import log
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"\s*[+-]?\d+([.,]\d+)?\s*")
@@ -39,7 +40,7 @@ def text_output(path: str | Path | None, encoding: str = "utf-8") -> Iterator[IO
         yield stream
 
 
-def write_rows(rows: Iterable[dict[str, Any]], path: str | Path | None, columns: list[str]) -> None:
+def write_rows(rows: Iterable[dict[str, object]], path: str | Path | None, columns: list[str]) -> None:
     kind = Path(path).suffix.lower() if path else ".jsonl"
     if kind == ".xlsx":
         _write_workbook(_as_cells(rows, columns), Path(str(path)))
@@ -54,8 +55,8 @@ def write_rows(rows: Iterable[dict[str, Any]], path: str | Path | None, columns:
                 print(json.dumps(plain, default=str), file=stream)
 
 
-def _as_cells(rows: Iterable[dict[str, Any]], columns: list[str]) -> Iterator[list[Any]]:
-    yield columns
+def _as_cells(rows: Iterable[dict[str, object]], columns: list[str]) -> Iterator[list[object]]:
+    yield [*columns]
     for number, row in enumerate(rows, start=1):
         if late := [name for name in row if name not in columns]:
             raise VLGBertError(f"Row {number} brings a column that earlier rows lack, {late[0]!r}. Write JSON Lines.")
@@ -63,12 +64,12 @@ def _as_cells(rows: Iterable[dict[str, Any]], columns: list[str]) -> Iterator[li
         yield [json.dumps(v, ensure_ascii=False, default=str) if isinstance(v, list | dict) else v for v in values]
 
 
-def _defused(cell: Any) -> Any:
+def _defused(cell: object) -> object:
     """CSV has no types. A leading apostrophe is how spreadsheets are told that a cell is text."""
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
-def _write_workbook(rows: Iterable[list[Any]], path: Path) -> None:
+def _write_workbook(rows: Iterable[list[object]], path: Path) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
@@ -99,4 +100,4 @@ def _write_workbook(rows: Iterable[list[Any]], path: Path) -> None:
     with replacing(path) as scratch:
         workbook.save(scratch)
     if replaced:
-        say(f"{path}: replaced {replaced:,} control character(s) that a workbook cannot hold.")
+        log.warning(f"{path}: replaced {replaced:,} control character(s) that a workbook cannot hold.")

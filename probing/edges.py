@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vlgbert.corpora.spans import Annotated
-from vlgbert.errors import say
+from vlgbert.logs import log
 from vlgbert.probing.encoder import Encoder
 from vlgbert.probing.fitting import Schedule, cut_validation, fit, in_batches, mlp, sample
 from vlgbert.probing.measures import Measure, Outcome, measure, score
+from vlgbert.probing.readers.spans import Annotated
 
 _WIDTH = 256
 # A dozen mixing weights would barely move at the classifier's rate within so few steps.
@@ -76,7 +76,7 @@ class SpanStates:
             )
             self._spans.append(np.searchsorted(positions[-1], bounds))
         if unread:
-            say(f"{unread:,} target(s) have a span without pieces, for which the text's first piece stands in.")
+            log.warning(f"{unread:,} target(s) have a span without pieces, for which the text's first piece stands in.")
         self.states = encoder.states(rows, positions)
         self._edges = np.cumsum([0, *map(len, positions)])
 
@@ -156,6 +156,6 @@ class EdgeTask:
             return self._micro_f1(logits.cpu().numpy(), items)
 
         best = fit(probe, loss_of, lambda: score(measured(self._validation)), self._train, self.schedule, seed)
-        say(f"{self._name}: {best:.1%} on the validation sentences.")
+        log.info(f"{self._name}: {best:.1%} on the validation sentences.")
         weights = {str(layer): weight for layer, weight in enumerate(probe.layer_weights.tolist())}
         return Outcome(measures={self._name: measured(self._test)}, curves={f"{self._name}: weight by layer": weights})

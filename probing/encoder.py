@@ -6,18 +6,21 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from tqdm.auto import tqdm
-from transformers import AutoModel
+from transformers import AutoModel, PreTrainedTokenizerBase
 
-from vlgbert.errors import VLGBertError, say
+from vlgbert.corpora.examples import Text
+from vlgbert.errors import VLGBertError
 from vlgbert.grounding.build import DEFAULT_TOKENIZER
 from vlgbert.hub import folders
-from vlgbert.hub.loading import cap_length, choose_device, load_complete, load_tokenizer, read_config
-from vlgbert.inference.encoding import Encoded, batch_budget, encode_texts, on_device, padded_inputs
+from vlgbert.hub.loading import choose_device, load_complete, load_tokenizer
+from vlgbert.hub.stored import StoredModel
+from vlgbert.inference.encoding import Encoded, encode_texts, padded_inputs
+from vlgbert.inference.torch_backend import batch_budget, on_device
+from vlgbert.logs import log, progress
 from vlgbert.modeling_vlgbert import VLGBertModel
 from vlgbert.parsing_vlgbert import batches_by_length
 from vlgbert.segmentation_vlgbert import Span, align_pieces
@@ -50,29 +53,28 @@ class Encoder:
     ):
         self.name = str(name)
         self._cache = Path(cache_dir or folders.cache_folder("features"))
-        kind = read_config(name).get("model_type")
-        model_class = VLGBertModel if kind == "vlgbert" else AutoModel
-        remote = {} if kind == "vlgbert" else {"trust_remote_code": trust_remote_code}
+        stored = StoredModel(name)
+        model_class = VLGBertModel if stored.is_ours else AutoModel
+        remote = {} if stored.is_ours else {"trust_remote_code": trust_remote_code}
         model = load_complete(model_class, name, dtype=torch.float32, **remote)
         if random:
             torch.manual_seed(_RANDOM_WEIGHTS_SEED)
             model = type(model)(model.config)
         self.model = model.get_encoder() if getattr(model.config, "is_encoder_decoder", False) else model
         self.model.to(choose_device(device)).eval().requires_grad_(False)
-        self.tokenizer = self._tokenizer(tokenizer_name or name, kind, trust_remote_code)
+        self.tokenizer = self._tokenizer(tokenizer_name or name, stored, trust_remote_code)
 
-    def _tokenizer(self, name: str | Path, kind: Any, trust_remote_code: bool) -> Any:
+    def _tokenizer(self, name: str | Path, stored: StoredModel, trust_remote_code: bool) -> PreTrainedTokenizerBase:
         tokenizer = load_tokenizer(name, trust_remote_code)
         # A folder without tokenizer files yields one that knows only the special tokens.
-        if kind == "visual_bert" and len(tokenizer) == len(tokenizer.all_special_ids):
-            say(f"{name} brings no tokenizer, so it gets that of {DEFAULT_TOKENIZER}, as in its training.")
+        if stored.architecture == "visual_bert" and len(tokenizer) == len(tokenizer.all_special_ids):
+            log.warning(f"{name} brings no tokenizer, so it gets that of {DEFAULT_TOKENIZER}, as in its training.")
             tokenizer = load_tokenizer(DEFAULT_TOKENIZER)
         if not len(tokenizer.all_special_ids) < len(tokenizer) <= len(self.model.get_input_embeddings().weight):
             raise VLGBertError(f"{name} has no tokenizer that fits {self.name}. Name one with --tokenizer_name.")
         if tokenizer.pad_token is None:
             tokenizer.pad_token = tokenizer.eos_token
-        tokenizer.model_max_length = min(tokenizer.model_max_length, _MOST_PIECES)
-        cap_length(tokenizer, self.model.config, self.model)
+        tokenizer.model_max_length = stored.cap(min(tokenizer.model_max_length, _MOST_PIECES))
         return tokenizer
 
     @cached_property
@@ -90,10 +92,10 @@ class Encoder:
                 hasher.update(tensor.cpu().contiguous().numpy())
         return hasher.hexdigest()
 
-    def encode(self, texts: Sequence[Any], with_offsets: bool = False) -> list[Encoded]:
+    def encode(self, texts: Sequence[Text], with_offsets: bool = False) -> list[Encoded]:
         rows, cut = encode_texts(self.tokenizer, texts, with_offsets)
         if cut:
-            say(f"{cut:,} of {len(rows):,} texts are cut to {self.tokenizer.model_max_length} pieces.")
+            log.warning(f"{cut:,} of {len(rows):,} texts are cut to {self.tokenizer.model_max_length} tokens.")
         return rows
 
     def locate(
@@ -140,7 +142,7 @@ class Encoder:
     @torch.no_grad()
     def _write_states(self, rows: Sequence[Encoded], files: Sequence["_StateFile"]) -> None:
         batches = list(batches_by_length([len(row["input_ids"]) for row in rows], batch_budget(self.model.device)))
-        for batch in tqdm(batches, desc="Encoding", leave=False, disable=None):
+        for batch in progress(batches, "Encoding", "batches"):
             output = self.model(**self.inputs([rows[index] for index in batch]), output_hidden_states=True)
             for file in files:
                 file.write(batch, output.hidden_states)

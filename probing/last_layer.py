@@ -2,11 +2,11 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from transformers.models.bert.modeling_bert import BertLayer
 
 from vlgbert.errors import VLGBertError
 from vlgbert.inference.encoding import Encoded
@@ -32,7 +32,7 @@ class LastLayer(nn.Module):
         if not stacks or not self._matches_whole_model():
             raise VLGBertError(f"The last layer of {encoder.name} does not run alone. Pass --piqa_probes linear mlp.")
 
-    def _swap_input(self, _: Any, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
+    def _swap_input(self, _: nn.Module, args: tuple, kwargs: dict[str, Tensor]) -> tuple[tuple, dict[str, Tensor]]:
         return ((self._below, *args[1:]), kwargs) if args else (args, {**kwargs, "hidden_states": self._below})
 
     @torch.no_grad()
@@ -59,7 +59,7 @@ class LastLayer(nn.Module):
         return self._pooled(self.model(**inputs).last_hidden_state, inputs["attention_mask"])
 
 
-def _skip_other_pieces(layer: Any) -> None:
+def _skip_other_pieces(layer: BertLayer) -> None:
     """After attention, pieces no longer meet, and three quarters of a BERT layer's work still lies ahead."""
     if type(layer).__name__ in _BERT_LAYOUT and not layer.chunk_size_feed_forward:
         layer.attention.output.register_forward_pre_hook(lambda _, inputs: tuple(states[:, :1] for states in inputs))

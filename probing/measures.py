@@ -1,10 +1,13 @@
 """What a probe returns, and how two models' returns are compared."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol, TypedDict
+from typing import Protocol, TypedDict
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import stats
+
+from vlgbert.probing.encoder import Encoder
 
 
 class Measure(TypedDict):
@@ -21,16 +24,25 @@ class Outcome(TypedDict):
     curves: dict[str, dict[str, float]]
 
 
+class Difference(TypedDict):
+    difference: float
+    interval: list[float]
+    verdict: str
+
+
 class Task(Protocol):
-    content: Any  # All that its outcomes depend on, beside the encoder and the seed.
     counts: dict[str, int]
 
-    def run(self, encoder: Any, seed: int) -> Outcome: ...
+    @property
+    def content(self) -> object:
+        """All that its outcomes depend on, beside the encoder and the seed."""
+
+    def run(self, encoder: Encoder, seed: int) -> Outcome: ...
 
     def majority(self) -> Outcome: ...
 
 
-def measure(gained: Any, possible: Any = 1) -> Measure:
+def measure(gained: ArrayLike, possible: ArrayLike = 1) -> Measure:
     values = np.asarray(gained, dtype=float)
     return Measure(gained=values.round(6).tolist(), possible=np.broadcast_to(possible, values.shape).tolist())
 
@@ -48,7 +60,7 @@ def _influences(runs: Sequence[Measure]) -> np.ndarray:
     return np.mean(pulls, axis=0)
 
 
-def paired_difference(runs: Sequence[Measure], reference: Sequence[Measure]) -> dict[str, Any]:
+def paired_difference(runs: Sequence[Measure], reference: Sequence[Measure]) -> Difference:
     """The mean difference of two models on the same items, with a 95% interval for both item and seed noise.
 
     Runs are paired by position; a single run is paired with all. The two variances are added, with Satterthwaite's

@@ -8,7 +8,6 @@ from nltk import edit_distance
 from torch import Tensor, nn
 from torch.nn import functional
 
-from vlgbert.corpora.judgements import Choice
 from vlgbert.errors import VLGBertError
 from vlgbert.inference.encoding import Encoded
 from vlgbert.parsing_vlgbert import batches_by_length
@@ -16,6 +15,7 @@ from vlgbert.probing.encoder import Encoder, Selection
 from vlgbert.probing.fitting import Schedule, cut_validation, fit, in_batches, mlp
 from vlgbert.probing.last_layer import LastLayer
 from vlgbert.probing.measures import Outcome, measure
+from vlgbert.probing.readers.judgements import Choice
 
 SCHEDULES = {
     "linear": Schedule(learning_rate=1e-3, patience=10, most_rounds=50),

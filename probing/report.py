@@ -1,20 +1,27 @@
 """From each model's outcomes to a comparison: JSON, a Markdown page and plots."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from vlgbert.hub import folders
-from vlgbert.probing.measures import Outcome, paired_difference, score
+from vlgbert.probing.measures import Difference, Outcome, paired_difference, score
 
 _PANELS_PER_ROW = 4
 
 
-def _spread(values: Sequence[float]) -> dict[str, Any]:
+class Spread(TypedDict):
+    mean: float
+    deviation: float | None
+    by_seed: list[float]
+
+
+def _spread(values: Sequence[float]) -> Spread:
     deviation = float(np.std(values, ddof=1)) if len(values) > 1 else None
     return {"mean": float(np.mean(values)), "deviation": deviation, "by_seed": list(values)}
 
@@ -48,20 +55,20 @@ def _table(rows: Mapping[str, Mapping[str, str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def _score_cell(spread: dict[str, Any]) -> str:
+def _score_cell(spread: Spread) -> str:
     return f"{100 * spread['mean']:.1f}" + (
         "" if spread["deviation"] is None else f" ± {100 * spread['deviation']:.1f}"
     )
 
 
-def _difference_cell(found: dict[str, Any]) -> str:
+def _difference_cell(found: Difference) -> str:
     low, high = (100 * end for end in found["interval"])
     verdict = f"**{found['verdict']}**" if found["verdict"] in ("higher", "lower") else found["verdict"]
     return f"{100 * found['difference']:+.1f} [{low:+.1f}, {high:+.1f}] {verdict}"
 
 
 def markdown(results: dict[str, Any]) -> str:
-    def table(part: str, cell: Any) -> str:
+    def table(part: str, cell: Callable[..., str]) -> str:
         return _table({name: {key: cell(value) for key, value in row.items()} for name, row in results[part].items()})
 
     sections = ["## Scores", "Times 100: the mean over seeds ± their standard deviation.", table("scores", _score_cell)]
@@ -78,7 +85,7 @@ def markdown(results: dict[str, Any]) -> str:
     return "\n\n".join([*sections, "## Data", _table(sizes)]) + "\n"
 
 
-def _panels(titles: Sequence[str], height: float) -> tuple[Figure, list[Any]]:
+def _panels(titles: Sequence[str], height: float) -> tuple[Figure, list[Axes]]:
     rows, columns = -(-len(titles) // _PANELS_PER_ROW), min(len(titles), _PANELS_PER_ROW)
     figure = Figure(figsize=(4 * columns + 1, height * rows + 0.5), layout="constrained")
     panels = [figure.add_subplot(rows, columns, index + 1) for index in range(len(titles))]
@@ -87,11 +94,11 @@ def _panels(titles: Sequence[str], height: float) -> tuple[Figure, list[Any]]:
     return figure, panels
 
 
-def _means_and_deviations(spreads: Any) -> tuple[list[float], list[float]]:
+def _means_and_deviations(spreads: Collection[Spread]) -> tuple[list[float], list[float]]:
     return [100 * spread["mean"] for spread in spreads], [100 * (spread["deviation"] or 0) for spread in spreads]
 
 
-def plot_scores(scores: dict[str, Any], path: Path) -> None:
+def plot_scores(scores: dict[str, dict[str, Spread]], path: Path) -> None:
     figure, panels = _panels(list(scores), 0.9 + 0.25 * max(map(len, scores.values())))
     for axes, by_model in zip(panels, scores.values(), strict=True):
         means, deviations = _means_and_deviations(by_model.values())
@@ -101,7 +108,7 @@ def plot_scores(scores: dict[str, Any], path: Path) -> None:
     figure.savefig(path, dpi=90)
 
 
-def plot_curves(curves: dict[str, Any], path: Path) -> None:
+def plot_curves(curves: dict[str, dict[str, dict[str, Spread]]], path: Path) -> None:
     figure, panels = _panels(list(curves), 3)
     for axes, by_model in zip(panels, curves.values(), strict=True):
         lines = [

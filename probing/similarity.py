@@ -1,16 +1,15 @@
 """Word similarity: how well the cosines of words, each encoded alone, follow people's ratings in each layer."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import stats
 
-from vlgbert.corpora.judgements import RatedPair
 from vlgbert.probing.encoder import Encoder
 from vlgbert.probing.measures import Outcome, measure
+from vlgbert.probing.readers.judgements import RatedPair
 
 
-def _standard_ranks(values: Any) -> np.ndarray:
+def _standard_ranks(values: ArrayLike) -> np.ndarray:
     ranks = stats.rankdata(values, axis=0)
     return (ranks - ranks.mean(axis=0)) / ranks.std(axis=0).clip(min=1e-12)
 

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from vlgbert.corpora.files import Paths, as_list
-from vlgbert.errors import VLGBertError, say
+from vlgbert.errors import VLGBertError
 from vlgbert.hub import folders
 from vlgbert.hub.cards import public_name
+from vlgbert.logs import log
 from vlgbert.probing.composition import CompositionTask
 from vlgbert.probing.encoder import Encoder
 from vlgbert.probing.measures import Outcome, Task
 from vlgbert.probing.piqa import PiqaTask
 from vlgbert.probing.report import compare, write_report
 from vlgbert.probing.tasks import TaskSettings, load_tasks
-from vlgbert.training.flags import fill
 
 KIND = "probing study"
 BASELINES = ("majority", "random")
@@ -36,14 +36,24 @@ def probe(
     cache_dir: str | Path | None = None,
     trust_remote_code: bool = False,
     overwrite: bool = False,
-    **task_flags: Any,
+    max_train_samples: int | None = None,
+    max_eval_samples: int | None = None,
+    max_edge_rounds: int = TaskSettings.max_edge_rounds,
+    piqa_probes: Sequence[str] = TaskSettings.piqa_probes,
+    pooling: str = TaskSettings.pooling,
+    adjectives: str | Path | None = None,
+    min_bigram_count: int = TaskSettings.min_bigram_count,
+    min_adjectives: int = TaskSettings.min_adjectives,
+    max_contexts: int = TaskSettings.max_contexts,
+    probe_device: str | None = None,
 ) -> dict[str, Any]:
     """Probe each model, compare all with the first, and write the report to `output_dir`. A killed study resumes.
 
     Args:
         models: Folders or Hub ids; or names, each with one checkpoint, or with one for each seed.
         tasks: Each task's name, with the folder or files of its data.
-        task_flags: The other flags of `vlgbert probe --help`.
+
+    `vlgbert probe --help` describes the other arguments.
 
     Returns:
         What `results.json` holds: `scores`, `differences`, `curves`, `data` and `settings`.
@@ -54,12 +64,20 @@ def probe(
         raise VLGBertError(f"--baselines takes {' and '.join(BASELINES)}, or nothing.")
     folder = Path(output_dir)
     folders.check_output(folder, overwrite, _PARTS)
-    (settings,) = fill((TaskSettings,), {"probe_device": device, **task_flags})
+    sizes = max_train_samples, max_eval_samples, max_edge_rounds
+    bigrams = min_bigram_count, min_adjectives, max_contexts
+    settings = TaskSettings(*sizes, piqa_probes, pooling, adjectives, *bigrams, probe_device or device)
     loaded = load_tasks(tasks, settings)
 
-    def load(checkpoint: Any, random: bool = False) -> Encoder:
-        options: dict[str, Any] = {"device": device, "cache_dir": cache_dir, "trust_remote_code": trust_remote_code}
-        return Encoder(checkpoint, random=random, tokenizer_name=tokenizer_name, **options)
+    def load(checkpoint: str | Path, random: bool = False) -> Encoder:
+        return Encoder(
+            checkpoint,
+            random=random,
+            tokenizer_name=tokenizer_name,
+            device=device,
+            cache_dir=cache_dir,
+            trust_remote_code=trust_remote_code,
+        )
 
     for checkpoint in dict.fromkeys(checkpoint for own in arms.values() for checkpoint in own):
         encoder = load(checkpoint)  # So that the last model's fault is not told after hours on the first.
@@ -85,7 +103,9 @@ def probe(
 
     results = compare(outcomes, [(arm, first) for arm in outcomes if arm != first])
     results["data"] = {name: task.counts for name, task in loaded.items()}
-    shown = {name: public_name(value) if name == "adjectives" else value for name, value in task_flags.items() if value}
+    usual = vars(TaskSettings(probe_device=device))
+    shown = {name: value for name, value in vars(settings).items() if value != usual[name]}
+    shown.update({"adjectives": public_name(adjectives)} if adjectives else {})
     results["settings"] = {"seeds": seeds, "device": encoder.model.device.type, **shown}
     with folders.staged(folder) as scratch:
         write_report(results, scratch)
@@ -95,7 +115,7 @@ def probe(
     return results
 
 
-def _arms(models: Paths | Mapping[str, Paths], seeds: list[int]) -> dict[str, list[Any]]:
+def _arms(models: Paths | Mapping[str, Paths], seeds: list[int]) -> dict[str, list[str | Path]]:
     named = models if isinstance(models, Mapping) else {str(model): model for model in as_list(models)}
     arms = {name: as_list(checkpoints) for name, checkpoints in named.items()}
     if not arms or not seeds or not all(0 <= seed < 2**32 for seed in seeds):
@@ -123,7 +143,7 @@ def run_tasks(encoder: Encoder, tasks: Mapping[str, Task], seed: int, parts: Pat
     for name, task in tasks.items():
         key = folders.digest([encoder.fingerprint, task.content, task.counts, seed])
         path = parts / f"{name}-{key[:16]}.json"
-        say(f"{title}, {name}, seed {seed}" + (": done already." if path.exists() else ""))
+        log.info(f"{title}, {name}, seed {seed}" + (": done already." if path.exists() else ""))
         if not path.exists():
             outcome = task.run(encoder, seed)
             with folders.replacing(path) as scratch:

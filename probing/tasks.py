@@ -6,8 +6,6 @@ from pathlib import Path
 
 from vlgbert.corpora import documents
 from vlgbert.corpora.files import Paths, as_list, expand
-from vlgbert.corpora.judgements import read_piqa, read_rated_pairs
-from vlgbert.corpora.span_tasks import EDGE_TASKS, read_span_task
 from vlgbert.errors import VLGBertError
 from vlgbert.hub.loading import choose_device
 from vlgbert.probing.bigrams import Thresholds, mine_bigrams
@@ -16,6 +14,8 @@ from vlgbert.probing.edges import EdgeTask
 from vlgbert.probing.fitting import sample
 from vlgbert.probing.measures import Task
 from vlgbert.probing.piqa import SCHEDULES, PiqaTask
+from vlgbert.probing.readers.judgements import read_piqa, read_rated_pairs
+from vlgbert.probing.readers.span_tasks import EDGE_TASKS, read_span_task
 from vlgbert.probing.similarity import SimilarityTask
 
 TASKS = ("piqa", *EDGE_TASKS, "composition", "similarity")

@@ -2,19 +2,18 @@
 
 import hashlib
 import multiprocessing
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
-from tqdm.auto import tqdm
-
 from vlgbert.corpora.files import Paths
-from vlgbert.errors import VLGBertError, say
+from vlgbert.errors import VLGBertError
 from vlgbert.hub import folders
 from vlgbert.hub.cards import public_name
+from vlgbert.logs import log, progress
 from vlgbert.syntax.shards import COUNTS, KIND, shard_record, write_shard
 from vlgbert.syntax.sources import Shard, Sources
 from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE, parse_paragraphs
@@ -74,12 +73,12 @@ def prepare(
             if shard.index % num_machines == machine_index and not _is_done(folder, shard.index, digests[-1]):
                 yield shard
 
-    with tqdm(desc="Preparing", unit=" words", unit_scale=True) as progress:
+    with progress(None, "Preparing", "words") as bar:
         for words in _map(partial(_write, folder, spacy_model, max_words), owed(), num_proc):
-            progress.update(words)
+            bar.update(words)
 
     if missing := sum(not _is_done(folder, index, digest) for index, digest in enumerate(digests)):
-        say(f"This machine's shards are done; {missing:,} of {len(digests):,} are still owed by the others.")
+        log.info(f"This machine's shards are done; {missing:,} of {len(digests):,} are still owed by the others.")
         return None
     records = [shard_record(folder, index) or {} for index in range(len(digests))]
     counts = {name: sum(record[name] for record in records) for name in COUNTS}
@@ -97,7 +96,7 @@ def prepare(
         shards=len(records),
         digest=hashlib.sha256("".join(digests).encode()).hexdigest(),
     )
-    say(
+    log.info(
         f"Prepared {counts['sentences']:,} sentences, {counts['words']:,} words, with {scheme!r} trees. "
         f"Left out {counts['overlong_sentences']:,} sentence(s) over {max_words} words."
     )
@@ -109,7 +108,7 @@ def is_corpus(path: str | Path) -> bool:
     return (Path(path) / _STARTED).exists() or folders.is_finished(path)
 
 
-def _start(folder: Path, settings: dict[str, Any], overwrite: bool) -> None:
+def _start(folder: Path, settings: Mapping[str, object], overwrite: bool) -> None:
     started = folder / _STARTED
     if started.exists() and folders.read_json(started) != settings:
         if not overwrite:
@@ -131,12 +130,13 @@ def _write(folder: Path, spacy_model: str, max_words: int, shard: Shard) -> int:
     sentences = (
         sentence
         for is_raw, run in groupby(shard.items, key=lambda item: isinstance(item, str))
-        for sentence in (parse_paragraphs(spacy_model, run) if is_raw else run)
+        for sentence in (parse_paragraphs(spacy_model, map(str, run)) if is_raw else run)
+        if not isinstance(sentence, str)
     )
     return write_shard(folder, shard.index, sentences, max_words, shard.digest)
 
 
-def _map(work: Any, shards: Iterable[Shard], processes: int) -> Iterator[int]:
+def _map(work: Callable[[Shard], int], shards: Iterable[Shard], processes: int) -> Iterator[int]:
     """Like `map`, over processes, with only as many shards in memory as are being worked on."""
     if processes == 1:
         yield from map(work, shards)

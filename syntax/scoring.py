@@ -1,16 +1,16 @@
 """Attachment scores as CoNLL 2018 defines them: every word counts, and relation subtypes do not."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from vlgbert.corpora.treebanks import Sentence
+from vlgbert.parsing_vlgbert import Tree
 
 
 def universal(relation: str) -> str:
     return relation.split(":")[0]
 
 
-def count_attachments(gold: Iterable[Sentence], predicted: Iterable[Any]) -> tuple[int, int, int]:
+def count_attachments(gold: Iterable[Sentence], predicted: Iterable[Tree]) -> tuple[int, int, int]:
     """Words, those with the right head, and those with the right relation too. Counts add up across processes."""
     words = attached = labelled = 0
     for sentence, tree in zip(gold, predicted, strict=True):

@@ -63,7 +63,7 @@ def write_shard(folder: Path, index: int, sentences: Iterable[Sentence], max_wor
 class Corpus:
     """`sentences` is memory-mapped; each has `words`, `heads` and `relations`."""
 
-    sentences: Any
+    sentences: datasets.Dataset
     scheme: str
     relations: list[str]
     sources: list[str]

@@ -1,12 +1,14 @@
 """The files and datasets that a corpus is made from, cut into the same shards on every machine."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+
+from datasets import Dataset
 
 from vlgbert.corpora import documents, tables, treebanks
 from vlgbert.corpora.files import Paths, as_list, expand, suffix
+from vlgbert.corpora.treebanks import Sentence
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import folders
 from vlgbert.hub.cards import public_name
@@ -18,7 +20,7 @@ class Shard:
     """Paragraphs to parse and ready sentences, in their order."""
 
     index: int
-    items: list[Any]
+    items: list[str | Sentence]
 
     @property
     def digest(self) -> str:
@@ -45,7 +47,7 @@ class Sources:
         self.needs_parser = len(self._treebanks) < len(self.names)
         self._split, self._text_column, self._wrapped = split, as_list(text_column), wrapped
         self._streaming = streaming
-        self._datasets: dict[str, Any] = {}
+        self._datasets: dict[str, Mapping[str, Dataset]] = {}
 
     def check(self, spacy_model: str) -> str:
         """Open every source, check every given tree, and return the one scheme that they share."""
@@ -57,7 +59,7 @@ class Sources:
             pass
         return scheme
 
-    def _readers(self) -> Iterator[Iterator[Any]]:
+    def _readers(self) -> Iterator[Iterator[str | Sentence]]:
         for file in self.files:
             yield self._read_file(file)
         for name in self.dataset_names:
@@ -66,7 +68,7 @@ class Sources:
             table = tables.hub_table(name, self._datasets[name], self._split)
             yield documents.table_paragraphs(table, self._text_column, self._wrapped)
 
-    def _read_file(self, file: Path) -> Iterator[Any]:
+    def _read_file(self, file: Path) -> Iterator[str | Sentence]:
         if suffix(file) in treebanks.SUFFIXES:
             return treebanks.read_treebank(file)
         return documents.file_paragraphs(file, self._text_column, self._wrapped)

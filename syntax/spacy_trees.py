@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 from vlgbert.corpora.treebanks import Sentence, infer_scheme
 from vlgbert.errors import VLGBertError
 from vlgbert.segmentation_vlgbert import split_sentences
+
+if TYPE_CHECKING:
+    from spacy.language import Language
 
 DEFAULT_PIPELINE = "en_core_web_sm"
 _UNUSED_COMPONENTS = ["ner", "lemmatizer", "attribute_ruler", "tagger", "morphologizer", "textcat"]
@@ -16,7 +19,7 @@ _CHARS_PER_BATCH = 20_000
 
 
 @cache
-def load_pipeline(name: str) -> Any:
+def load_pipeline(name: str) -> "Language":
     import spacy
 
     try:

@@ -14,6 +14,7 @@ from timm.data import ImageNetInfo
 from transformers import BertConfig, BertModel, BertTokenizer, ViTConfig, ViTForImageClassification, ViTImageProcessor
 
 import vlgbert
+from vlgbert.cli.main import printing_the_log
 
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -23,6 +24,12 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["VLGBERT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def told_as_by_a_command():
+    with printing_the_log():
+        yield
 
 
 @pytest.fixture(scope="session")

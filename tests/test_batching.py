@@ -6,9 +6,15 @@ from hypothesis import strategies as st
 
 import vlgbert
 from vlgbert.parsing_vlgbert import count_pieces, encode_words
-from vlgbert.training.batching import InputPlan, plan_packing
-from vlgbert.training.lagrangian import IGNORED
-from vlgbert.training.masking import Masker
+from vlgbert.pretraining.inputs import Forest, InputPlan
+from vlgbert.pretraining.objective import Setup
+from vlgbert.pretraining.terms.masked_words import MaskedWordTerm
+from vlgbert.training.batching import plan_packing
+from vlgbert.training.terms import IGNORED
+
+
+def masking(tokenizer, domain_words=()):
+    return MaskedWordTerm(Setup(None, tokenizer, None, vlgbert.Objective(masked_word_weight=1), domain_words)).prepare
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +24,7 @@ def tokenizer(bert):
 
 @given(st.integers(1, 300), st.sampled_from([1, 1.5, 8]), st.integers(0, 2))
 def test_an_epoch_holds_every_sentence_once(tokenizer, count, per_input, epoch):
-    plan = InputPlan(range(count), tokenizer, None, vlgbert.Objective(sentences_per_input=per_input), seed=0)
+    plan = InputPlan(range(count), tokenizer, None, 256, per_input, seed=0)
     ranges = [plan.sentence_range(epoch * len(plan) + index) for index in range(len(plan))]
     assert all(ranges) and sorted(number for numbers in ranges for number in numbers) == list(range(count))
 
@@ -33,14 +39,13 @@ def test_packing_holds_every_piece_once(lengths):
 
 def test_several_sentences_make_a_forest(tokenizer):
     tree = {"words": ["dog", "sleeps"], "heads": [2, 0], "relations": ["nsubj", "root"]}
-    objective = vlgbert.Objective(sentences_per_input=3, max_seq_length=6)
-    forests = InputPlan([tree] * 3, tokenizer, ["nsubj", "root"], objective, seed=0)[0]
+    forests = InputPlan([tree] * 3, tokenizer, ["nsubj", "root"], 6, 3, seed=0)[0]
     assert [(forest.heads, forest.relations) for forest in forests] == [([2, 0, 4, 0], [0, 1, 0, 1]), ([2, 0], [0, 1])]
 
 
 def test_a_long_sentence_is_cut_and_its_lost_heads_are_ignored(tokenizer):
     tree = {"words": ["the", "dog", "sleeps"], "heads": [2, 3, 0], "relations": ["det", "nsubj", "root"]}
-    (forest,) = InputPlan([tree], tokenizer, None, vlgbert.Objective(max_seq_length=4), seed=0)[0]
+    (forest,) = InputPlan([tree], tokenizer, None, 4, 1.5, seed=0)[0]
     assert (forest.heads, count_pieces(forest.words), forest.is_cut) == ([2, IGNORED], 2, True)
 
 
@@ -49,8 +54,10 @@ def test_masking_is_80_10_10_and_favours_domain_words(tokenizer):
     pieces, generator = np.ravel(words), np.random.default_rng(0)
     rates = []
     for domain in ((), ["Dog"]):
-        masker = Masker(tokenizer, 0.15, domain)
-        draws = [masker(words, generator) for _ in range(1500)]
+        mask, forests = masking(tokenizer, domain), [Forest(words) for _ in range(1500)]
+        for forest in forests:
+            mask(forest, generator)
+        draws = [(forest.words, forest.drawn["masked_word"]) for forest in forests]
         shown, targets = np.array([np.ravel(masked) for masked, _ in draws]), np.array([target for _, target in draws])
         chosen = targets != IGNORED
         assert (
@@ -66,7 +73,7 @@ def test_masking_is_80_10_10_and_favours_domain_words(tokenizer):
 
 def test_an_input_depends_on_its_place_alone(tokenizer):
     def plan(seed):
-        return InputPlan(toys.sentences(50), tokenizer, None, vlgbert.Objective(masked_word_weight=1), seed)
+        return InputPlan(toys.sentences(50), tokenizer, None, 256, 1.5, seed, preparers=[masking(tokenizer)])
 
     used = plan(1)
     in_turn = [used[index] for index in range(2 * len(used))]

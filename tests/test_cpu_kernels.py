@@ -32,8 +32,10 @@ def test_logits_and_gradients_stay_the_same(classifier, predictor, long_rows):
 
 def test_dropout_keeps_its_rate_its_mean_and_its_seed(bert):
     model, ones = vlgbert.VLGBertModel.from_pretrained(bert).train(), torch.ones(1001, 333)
-    dropout = model.embeddings.dropout
+    own = model.embeddings.dropout
     with cpu_kernels(model, ON_CPU):
+        dropout = model.embeddings.dropout
+        assert dropout is not own and type(own) is torch.nn.Dropout
         torch.manual_seed(0)
         first, second = dropout(ones), dropout(ones)
         torch.manual_seed(0)

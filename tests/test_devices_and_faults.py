@@ -13,7 +13,10 @@ import toys
 from safetensors.torch import load_file
 
 import vlgbert
-from vlgbert.training import checkpoints, pretrainer
+from vlgbert.pretraining.inputs import InputPlan
+from vlgbert.training import checkpoints
+from vlgbert.training.terms import Term
+from vlgbert.training.trainer import Trainer
 
 KILLED_WHILE_SAVING = """
 import os, signal, sys, torch
@@ -119,10 +122,8 @@ def test_sigkill_during_a_save_then_sigterm_then_the_same_result(pretraining, tm
     assert process.returncode == 128 + signal.SIGTERM and not (folder / "vlgbert.json").exists()
     stopped_at = int(checkpoints.newest_whole(folder).name.split("-")[1])
 
-    read, read_item = [], pretrainer.InputPlan.__getitem__
-    monkeypatch.setattr(
-        pretrainer.InputPlan, "__getitem__", lambda plan, index: read.append(index) or read_item(plan, index)
-    )
+    read, read_item = [], InputPlan.__getitem__
+    monkeypatch.setattr(InputPlan, "__getitem__", lambda plan, index: read.append(index) or read_item(plan, index))
     vlgbert.pretrain(folder, **settings)
     assert 12 <= stopped_at < 100 and min(read) == stopped_at * 12
     vlgbert.pretrain(tmp_path / "unbroken", **settings)
@@ -131,7 +132,7 @@ def test_sigkill_during_a_save_then_sigterm_then_the_same_result(pretraining, tm
 
 def test_a_kill_after_the_last_save_costs_no_extra_step(exact, one_process, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr("vlgbert.training.pretrain.plot_pretraining", lambda *_: sys.exit())
+        patch.setattr("vlgbert.pretraining.pretrain.plot_pretraining", lambda *_: sys.exit())
         vlgbert.pretrain(tmp_path, **exact)
     assert not (tmp_path / "model.safetensors").exists()
     assert vlgbert.pretrain(tmp_path, **exact)["steps"] == 15
@@ -143,7 +144,7 @@ def test_overwriting_keeps_the_old_result_until_the_new_one_is_whole(finetuning,
     vlgbert.finetune(tmp_path, test_file=finetuning["train_file"], **settings)
     old = state(tmp_path)
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr("vlgbert.training.finetune.plot_confusion", lambda *_: sys.exit())
+        patch.setattr("vlgbert.classification.finetune.plot_confusion", lambda *_: sys.exit())
         vlgbert.finetune(tmp_path, overwrite=True, seed=1, **settings)
     torch.testing.assert_close(state(tmp_path), old, atol=0, rtol=0)
     vlgbert.finetune(tmp_path, overwrite=True, seed=1, **settings)
@@ -151,15 +152,15 @@ def test_overwriting_keeps_the_old_result_until_the_new_one_is_whole(finetuning,
 
 
 def test_a_non_finite_loss_stops_before_it_reaches_the_multipliers(pretraining, tmp_path, monkeypatch):
-    trainers, batch_loss = [], vlgbert.AugmentedLagrangianTrainer.batch_loss
+    trainers, run_model = [], Trainer.run_model
 
-    def poisoned(trainer, model, batch, counts):
+    def poisoned(trainer, model, batch):
         trainers.append(trainer)
         if trainer.state.global_step == 3:
             model.syntax.arcs.bilinear.bias.data[0] = float("nan")
-        return batch_loss(trainer, model, batch, counts)
+        return run_model(trainer, model, batch)
 
-    monkeypatch.setattr(vlgbert.AugmentedLagrangianTrainer, "batch_loss", poisoned)
+    monkeypatch.setattr(Trainer, "run_model", poisoned)
     with pytest.raises(vlgbert.VLGBertError, match="loss is nan at step 4"):
         vlgbert.pretrain(tmp_path, max_steps=9, save_steps=3, mu=1, **pretraining)
     assert torch.equal(trainers[-1].multipliers.cpu(), state(checkpoints.newest_whole(tmp_path))["multipliers"])
@@ -186,8 +187,8 @@ def test_fine_tuning_agrees_across_ranks_and_after_a_stop(finetuning, tmp_path, 
 
     settings = {**finetuning, "num_train_epochs": 2}
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        stop = lambda trainer: trainer.state.global_step == 17 and signal.raise_signal(signal.SIGTERM)  # noqa: E731
-        patch.setattr(pretrainer.ResumableTrainer, "after_optimizer_step", stop)
+        stop = lambda term, step: step == 18 and signal.raise_signal(signal.SIGTERM)  # noqa: E731
+        patch.setattr(Term, "before_step", stop)
         vlgbert.finetune(tmp_path / "stopped", **settings)
     assert checkpoints.newest_whole(tmp_path / "stopped").name == "checkpoint-19"
     for name in ("stopped", "unbroken"):

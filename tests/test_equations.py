@@ -12,8 +12,9 @@ from transformers import TrainingArguments
 import vlgbert
 from vlgbert.grounding.vectors import hierarchy_penalty, regularise
 from vlgbert.grounding.wordnet import load_wordnet
-from vlgbert.syntax_head_vlgbert import VLGBertSyntaxHead
-from vlgbert.training.lagrangian import IGNORED, augmented_lagrangian, updated_multipliers
+from vlgbert.heads_vlgbert import VLGBertSyntaxHead
+from vlgbert.pretraining.terms.lagrangian import augmented_lagrangian, updated_multipliers
+from vlgbert.training.terms import IGNORED
 
 # Two words and a padding slot. Word 1 hangs from word 2, which is the root.
 A = torch.tensor([[[0.2, 0.3, 0.5, 0], [0.6, 0.1, 0.3, 0], [0.9, 0.05, 0.05, 0]]])

@@ -6,8 +6,7 @@ import toys
 
 import vlgbert
 from vlgbert.cli.main import main
-from vlgbert.explanation_vlgbert import rank_subtrees, read_text
-from vlgbert.relevance_vlgbert import evidence, relevance
+from vlgbert.explanation_vlgbert import evidence, rank_subtrees, read_text, relevance
 
 TEXT = "the old banana falls ."
 

@@ -37,12 +37,44 @@ def test_the_commands_run_an_export_and_explain_asks_for_its_source(exported, tm
     assert main(["explain", str(exported), "the dog"]) == 1 and "is an export" in capsys.readouterr().err
 
 
+@pytest.fixture(scope="module", params=["installed", "1.0"])
+def tokenizers_path(request, tmp_path_factory):
+    """transformers holds tokenizers below 1.0, which a server's own install gets."""
+    folder = tmp_path_factory.mktemp("tokenizers")
+    install = ["-m", "pip", "install", "--no-deps", "--retries", 1, "--target", folder, "tokenizers>=1"]
+    if request.param == "1.0" and toys.run(*install, check=False).returncode:
+        pytest.skip("pip cannot fetch tokenizers 1.0")
+    return str(folder)
+
+
 @pytest.mark.parametrize("page", ["card", "docs"])
-def test_the_snippets_need_only_onnxruntime_and_tokenizers(exported, predictor, page):
+def test_the_snippets_need_only_onnxruntime_and_tokenizers(exported, predictor, page, tokenizers_path):
     text = (exported / "README.md" if page == "card" else toys.ROOT / "docs/speed.md").read_text(encoding="utf-8")
     barred = "import sys; sys.modules.update(dict.fromkeys(['torch', 'transformers', 'vlgbert', 'onnx']))\n"
-    printed = toys.run("-c", barred + re.search("```python\n(.*?)```", text, re.DOTALL)[1], cwd=exported).stdout
+    script = barred + re.search("```python\n(.*?)```", text, re.DOTALL)[1]
+    printed = toys.run("-c", script, cwd=exported, PYTHONPATH=tokenizers_path).stdout
     assert printed.split()[0] == predictor.predict("The old dog stole a banana from the kitchen.")[0]["label"]
+
+
+@pytest.mark.parametrize("command", ["predict", "parse"])
+def test_an_export_needs_only_the_light_install(exported, classifier, command, tokenizers_path, tmp_path, capsys):
+    heavy = ["torch", "transformers", "spacy", "datasets", "scipy", "sklearn", "nltk", "pyarrow", "jinja2", "onnx"]
+    script = f"import sys; sys.modules.update(dict.fromkeys({heavy})); from vlgbert.cli.main import main; exit(main())"
+    file = toys.write_csv(tmp_path / "a.csv", [*toys.labelled_rows(5), ("the [SEP] cat. " * 50, "")])
+    assert main([command, str(exported), str(file)]) == 0
+    assert toys.run("-c", script, command, exported, file, PYTHONPATH=tokenizers_path).stdout == capsys.readouterr().out
+    assert "needs the package" in toys.run("-c", script, command, classifier, file, check=False).stderr
+
+
+def test_an_export_still_offers_transformers_configuration_and_tokenizer(exported, predictor):
+    ours = vlgbert.Predictor(exported)
+    assert ours.config.id2label == predictor.config.id2label and ours.tokenizer.tokenize("can't") == [
+        "c",
+        "##a",
+        "n",
+        "'",
+        "t",
+    ]
 
 
 def test_the_graph_holds_no_local_path(exported):

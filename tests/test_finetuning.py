@@ -10,14 +10,15 @@ from scipy import special
 from transformers import AutoTokenizer, DistilBertConfig, DistilBertModel, pipeline
 
 import vlgbert
-from vlgbert.corpora.labels import SINGLE_LABEL, LabelSpace
-from vlgbert.training import missing_stages, starting_model
-from vlgbert.training.metrics import fit_temperature, score
+from vlgbert.classification import cached_encoder
+from vlgbert.classification.metrics import fit_temperature, score
+from vlgbert.corpora.schema import Schema
+from vlgbert.pretraining import starting_model
 
 
 def test_table_1_s_metrics_by_hand():
     logits = np.eye(3)[[0, 0, 1, 1, 1, 0]]
-    scores = score(logits, np.array([0, 0, 0, 1, 2, -1]), LabelSpace(SINGLE_LABEL, ["a", "b", "c"]))
+    scores = score(logits, np.array([0, 0, 0, 1, 2, -1]), Schema(classes=["a", "b", "c"]))
     assert scores["accuracy"] == 0.5 and scores["accuracy_interval"] == pytest.approx([0.1876, 0.8124], abs=1e-4)
     assert scores["per_class"]["a"] == pytest.approx({"precision": 2 / 3, "recall": 2 / 3, "f1": 2 / 3, "support": 3})
     assert scores["per_class"]["b"] == pytest.approx({"precision": 1 / 3, "recall": 1, "f1": 0.5, "support": 1})
@@ -28,7 +29,7 @@ def test_calibration_finds_a_planted_temperature():
     generator = np.random.default_rng(0)
     logits = 2 * generator.normal(size=(5000, 3))
     targets = generator.multinomial(1, special.softmax(logits, axis=1)).argmax(axis=1)
-    assert fit_temperature(3 * logits, targets, LabelSpace(SINGLE_LABEL, ["a", "b", "c"])) == pytest.approx(3, rel=0.06)
+    assert fit_temperature(3 * logits, targets, Schema(classes=["a", "b", "c"])) == pytest.approx(3, rel=0.06)
 
 
 def test_the_saved_model_gives_the_reported_scores(classifier, predictor):
@@ -137,7 +138,7 @@ def test_missing_stages_are_built_once(bert, table_folder, finetuning, tmp_path,
         f"[pretrain]\nmodel_name_or_path = '{bert}'\nmax_seq_length = 64\n[finetune]\nmax_steps = 2"
     )
     monkeypatch.setattr(starting_model, "cached_table", lambda: table_folder)
-    monkeypatch.setattr(missing_stages, "_BUILT_IN_SENTENCES", 20)
+    monkeypatch.setattr(cached_encoder, "_BUILT_IN_SENTENCES", 20)
     told = []
     for name in ("first", "second"):
         vlgbert.finetune(tmp_path / name, recipe=str(tmp_path / "tiny.toml"), train_file=finetuning["train_file"])

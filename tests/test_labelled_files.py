@@ -14,10 +14,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vlgbert import VLGBertError
+from vlgbert.classification.labelled_data import LabelledData
 from vlgbert.corpora.columns import KNOWN_NAMES
 from vlgbert.corpora.examples import Reading, read_examples
+from vlgbert.corpora.files import read_lines
 from vlgbert.corpora.tables import open_table
-from vlgbert.training.labelled_data import LabelledData
 
 ROWS = [
     ("null", "a"),
@@ -74,6 +75,19 @@ SAVED = {
 def test_saved_forms_read_alike(tmp_path, name):
     examples = read(written(tmp_path, SAVED[name], name))
     assert list(zip(examples.texts, examples.labels, strict=True)) == ROWS
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_the_first_accent_may_come_late(tmp_path, encoding, newline):
+    lines = ["plain"] * 40_000 + ["£5 for a “café”"] * 20_000
+    path = written(tmp_path, newline.join(lines).encode(encoding), "a.txt")
+    assert [line.removesuffix("\n") for line in read_lines(path)] == lines
+
+
+def test_a_late_change_of_encoding_is_named(tmp_path):
+    with pytest.raises(VLGBertError, match="line 50001: this is not text in one encoding"):
+        list(read_lines(written(tmp_path, "café\n".encode() * 50_000 + "café\n".encode("cp1252"))))
 
 
 def test_parquet_and_workbooks(tmp_path):
@@ -166,10 +180,10 @@ def numbered(labels):
 
 
 def test_spellings_of_a_label_are_one_class(tmp_path):
-    space = splits_of(
+    schema = splits_of(
         tmp_path, numbered(["1", "1.0", " 1", "Sports", "sports. ", "Sports", "10", "10", "2", "2"])
-    ).space
-    assert (space.names, space.id_of("SPORTS")) == (["1", "2", "10", "Sports"], 3)
+    ).train.schema
+    assert (schema.classes, schema.id_of("SPORTS")) == (("1", "2", "10", "Sports"), 3)
 
 
 def test_doubtful_rows_are_reported(tmp_path, capsys):
@@ -194,8 +208,8 @@ def test_one_class_is_refused(tmp_path):
 
 
 def test_minus_one_is_a_class_on_a_scale_around_zero(tmp_path):
-    assert splits_of(tmp_path, numbered([-1, 0, 1] * 4)).space.names == ["-1", "0", "1"]
-    assert splits_of(tmp_path, numbered([-1, 0, 1] * 4), minus_one="hidden").space.names == ["0", "1"]
+    assert splits_of(tmp_path, numbered([-1, 0, 1] * 4)).train.schema.classes == ("-1", "0", "1")
+    assert splits_of(tmp_path, numbered([-1, 0, 1] * 4), minus_one="hidden").train.schema.classes == ("0", "1")
 
 
 @pytest.mark.parametrize(

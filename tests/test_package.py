@@ -9,7 +9,7 @@ from vlgbert.cli.main import COMMANDS, main
 from vlgbert.cli.resources import ensure
 from vlgbert.grounding.wordnet_text import CLASSES, definitions
 
-FOLDERS = ("cli", "corpora", "explain", "grounding", "hub", "inference", "probing", "syntax", "training")
+FOLDERS = [path.parent.name for path in toys.ROOT.glob("*/__init__.py") if path.parent.name != "benchmarks"]
 
 
 def test_every_public_name_imports_and_none_does_early():

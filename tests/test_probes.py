@@ -10,8 +10,6 @@ import toys
 import transformers
 
 import vlgbert
-from vlgbert.corpora.judgements import Choice, RatedPair
-from vlgbert.corpora.spans import Annotated, Target
 from vlgbert.probing.bigrams import Context
 from vlgbert.probing.composition import CompositionTask
 from vlgbert.probing.edges import EdgeProbe, EdgeTask, SpanStates
@@ -20,6 +18,8 @@ from vlgbert.probing.fitting import cut_validation
 from vlgbert.probing.last_layer import LastLayer
 from vlgbert.probing.measures import score
 from vlgbert.probing.piqa import PiqaTask, distance_group
+from vlgbert.probing.readers.judgements import Choice, RatedPair
+from vlgbert.probing.readers.spans import Annotated, Target
 from vlgbert.probing.similarity import SimilarityTask
 
 CPU = torch.device("cpu")

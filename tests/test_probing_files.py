@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import vlgbert
-from vlgbert.corpora import span_columns, span_texts
-from vlgbert.corpora.judgements import read_piqa, read_rated_pairs
-from vlgbert.corpora.span_tasks import read_span_task
-from vlgbert.corpora.spans import read_span_lines
 from vlgbert.probing.bigrams import Thresholds, mine_bigrams
+from vlgbert.probing.readers import span_columns, span_texts
+from vlgbert.probing.readers.judgements import read_piqa, read_rated_pairs
+from vlgbert.probing.readers.span_tasks import read_span_task
+from vlgbert.probing.readers.spans import read_span_lines
 
 
 def rows(text):

@@ -166,7 +166,7 @@ def test_a_tokenizer_without_offsets_is_refused_for_words(bert, treebank, tmp_pa
         (lambda given, tmp: given.update(models=[given["models"], str(tmp)]), "not a model"),
         (lambda given, tmp: given.update(models={"a": [given["models"]] * 2}), "2 checkpoints for 3 seeds"),
         (lambda given, tmp: given.update(max_train_samples=0), "at least 5"),
-        (lambda given, tmp: given.update(poolin="mean"), "Unknown setting"),
+        (lambda given, tmp: given.update(pooling="max"), "cls or mean"),
     ],
 )
 def test_mistakes_are_told_before_any_work(bert, treebank, tmp_path, change, message):

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import vlgbert
-from vlgbert.parsing_vlgbert import build_inputs, encode_words, locate_words
-from vlgbert.segmentation_vlgbert import split_sentences, split_words
+from vlgbert.parsing_vlgbert import build_inputs, encode_words
+from vlgbert.segmentation_vlgbert import locate_words, split_sentences, split_words
 
 FRAGMENTS = [
     "don't",

@@ -1,1 +1,1 @@
-"""The Lagrangian, the trainers, batching, checkpoints and recipes."""
+"""The one Trainer: terms, batching, resuming and recipes. It knows no task."""

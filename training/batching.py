@@ -1,20 +1,15 @@
-"""One seekable plan of pretraining inputs, and batches of them without padding work."""
+"""Batches without padding work, with each term's targets."""
 
-import math
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic
 
 import numpy as np
 import torch
 
-from vlgbert.corpora.treebanks import Sentence
-from vlgbert.parsing_vlgbert import Pieces, build_inputs, count_pieces, encode_words, pad
-from vlgbert.training.lagrangian import IGNORED
-from vlgbert.training.masking import Masker
-from vlgbert.training.objective import Objective
+from vlgbert.parsing_vlgbert import pad
+from vlgbert.training.terms import Batch, Row, Term
 
-_INPUTS_PER_BLOCK = 32
 _LONG_ROW = 1024
 
 
@@ -30,107 +25,19 @@ def plan_packing(lengths: Sequence[int], padded_length: int, long_rows: bool = F
     return pad(rows, -1)
 
 
-def shuffled_position(position: int, size: int, seed: Sequence[int]) -> int:
-    """A seeded permutation of `range(size)` that takes no memory: a stride coprime to the size."""
-    generator = np.random.default_rng(seed)
-    # Near the golden section, neighbouring positions land far apart and stay spread out.
-    stride = int(size * generator.uniform(0.605, 0.622)) + 1
-    while math.gcd(stride, size) != 1:
-        stride += 1
-    return (position * stride + int(generator.integers(size))) % size
-
-
 @dataclass
-class Forest:
-    """Neighbouring sentences as one input. Heads count from its first word, and each sentence has a root."""
+class Collator(Generic[Row]):
+    """`inputs` pads rows into the encoder's inputs."""
 
-    words: Pieces = field(default_factory=list)
-    heads: list[int] = field(default_factory=list)
-    relations: list[int] = field(default_factory=list)
-    masked_targets: list[int] = field(default_factory=list)  # For each piece, what to predict, or IGNORED.
-    is_cut: bool = False
+    inputs: Callable[[Sequence[Row]], dict[str, np.ndarray]]
+    terms: Sequence[Term[Row]]
+    long_rows: bool = False
 
-
-class InputPlan:
-    """Item `i` is the `i`th input of the whole run: a function of the seed and `i` alone.
-
-    So the inputs of an optimiser step, and their masks, are the same however the step is split over
-    devices and accumulation, and a resumed run goes straight to its place. An epoch holds every sentence
-    once, topped up to a multiple of `step_size` inputs.
-    """
-
-    def __init__(
-        self,
-        sentences: Sequence[Sentence],
-        tokenizer: Any,
-        relations: Sequence[str] | None,
-        objective: Objective,
-        seed: int,
-        step_size: int = 1,
-        domain_words: Collection[str] = (),
-    ):
-        self._sentences, self._tokenizer, self._seed = sentences, tokenizer, seed
-        self._relation_ids = {name: index for index, name in enumerate(relations or ())}
-        self._room = objective.max_seq_length - 2
-        self._masker = (
-            Masker(tokenizer, objective.mask_probability, domain_words) if objective.masked_word_weight else None
-        )
-        self._block = round(_INPUTS_PER_BLOCK * objective.sentences_per_input)
-        blocks, rest = divmod(len(sentences), self._block)
-        self._inputs = blocks * _INPUTS_PER_BLOCK + self._inputs_from(rest)
-        self._epoch_length = math.ceil(self._inputs / step_size) * step_size
-
-    def _inputs_from(self, sentence_count: int) -> int:
-        return math.ceil(sentence_count * _INPUTS_PER_BLOCK / self._block)
-
-    def __len__(self) -> int:
-        return self._epoch_length
-
-    def sentence_range(self, index: int) -> range:
-        """Each block of the corpus is cut into inputs at random places, anew in each epoch."""
-        epoch, position = divmod(index, self._epoch_length)
-        block, part = divmod(shuffled_position(position, self._inputs, [self._seed, epoch]), _INPUTS_PER_BLOCK)
-        start = block * self._block
-        size = min(self._block, len(self._sentences) - start)
-        cuts = np.random.default_rng([self._seed, epoch, block, 1]).permutation(size - 1)[: self._inputs_from(size) - 1]
-        edges = [0, *sorted((cuts + 1).tolist()), size]
-        return range(start + edges[part], start + edges[part + 1])
-
-    def __getitem__(self, index: int) -> list[Forest]:
-        """One forest, or several where the sentences do not fit into one."""
-        sentences = [self._sentences[number] for number in self.sentence_range(index)]
-        forests: list[Forest] = []
-        for sentence, words in zip(
-            sentences, encode_words(self._tokenizer, [s["words"] for s in sentences]), strict=True
-        ):
-            if not forests or count_pieces(forests[-1].words) + count_pieces(words) > self._room:
-                forests.append(Forest())
-            self._add(forests[-1], sentence, words)
-        if self._masker:
-            generator = np.random.default_rng([self._seed, index, 0, 2])
-            for forest in forests:
-                forest.words, forest.masked_targets = self._masker(forest.words, generator)
-        return forests
-
-    def _add(self, forest: Forest, sentence: Sentence, words: Pieces) -> None:
-        kept = max(1, int(np.searchsorted(np.cumsum([len(word) for word in words]), self._room, side="right")))
-        forest.is_cut = count_pieces(words) > self._room
-        shift = len(forest.words)
-        forest.words += [word[: self._room] for word in words[:kept]]
-        for head, relation in zip(sentence["heads"][:kept], sentence["relations"], strict=False):
-            forest.heads.append(IGNORED if head > kept else head and head + shift)
-            forest.relations.append(IGNORED if head > kept else self._relation_ids.get(relation, IGNORED))
-
-    def collate(self, items: Sequence[list[Forest]], long_rows: bool = False) -> dict[str, torch.Tensor]:
-        forests = [forest for item in items for forest in item]
-        batch = build_inputs(self._tokenizer, [forest.words for forest in forests])
+    def __call__(self, rows: Sequence[Row]) -> Batch:
+        batch = self.inputs(rows)
         lengths = batch["attention_mask"].sum(axis=1).tolist()
-        batch["packing"] = plan_packing(lengths, max(lengths), long_rows)
-        batch["heads"] = pad([forest.heads for forest in forests], IGNORED)
-        batch["relations"] = pad([forest.relations for forest in forests], IGNORED)
-        batch["cut_sentences"] = np.array(sum(forest.is_cut for forest in forests))
-        if self._masker:
-            targets = pad([[IGNORED, *forest.masked_targets, IGNORED] for forest in forests], IGNORED).ravel()
-            batch["masked_positions"] = np.flatnonzero(targets != IGNORED)
-            batch["masked_targets"] = targets[batch["masked_positions"]]
-        return {name: torch.from_numpy(array) for name, array in batch.items()}
+        batch["packing"] = plan_packing(lengths, max(lengths), self.long_rows)
+        for term in self.terms:
+            batch.update(term.targets(rows))
+        tensors = {name: torch.from_numpy(array) for name, array in batch.items()}
+        return {name: tensor.float() if tensor.is_floating_point() else tensor for name, tensor in tensors.items()}

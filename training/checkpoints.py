@@ -4,8 +4,8 @@ import re
 import shutil
 from pathlib import Path
 
-from vlgbert.errors import say
 from vlgbert.hub.folders import read_json, write_json
+from vlgbert.logs import log
 
 _SEAL = "whole.json"
 
@@ -35,7 +35,7 @@ def newest_whole(folder: str | Path) -> Path | None:
     for checkpoint in reversed(checkpoints(folder)):
         if is_whole(checkpoint):
             return checkpoint
-        say(f"Passing over {checkpoint}, which was not saved whole.")
+        log.warning(f"Passing over {checkpoint}, which was not saved whole.")
     return None
 
 

@@ -1,18 +1,23 @@
 """Settings as dataclass fields: a recipe gives defaults, and keyword arguments or flags override them."""
 
+import inspect
 import tomllib
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field, fields
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from vlgbert.errors import VLGBertError, first_line
 
 RECIPES = ("paper", "base", "laptop")
 DEFAULT_RECIPE = "base"
+Settings = TypeVar("Settings")
+Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
 
 
-def flag(default: Any, description: str) -> Any:
+def flag(default: Result, description: str) -> Result:
     return field(default=default, metadata={"help": description})
 
 
@@ -27,15 +32,28 @@ def load_recipe(recipe: str, stage: str) -> dict[str, Any]:
         raise VLGBertError(f"{recipe} is not a TOML recipe: {first_line(error)}") from error
 
 
-def fill(classes: tuple[Any, ...], settings: dict[str, Any]) -> list[Any]:
-    """An instance of each dataclass, from the settings that name its fields."""
-    names = [{found.name for found in fields(cls) if found.init} for cls in classes]
-    if unknown := sorted(set(settings).difference(*names)):
+def check_names(classes: Sequence[type], settings: Mapping[str, object]) -> None:
+    if unknown := sorted(set(settings).difference(own.name for cls in classes for own in fields(cls) if own.init)):
         raise VLGBertError(f"Unknown setting(s): {', '.join(unknown)}. See --help.")
+
+
+def fill(cls: type[Settings], settings: Mapping[str, object]) -> Settings:
+    """An instance of a dataclass, from those settings that name its fields."""
     try:
-        return [
-            cls(**{name: settings[name] for name in own & set(settings)})
-            for cls, own in zip(classes, names, strict=True)
-        ]
+        return cls(**{name: settings[name] for name in inspect.signature(cls).parameters if name in settings})
     except ValueError as error:  # How TrainingArguments refuses a combination.
         raise VLGBertError(first_line(error)) from error
+
+
+def taking(*classes: type) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
+    """Name the fields of `classes` in a function's signature. Their defaults, shown as `...`, are the recipe's."""
+
+    def name_arguments(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        signature = inspect.signature(function)
+        *own, rest = signature.parameters.values()
+        named = (given for cls in classes for given in inspect.signature(cls).parameters.values())
+        keywords = [given.replace(kind=given.KEYWORD_ONLY, default=...) for given in named]
+        vars(function)["__signature__"] = signature.replace(parameters=[*own, *keywords, rest])
+        return function
+
+    return name_arguments

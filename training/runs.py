@@ -5,17 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
-from transformers import TrainingArguments
+from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments
 
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import folders
 from vlgbert.hub.cards import public_name, write_card
 from vlgbert.hub.publishing import check_access, push
 from vlgbert.training import checkpoints
-from vlgbert.training.cpu_kernels import keep_freed_memory
 from vlgbert.training.flags import flag
 
 _STARTED = "started.json"
@@ -49,7 +47,7 @@ class RunSettings:
         return {name: rate for name, rate in rates.items() if rate is not None}
 
 
-def machine_defaults() -> dict[str, Any]:
+def machine_defaults() -> dict[str, object]:
     return {
         "dataloader_pin_memory": torch.cuda.is_available(),
         "accelerator_config": {"non_blocking": torch.cuda.is_available()},
@@ -62,7 +60,7 @@ def machine_defaults() -> dict[str, Any]:
 class Run:
     """Refuses what would lose a result, and remembers the settings so that the same command resumes."""
 
-    def __init__(self, args: TrainingArguments, options: RunSettings, settings: dict[str, Any]):
+    def __init__(self, args: TrainingArguments, options: RunSettings, settings: dict[str, object]):
         if min(args.per_device_train_batch_size, args.per_device_eval_batch_size, args.gradient_accumulation_steps) < 1:
             raise VLGBertError("Batch sizes and --gradient_accumulation_steps must be at least 1.")
         if args.max_steps <= 0 and args.num_train_epochs <= 0:
@@ -82,7 +80,7 @@ class Run:
         if self._repo_id:
             check_access(self._repo_id, self._token)
 
-    def _resumes(self, current: dict[str, Any]) -> bool:
+    def _resumes(self, current: dict[str, object]) -> bool:
         earlier = folders.read_json(self.folder / _STARTED) if (self.folder / _STARTED).exists() else {}
         names = {*current, *(set(earlier) - {"data"})}
         changed = sorted(name for name in names if earlier.get(name) != current.get(name))
@@ -93,7 +91,7 @@ class Run:
             )
         return not changed
 
-    def begin(self, data: Any) -> None:
+    def begin(self, data: object) -> None:
         """Call once the inputs have passed their checks. `data` identifies their content, which may have changed."""
         current = {**self.settings, "data": folders.digest(data)}
         resumes = self._resumes(current)
@@ -104,11 +102,11 @@ class Run:
                     checkpoints.remove(checkpoint)
             folders.write_json(self.folder / _STARTED, current)
         self.args.distributed_state.wait_for_everyone()
-        if self.args.device.type == "cpu":
-            keep_freed_memory()
 
     @contextmanager
-    def finishing(self, kind: str, model: Any, tokenizer: Any, **manifest: Any) -> Iterator[Path]:
+    def finishing(
+        self, kind: str, model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, **manifest: object
+    ) -> Iterator[Path]:
         """Yield a folder for further files, then save the model and its card, and publish if asked."""
         base = self._options.model_name_or_path
         with folders.staged(self.folder) as scratch:
@@ -136,13 +134,13 @@ class Run:
         return f"{self.args.world_size} x {name}" + (f", {torch.get_num_threads()} thread(s)" if name == "CPU" else "")
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     """As JSON would keep it, and the same whether one file came from Python or as a list from the command line."""
     stored = json.loads(json.dumps(value, default=str))
     return stored[0] if isinstance(stored, list) and len(stored) == 1 else stored
 
 
-def _public(value: Any) -> Any:
+def _public(value: object) -> object:
     if isinstance(value, list):
         return list(map(_public, value))
     return public_name(value) if isinstance(value, str) and "/" in value else value

@@ -19,3 +19,13 @@ jobs:
           python-version: "3.11"
           cache: pip
       - run: .ci/run
+
+  lowest-versions:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: .ci/lowest

@@ -14,22 +14,26 @@ import vlgbert
 from benchmarks.ag_news import rows
 from benchmarks.common import DATA
 from benchmarks.speed.rounds import Round, Setting, clock
-from vlgbert.corpora.labels import SINGLE_LABEL, LabelSpace
+from vlgbert.classification.starting_model import FinetuneSettings, load_classifier
+from vlgbert.classification.terms import labelled_rows
+from vlgbert.classification.trainer import ClassifierTrainer
+from vlgbert.cli.allocator import keep_freed_memory
+from vlgbert.corpora.examples import Examples
+from vlgbert.corpora.schema import Schema
 from vlgbert.corpora.treebanks import read_treebank
 from vlgbert.hub.loading import load_bert_tokenizer, load_model, load_tokenizer
-from vlgbert.inference.encoding import compute_logits, encode_texts
-from vlgbert.training.classifier_model import FinetuneSettings, load_classifier
-from vlgbert.training.classifier_trainer import ClassifierTrainer
-from vlgbert.training.cpu_kernels import keep_freed_memory
+from vlgbert.hub.stored import StoredModel
+from vlgbert.inference.encoding import encode_texts
+from vlgbert.inference.torch_backend import compute_logits
+from vlgbert.pretraining.terms.lagrangian import augmented_lagrangian, updated_multipliers
 from vlgbert.training.flags import load_recipe
-from vlgbert.training.lagrangian import augmented_lagrangian, updated_multipliers
 from vlgbert.training.runs import machine_defaults
 
 Rows = list[tuple[str, str]]
 # Trains for one epoch on these rows, and returns the trainer.
 Epoch = Callable[[Rows], Any]
 
-SPACE = LabelSpace(problem_type=SINGLE_LABEL, names=["Business", "Sci/Tech", "Sports", "World"])
+SCHEMA = Schema(classes=["Business", "Sci/Tech", "Sports", "World"])
 _BATCH, _LENGTH = 16, 128
 _SORTED_TOGETHER = 50  # Batches, as in transformers' own length grouping.
 
@@ -46,12 +50,12 @@ def stock(setting: Setting, sampling: str) -> Epoch:
     """With random sampling, padded to 128 as in transformers' example script."""
     tokenizer = load_tokenizer(setting.backbone)
     model, _ = load_model(
-        transformers.AutoModelForSequenceClassification, setting.backbone, num_labels=len(SPACE.names)
+        transformers.AutoModelForSequenceClassification, setting.backbone, num_labels=len(SCHEMA.classes)
     )
     options = {"truncation": True, "max_length": _LENGTH, "padding": "max_length" if sampling == "random" else False}
 
     def epoch(data: Rows) -> Any:
-        encoded = [{**tokenizer(text, **options), "labels": SPACE.target(label)} for text, label in data]
+        encoded = [{**tokenizer(text, **options), "labels": SCHEMA.target(label)} for text, label in data]
         args = _arguments(setting, train_sampling_strategy=sampling)
         trainer = transformers.Trainer(model, args, train_dataset=encoded, processing_class=tokenizer)
         trainer.remove_callback(transformers.PrinterCallback)
@@ -64,28 +68,18 @@ def stock(setting: Setting, sampling: str) -> Epoch:
 def ours(setting: Setting, start: Any, keep_syntax: bool) -> Epoch:
     recipe = load_recipe(setting.recipe, "finetune")
     options = FinetuneSettings(
-        keep_syntax=keep_syntax, max_seq_length=_LENGTH, attention_dropout=recipe["attention_dropout"]
+        keep_syntax=keep_syntax,
+        max_seq_length=_LENGTH,
+        attention_dropout=recipe["attention_dropout"],
+        head_learning_rate=recipe["head_learning_rate"],
     )
-    model, tokenizer = load_classifier(str(start), SPACE, options)
+    model, tokenizer = load_classifier(StoredModel(start), SCHEMA, options)
     keep_freed_memory()
 
     def epoch(data: Rows) -> Any:
-        texts = [text for text, _ in data]
-        encoded = encode_texts(tokenizer, texts, with_offsets=keep_syntax)[0]
-        trainer = ClassifierTrainer(
-            model,
-            _arguments(setting, **machine_defaults()),
-            space=SPACE,
-            class_weights=False,
-            syntax_weight=options.syntax_weight,
-            train_dataset=[
-                {**row, "target": SPACE.target(label)} for row, (_, label) in zip(encoded, data, strict=True)
-            ],
-            processing_class=tokenizer,
-            head_learning_rate=recipe["head_learning_rate"],
-        )
-        if keep_syntax:
-            trainer.add_own_trees(texts)
+        examples = Examples("AG News", SCHEMA, [text for text, _ in data], [label for _, label in data])
+        train = labelled_rows(examples, encode_texts(tokenizer, examples.texts)[0], SCHEMA)
+        trainer = ClassifierTrainer(model, _arguments(setting, **machine_defaults()), tokenizer, SCHEMA, options, train)
         trainer.train()
         return trainer
 
@@ -141,7 +135,7 @@ def accuracies(setting: Setting, train: int = 960, validation: int = 1500) -> di
         trainer = arm()(data[:train])
         encoded = encode_texts(trainer.processing_class, [text for text, _ in data[-validation:]])[0]
         predicted = compute_logits(trainer.model.eval(), trainer.processing_class, encoded).argmax(axis=1)
-        scores[name] = float(np.mean(predicted == [SPACE.target(label) for _, label in data[-validation:]]))
+        scores[name] = float(np.mean(predicted == [SCHEMA.target(label) for _, label in data[-validation:]]))
     return {"training_rows": train, "validation_rows": validation, "accuracy": scores}
 
 

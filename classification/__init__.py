@@ -1,0 +1,1 @@
+"""Classifiers: the label's term, fine-tuning and evaluation."""

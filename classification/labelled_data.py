@@ -1,0 +1,105 @@
+"""The training, validation and test examples of a fine-tuning run, read and checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from datasets import Dataset
+
+from vlgbert.corpora import splits
+from vlgbert.corpora.columns import KNOWN_NAMES
+from vlgbert.corpora.examples import Examples, Reading, read_examples, read_like
+from vlgbert.corpora.files import as_list
+from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL
+from vlgbert.corpora.tables import Table, hub_table, load_hub_dataset, open_table
+from vlgbert.errors import VLGBertError
+from vlgbert.hub.cards import public_name
+from vlgbert.logs import log
+from vlgbert.training.flags import flag
+
+
+@dataclass
+class Splits:
+    train: Examples
+    validation: Examples
+    test: Examples | None
+    # What the card says of the data.
+    summary: dict[str, str | int]
+
+
+@dataclass
+class LabelledData:
+    train_file: str | None = flag(None, "CSV, TSV, JSON, JSON Lines, Parquet or xlsx.")
+    validation_file: str | None = flag(None, "By default a stratified part of the training rows.")
+    test_file: str | None = flag(None, "Scored once, at the end.")
+    dataset_name: str | None = flag(None, "A Hub dataset, in place of files.")
+    dataset_config_name: str | None = flag(None, "Its config.")
+    train_split: str = flag("train", "Its training split.")
+    validation_split: str | None = flag(None, "Its validation split; by default 'validation', if it has one.")
+    test_split: str | None = flag(None, "Its test split; by default 'test', if it has one.")
+    sheet: str | None = flag(None, "The sheet of a workbook that has several.")
+    validation_sheet: str | None = flag(None, "The sheet of --validation_file, if it is another.")
+    test_sheet: str | None = flag(None, "The sheet of --test_file, if it is another.")
+    header: bool | None = flag(None, "Whether files start with column names, where that is not obvious.")
+    text_column: list[str] | None = flag(None, "Names, or numbers from 1. Several are joined.")
+    text_pair: bool = flag(False, "Encode two text columns as a pair.")
+    label_column: list[str] | None = flag(None, "One column of labels, or several of 0 and 1.")
+    label_separator: str | None = flag(None, "What stands between several labels in one cell.")
+    problem_type: Literal["single_label_classification", "multi_label_classification", "regression"] | None = flag(
+        None, "By default lists are multi-label, and numbers with fractions are regression."
+    )
+    minus_one: Literal["hidden", "class"] | None = flag(None, "What the label -1 means.")
+    validation_share: float = flag(0.1, "The part held out without a validation file; at most 2,000 rows.")
+
+    def __post_init__(self) -> None:
+        if bool(self.train_file) == bool(self.dataset_name):
+            raise VLGBertError("Name the training data with either --train_file or --dataset_name.")
+        if not 0 < self.validation_share < 1:
+            raise VLGBertError("--validation_share must lie between 0 and 1.")
+        if self.problem_type not in (None, SINGLE_LABEL, MULTI_LABEL, REGRESSION) or self.label_separator == "":
+            raise VLGBertError("--problem_type or --label_separator has no valid value; see --help.")
+        self.text_column, self.label_column = as_list(self.text_column), as_list(self.label_column)
+
+    def load(self, max_train_samples: int | None, seed: int) -> Splits:
+        hub = load_hub_dataset(self.dataset_name, self.dataset_config_name) if self.dataset_name else {}
+        reading = Reading(**{name: getattr(self, name) for name in Reading.__dataclass_fields__})
+        first = self._table(self.train_file, self.sheet, hub, self.train_split)
+        assert first is not None
+        whole = read_examples(first, reading)
+        train = splits.with_classes(splits.sample(whole, max_train_samples, seed))
+
+        held_out: dict[str, Examples] = {}
+        overlap = 0
+        for part in ("validation", "test"):
+            split = getattr(self, f"{part}_split") or (part if part in hub else None)
+            table = self._table(getattr(self, f"{part}_file"), getattr(self, f"{part}_sheet") or self.sheet, hub, split)
+            if table is None:
+                continue
+            examples = read_like(table, train.schema, reading)
+            if examples:
+                held_out[part] = examples
+                overlap = splits.check_held_out(examples, train)
+            else:
+                log.warning(f"{table.source} has no labelled row, so it is not scored.")
+        validation = held_out.get("validation")
+        if validation is None:
+            train, validation = splits.cut_validation(train, self.validation_share, seed)
+        test = held_out.get("test")
+        summary: dict[str, str | int] = {
+            "source": public_name(self.dataset_name or str(self.train_file)),
+            "available_rows": len(whole),
+            "train_rows": len(train),
+            "validation_rows": len(validation),
+            "test_rows": len(test or ()),
+            "test_rows_in_train": overlap if test else 0,
+        }
+        return Splits(train, validation, test, summary)
+
+    def _table(
+        self, file: str | Path | None, sheet: str | None, hub: Mapping[str, Dataset], split: str | None
+    ) -> Table | None:
+        if file:
+            names = [*KNOWN_NAMES, *(self.text_column or ()), *(self.label_column or ())]
+            return open_table(file, [name for name in names if not name.isdecimal()], sheet=sheet, header=self.header)
+        return hub_table(str(self.dataset_name), hub, split) if hub and split else None

@@ -1,0 +1,1 @@
+"""Pretraining: a file for each term, the starting model, and `AugmentedLagrangianTrainer`."""

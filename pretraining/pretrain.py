@@ -1,0 +1,225 @@
+"""`vlgbert pretrain`: from a recipe, a corpus and a table to a finished checkpoint with its card."""
+
+import copy
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, make_dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.torch import save_file
+from transformers import TrainerCallback, TrainingArguments, set_seed
+
+from vlgbert.corpora.files import read_lines
+from vlgbert.corpora.treebanks import one_scheme
+from vlgbert.errors import VLGBertError
+from vlgbert.hub import folders
+from vlgbert.logs import log
+from vlgbert.pretraining.objective import Objective
+from vlgbert.pretraining.plots import plot_pretraining
+from vlgbert.pretraining.starting_model import Start, StartSettings, build_start, check_start, load_table
+from vlgbert.pretraining.terms import all_terms
+from vlgbert.pretraining.trainer import AugmentedLagrangianTrainer
+from vlgbert.pretraining.tree_data import TreeData
+from vlgbert.training import checkpoints
+from vlgbert.training.flags import DEFAULT_RECIPE, check_names, fill, flag, load_recipe, taking
+from vlgbert.training.runs import Run, machine_defaults
+from vlgbert.training.trainer import STATE_FILE
+
+KIND = "pretrained model"
+_DRY_RUN_STEPS = 6
+
+
+@dataclass
+class PretrainSettings(StartSettings):
+    domain_words: str | None = flag(None, "Mask these more often: 'grounded', or a file with one word a line.")
+    head_warmup_steps: int = flag(200, "Steps that a new masked-word head trains alone, on the frozen encoder.")
+    dry_run: bool = flag(False, "Time a few steps, project the whole run, and write nothing to --output_dir.")
+
+
+# A term that `Objective` does not name gets its weight's flag here.
+_WEIGHTS = [(f"{term.name}_weight", float, flag(0.0, term.__doc__ or "")) for term in all_terms()]
+AllWeights = make_dataclass(
+    "AllWeights",
+    [own for own in _WEIGHTS if not hasattr(Objective, own[0])],
+    bases=(Objective,),
+    namespace={"__module__": __name__},
+)
+SETTINGS = (PretrainSettings, TreeData, AllWeights, TrainingArguments)
+MakeTrainer = Callable[[TrainingArguments, Objective], AugmentedLagrangianTrainer]
+
+
+@taking(PretrainSettings, TreeData, AllWeights)
+def pretrain(output_dir: str | Path, *, recipe: str = DEFAULT_RECIPE, **overrides: object) -> dict[str, float]:
+    """Pretrain into `output_dir`, resuming an unfinished run there, and return the results.
+
+    Keyword arguments are the flags of `vlgbert pretrain --help`, `TrainingArguments` included, and override the recipe.
+    """
+    settings = _settings(recipe, overrides)
+    check_names(SETTINGS, settings)
+    options, data = fill(PretrainSettings, settings), fill(TreeData, settings)
+    objective: Objective = fill(AllWeights, settings)
+    args = fill(TrainingArguments, {**machine_defaults(), **settings, "output_dir": str(output_dir)})
+    run = Run(args, options, {"recipe": recipe, **settings})
+    stored = check_start(options)
+    listed_words = _listed_words(options, objective)
+    # With a stated number of steps, timing needs no more than a taste of a corpus that takes days to parse.
+    corpus = data.training_corpus(args.distributed_state, 1 if options.dry_run and args.max_steps > 0 else None)
+    validation = data.validation_corpus(args.distributed_state)
+    if validation and objective.syntax_weight:
+        one_scheme({"the training corpus": corpus.scheme, "--validation_file": validation.scheme})
+    sentences = corpus.sentences.select(range(len(corpus.sentences))[: options.max_train_samples])
+    table = load_table(options, stored)
+
+    set_seed(args.seed)
+    start = build_start(options, stored, table, objective, corpus, args.seed)
+    is_grounded = options.domain_words == "grounded"
+    domain_words = (
+        ([e["word"] for e in table.entries] if table else start.tokenizer.concepts) if is_grounded else listed_words
+    )
+    if is_grounded and not domain_words:
+        raise VLGBertError("--domain_words grounded needs a table. Without one, give a file of words.")
+    del table
+
+    def make_trainer(args: TrainingArguments, objective: Objective) -> AugmentedLagrangianTrainer:
+        return AugmentedLagrangianTrainer(
+            start.model,
+            args,
+            train_dataset=sentences,
+            eval_dataset=validation.sentences if validation else None,
+            processing_class=start.tokenizer,
+            objective=objective,
+            domain_words=domain_words,
+            head_learning_rate=options.head_learning_rate,
+        )
+
+    if options.dry_run:
+        return _dry_run(make_trainer, args, objective)
+    run.begin(corpus.digests)
+    if start.has_new_masked_word_head and not any(map(checkpoints.is_whole, checkpoints.checkpoints(run.folder))):
+        _warm_up_head(make_trainer, start, args, objective, options.head_warmup_steps)
+    trainer = make_trainer(args, objective)
+    results = trainer.train(args.resume_from_checkpoint or True).metrics
+    if trainer.cut_sentences:
+        log.warning(
+            f"Cut a sentence to {objective.max_seq_length} tokens {trainer.cut_sentences:,} time(s); "
+            "see --max_seq_length."
+        )
+    scores = _final_scores(trainer) if validation else {}
+    results = {
+        "steps": trainer.state.global_step,
+        "train_runtime": results["train_runtime"],
+        "cut_sentences": trainer.cut_sentences,
+        "multiplier_norm": trainer.multipliers.norm().item(),
+        **{f"eval_{name}": value for name, value in scores.items()},
+    }
+    if args.should_save:
+        metrics = {name: value for name, value in scores.items() if name != "words"}
+        with run.finishing(
+            KIND,
+            start.model,
+            start.tokenizer,
+            grounding=start.model.config.grounding,
+            scheme=start.model.config.syntax_scheme,
+            from_scratch=options.from_scratch or not options.model_name_or_path,
+            data={"sources": corpus.sources, "sentences": len(sentences), "parsers": corpus.parsers},
+            steps=results["steps"],
+            evaluation=validation
+            and {"data": ", ".join(validation.sources), "split": "validation", "metrics": metrics},
+        ) as scratch:
+            folders.write_json(scratch / "all_results.json", results)
+            folders.write_json(scratch / "log_history.json", trainer.state.log_history)
+            save_file({"multipliers": trainer.multipliers.cpu()}, scratch / STATE_FILE)
+            plot_pretraining(trainer.state.log_history, scratch / "training.png")
+    trainer.accelerator.wait_for_everyone()
+    return results
+
+
+def _settings(recipe: str, overrides: dict[str, object]) -> dict[str, object]:
+    """The recipe under the user's flags, without those of its settings that the flags replace in another form."""
+    settings = load_recipe(recipe, "pretrain")
+    if overrides.get("train_file"):
+        settings.pop("dataset_name", None)
+    if "num_train_epochs" in overrides:
+        settings.pop("max_steps", None)
+    settings.update(overrides)
+    if not settings.get("validation_file"):
+        if overrides.get("eval_strategy", "no") != "no":
+            raise VLGBertError("--eval_strategy needs --validation_file.")
+        settings["eval_strategy"] = "no"
+    if settings.get("load_best_model_at_end"):
+        settings.setdefault("metric_for_best_model", "las" if settings.get("syntax_weight", 1) else "masked_word_loss")
+    return settings
+
+
+def _final_scores(trainer: AugmentedLagrangianTrainer) -> dict[str, float]:
+    """The evaluation that training ended with, if it is of these weights; else a new one."""
+    last = [entry for entry in trainer.state.log_history if entry["step"] == trainer.state.global_step]
+    logged = {name: value for entry in last for name, value in entry.items() if name.startswith("eval_")}
+    scores = logged if logged and not trainer.args.load_best_model_at_end else trainer.evaluate()
+    return {name.removeprefix("eval_"): value for name, value in scores.items()}
+
+
+def _listed_words(options: PretrainSettings, objective: Objective) -> Collection[str]:
+    if options.domain_words and not objective.masked_word_weight:
+        raise VLGBertError("--domain_words needs --masked_word_weight above 0.")
+    if options.domain_words in (None, "grounded"):
+        return ()
+    if words := [word for line in read_lines(str(options.domain_words)) for word in line.split()]:
+        return words
+    raise VLGBertError(f"{options.domain_words} holds no words.")
+
+
+def _side_run(args: TrainingArguments, steps: int, folder: str) -> TrainingArguments:
+    """The same settings for a short run that saves and evaluates nothing."""
+    side = copy.copy(args)
+    side.max_steps, side.output_dir, side.report_to = steps, folder, []
+    side.save_strategy = side.eval_strategy = "no"
+    side.load_best_model_at_end = side.eval_on_start = False
+    return side
+
+
+def _warm_up_head(
+    make_trainer: MakeTrainer, start: Start, args: TrainingArguments, objective: Objective, steps: int
+) -> None:
+    """A random head's gradients would undo what the encoder knows, so it first learns alone."""
+    if steps < 1:
+        return
+    log.info(f"The starting model has no masked-word head: warming one up for {steps} steps.")
+    frozen = [
+        parameter for part in start.model.children() if part is not start.model.cls for parameter in part.parameters()
+    ]
+    others: dict[str, Any] = {name: 0 for name, _, _ in _WEIGHTS if name != "masked_word_weight"}
+    for parameter in frozen:
+        parameter.requires_grad_(False)
+    with tempfile.TemporaryDirectory() as folder:
+        trainer = make_trainer(_side_run(args, steps, folder), replace(objective, **others))
+        trainer.train()
+    trainer.accelerator.unwrap_model(start.model, keep_fp32_wrapper=False)
+    for parameter in frozen:
+        parameter.requires_grad_(True)
+
+
+class _Stopwatch(TrainerCallback):
+    def __init__(self) -> None:
+        self.times: list[float] = []
+
+    def on_step_end(self, *_: object, **__: object) -> None:
+        self.times.append(time.perf_counter())
+
+
+def _dry_run(make_trainer: MakeTrainer, args: TrainingArguments, objective: Objective) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        trainer = make_trainer(_side_run(args, _DRY_RUN_STEPS, folder), objective)
+        trainer.add_callback(stopwatch := _Stopwatch())
+        trainer.train()
+    seconds = statistics.mean(np.diff(stopwatch.times).tolist())  # The first step also warms caches, and is left out.
+    steps = trainer.planned_steps(args)
+    log.info(
+        f"{seconds:.2f} s a step: {steps:,} steps would take about {steps * seconds / 3600:,.2f} hours, "
+        "without evaluation."
+    )
+    return {"seconds_per_step": seconds, "steps": steps, "projected_hours": steps * seconds / 3600}

@@ -1,0 +1,131 @@
+"""The model that pretraining starts from: loaded or new, with the heads and the grounding asked for."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from vlgbert.configuration_vlgbert import VLGBertConfig
+from vlgbert.errors import VLGBertError
+from vlgbert.grounding.build import DEFAULT_TOKENIZER, cached_table
+from vlgbert.grounding.embeddings import apply_grounding
+from vlgbert.grounding.table import LookupTable
+from vlgbert.heads_vlgbert import VLGBertSyntaxHead
+from vlgbert.hub.cards import public_name
+from vlgbert.hub.loading import load_bert_tokenizer, load_model
+from vlgbert.hub.stored import StoredModel
+from vlgbert.logs import log
+from vlgbert.modeling_vlgbert import VLGBertForSyntaxPrediction
+from vlgbert.pretraining.objective import Objective
+from vlgbert.pretraining.terms import all_terms
+from vlgbert.syntax.shards import Corpus
+from vlgbert.tokenization_vlgbert import VLGBertTokenizer
+from vlgbert.training.flags import flag
+from vlgbert.training.runs import RunSettings
+
+
+@dataclass
+class StartSettings(RunSettings):
+    from_scratch: bool = flag(False, "Take only the sizes and tokenizer of --model_name_or_path, and no weights.")
+    grounding: str | None = flag(None, "A lookup table's folder or Hub id, or 'none'. By default the standard table.")
+    grounding_control: Literal["shuffled", "tokens_only"] | None = flag(None, "The table's tokens without its vectors.")
+    visual_share: float = flag(0.25, "How much of a pretrained row the visual vector replaces, at 0 hops.")
+    syntax_head: Literal["biaffine", "positional"] = flag("biaffine", "The paper's Eq. 2 is positional.")
+    reset_syntax_head: bool = flag(False, "Replace the checkpoint's syntax head, to learn another scheme.")
+
+
+@dataclass
+class Start:
+    model: VLGBertForSyntaxPrediction
+    tokenizer: VLGBertTokenizer
+    has_new_masked_word_head: bool = False
+
+
+def check_start(options: StartSettings) -> StoredModel | None:
+    """The starting checkpoint, after every check that needs no weights and no corpus."""
+    stored = StoredModel(options.model_name_or_path) if options.model_name_or_path else None
+    if stored and not stored.is_bert:
+        raise VLGBertError(f"{stored.name} is a {stored.architecture} model. Start from a BERT-architecture one.")
+    if options.grounding == "none" and options.grounding_control:
+        raise VLGBertError("--grounding_control needs a table; leave out --grounding none.")
+    if not 0 <= options.visual_share <= 1:
+        raise VLGBertError("--visual_share must be from 0 to 1.")
+    if options.syntax_head not in ("biaffine", "positional"):
+        raise VLGBertError(f"--syntax_head must be biaffine or positional, not {options.syntax_head!r}.")
+    return stored
+
+
+def load_table(options: StartSettings, stored: StoredModel | None) -> LookupTable | None:
+    is_grounded = stored and stored.config.get("grounding") and not options.from_scratch
+    if options.grounding == "none" or (options.grounding is None and is_grounded):
+        return None
+    return LookupTable.load(options.grounding or cached_table())
+
+
+def build_start(
+    options: StartSettings,
+    stored: StoredModel | None,
+    table: LookupTable | None,
+    objective: Objective,
+    corpus: Corpus,
+    seed: int,
+) -> Start:
+    name = options.model_name_or_path
+    is_pretrained = bool(name) and not options.from_scratch
+    tokenizer = load_bert_tokenizer(name or DEFAULT_TOKENIZER)
+    sizes = stored.config if stored else {}
+    keeps_head = is_pretrained and bool(sizes.get("syntax_head")) and not options.reset_syntax_head
+    trained = {term.head for term in all_terms() if term.head and term.weight_in(objective)}
+    config = VLGBertConfig(
+        **{
+            **sizes,
+            **options.dropout_config(),
+            **_syntax_config(options, sizes if keeps_head else {}, objective, corpus),
+            "masked_word_head": "cls" in trained,
+            "extra_heads": sorted(trained - {"syntax", "cls"}) or None,
+            "dtype": "float32",
+        }
+    )
+    if is_pretrained:
+        start = _load(str(name), config, tokenizer, keeps_head)
+    else:
+        log.info(f"Starting from random weights, with the sizes and the tokenizer of {name or DEFAULT_TOKENIZER}.")
+        config.vocab_size, config.grounding, tokenizer.concepts = len(tokenizer), None, {}
+        start = Start(VLGBertForSyntaxPrediction(config), tokenizer)
+    tokenizer.model_max_length = config.max_position_embeddings
+    tokenizer.split_special_tokens = tokenizer.init_kwargs["split_special_tokens"] = False
+    if table is not None:
+        control, share = options.grounding_control, options.visual_share
+        apply_grounding(
+            start.model, tokenizer, table, pretrained=is_pretrained, control=control, visual_share=share, seed=seed
+        )
+        source = public_name(options.grounding) if options.grounding else "default"
+        start.model.config.grounding = {"table": source, "control": control, **table.settings}
+    return start
+
+
+def _syntax_config(
+    options: StartSettings, kept: dict[str, Any], objective: Objective, corpus: Corpus
+) -> dict[str, object]:
+    if not objective.syntax_weight:
+        return {"syntax_head": None, "syntax_relations": None, "syntax_scheme": None}
+    wanted = {"syntax_head": options.syntax_head, "syntax_scheme": corpus.scheme}
+    for key, value in wanted.items():
+        if kept.get(key) not in (None, value):
+            raise VLGBertError(
+                f"{options.model_name_or_path} has {key} {kept[key]!r}, and this run needs {value!r}. "
+                "Pass --reset_syntax_head to start a new head."
+            )
+    if not objective.relation_weight:
+        return {**wanted, "syntax_relations": None}
+    known = kept.get("syntax_relations") or []
+    if known and (new := sorted(set(corpus.relations) - set(known))):
+        log.warning(f"The corpus brings new relations, {new}, so the relation classifier's last layer starts anew.")
+    return {**wanted, "syntax_relations": known + sorted(set(corpus.relations) - set(known))}
+
+
+def _load(name: str, config: VLGBertConfig, tokenizer: VLGBertTokenizer, keeps_head: bool) -> Start:
+    model, new = load_model(VLGBertForSyntaxPrediction, name, config=config, ignore_mismatched_sizes=True)
+    if lost := sorted(key for key in new if key.startswith(("bert.encoder", "bert.embeddings"))):
+        raise VLGBertError(f"{name} lacks weights of a BERT encoder, such as {lost[0]}.")
+    if model.syntax is not None and not keeps_head:
+        model.syntax.load_state_dict(VLGBertSyntaxHead(config).state_dict())
+    return Start(model, tokenizer, any(key.startswith("cls.predictions.transform") for key in new))

@@ -1,0 +1,80 @@
+"""The corpora of a pretraining run: prepared folders as they are, anything else prepared once into the cache."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from accelerate import PartialState
+from filelock import FileLock
+
+from vlgbert.corpora import documents, treebanks
+from vlgbert.corpora.files import Paths, as_list, expand
+from vlgbert.errors import VLGBertError
+from vlgbert.hub import folders
+from vlgbert.syntax.prepare import is_corpus, prepare
+from vlgbert.syntax.shards import Corpus
+from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE
+from vlgbert.training.flags import flag
+
+
+@dataclass
+class TreeData:
+    train_file: list[str] | None = flag(None, "Prepared corpora, CoNLL-U or raw text: files, folders or globs.")
+    dataset_name: list[str] | None = flag(None, "Hub datasets of raw text, each as name[:config][@revision].")
+    dataset_config_name: str | None = flag(None, "The config of a single --dataset_name.")
+    validation_file: list[str] | None = flag(None, "Held-out trees or text, of the same scheme.")
+    text_column: list[str] | None = flag(None, "Where tables and datasets keep their text.")
+    wrapped: bool = flag(False, "Blank lines end paragraphs in raw text. By default each line is one.")
+    streaming: bool = flag(False, "Parse Hub datasets as they arrive, without storing their text.")
+    spacy_model: str = flag(DEFAULT_PIPELINE, "The spaCy pipeline that parses raw text.")
+    num_proc: int = flag(1, "Processes that parse raw text, for each rank.")
+
+    def __post_init__(self) -> None:
+        self.dataset_name = as_list(self.dataset_name)
+        if self.dataset_config_name:
+            if len(self.dataset_name) != 1:
+                raise VLGBertError("--dataset_config_name needs exactly one dataset. Write several as name:config.")
+            self.dataset_name = [f"{self.dataset_name[0]}:{self.dataset_config_name}"]
+        if not self.train_file and not self.dataset_name:
+            raise VLGBertError("No text to train on. Name it with --train_file or --dataset_name.")
+        self._split(self.train_file), self._split(self.validation_file)  # A missing file is told before any work.
+
+    @staticmethod
+    def _split(paths: Paths | None) -> tuple[list[Path], list[Path]]:
+        prepared = [Path(path) for path in as_list(paths) if is_corpus(path)]
+        others = [path for path in as_list(paths) if Path(path) not in prepared]
+        return prepared, expand(others, [*documents.SUFFIXES, *treebanks.SUFFIXES])
+
+    def training_corpus(self, state: PartialState, max_shards: int | None = None) -> Corpus:
+        return self._open(self.train_file, self.dataset_name or [], state, max_shards)
+
+    def validation_corpus(self, state: PartialState) -> Corpus | None:
+        return self._open(self.validation_file, [], state, None) if self.validation_file else None
+
+    def _open(
+        self, paths: Paths | None, dataset_names: list[str], state: PartialState, max_shards: int | None
+    ) -> Corpus:
+        prepared, files = self._split(paths)
+        if not files and not dataset_names:
+            return Corpus.load(*prepared)
+        options = {name: getattr(self, name) for name in ("text_column", "wrapped", "streaming", "spacy_model")}
+        options.update(dataset_name=dataset_names, max_shards=max_shards)
+        local = [
+            *files,
+            *(path for name in dataset_names if Path(name).is_dir() for path in sorted(Path(name).rglob("*"))),
+        ]
+        stamps = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in local]
+        folder = folders.cache_folder("corpus", stamps, options)
+        folder.mkdir(parents=True, exist_ok=True)
+
+        # Each rank parses its own shards, and then the first sees to it that the corpus is finished.
+        share = {"num_machines": state.num_processes, "machine_index": state.process_index, "num_proc": self.num_proc}
+        with FileLock(folder / f".lock-{state.process_index}"):
+            is_ready = folders.is_finished(folder)
+            state.wait_for_everyone()
+            if not is_ready:
+                prepare(folder, train_file=files, overwrite=True, **share, **options)
+            state.wait_for_everyone()
+            if state.is_main_process and not folders.is_finished(folder):
+                prepare(folder, train_file=files, overwrite=True, **options)
+            state.wait_for_everyone()
+        return Corpus.load(*prepared, folder)

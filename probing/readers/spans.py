@@ -1,0 +1,47 @@
+"""Sentences with labelled spans: the one record behind all edge-probing tasks, and its JSON Lines form."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from vlgbert.corpora.labels import spelling
+from vlgbert.corpora.tables import open_table
+from vlgbert.errors import VLGBertError
+from vlgbert.segmentation_vlgbert import Span
+
+
+class Target(NamedTuple):
+    """One or two spans of words, counted from 0 and without their end, and the labels that hold of them."""
+
+    spans: tuple[Span, ...]
+    labels: tuple[str, ...]
+
+
+class Annotated(NamedTuple):
+    words: list[str]
+    targets: list[Target]
+
+
+def checked_span(span: Sequence[int], word_count: int, where: str) -> Span:
+    is_pair = isinstance(span, list | tuple) and len(span) == 2 and all(type(edge) is int for edge in span)
+    if not is_pair or not 0 <= span[0] < span[1] <= word_count:
+        raise VLGBertError(f"{where}: {span!r} is not a span [start, end) within the sentence's {word_count} words.")
+    return span[0], span[1]
+
+
+def read_span_lines(path: Path) -> Iterator[Annotated]:
+    """The usual edge-probing format: `text`, split at white space, and `targets` with `span1`, `span2`, `label`."""
+    for number, row in open_table(path, file_format="jsonl").rows:
+        where = f"{path}, line {number}"
+        if not isinstance(row.get("text"), str) or not isinstance(row.get("targets"), list):
+            raise VLGBertError(f'{where}: expected {{"text": "...", "targets": [...]}}.')
+        words = row["text"].split()
+        targets = []
+        for target in row["targets"]:
+            if not isinstance(target, dict) or target.get("span1") is None or target.get("label") is None:
+                raise VLGBertError(f"{where}: each target needs a span1 and a label.")
+            given = [target[name] for name in ("span1", "span2") if target.get(name) is not None]
+            labels = target["label"] if isinstance(target["label"], list) else [target["label"]]
+            spans = tuple(checked_span(span, len(words), where) for span in given)
+            targets.append(Target(spans, tuple(sorted({spelling(label) for label in labels}))))
+        yield Annotated(words, targets)

@@ -1,0 +1,63 @@
+"""In a user's process, the library logs, changes no shared setting, and bears several threads."""
+
+import inspect
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import toys
+
+import vlgbert
+from vlgbert.hub.stored import StoredModel
+
+QUIET_USER = """
+import csv, json, logging, sys
+import transformers, vlgbert
+transformers.logging.disable_progress_bar()
+records, limit = [], csv.field_size_limit()
+logging.getLogger("vlgbert").addFilter(lambda record: records.append(record.getMessage()))
+logging.getLogger("vlgbert").setLevel(logging.INFO)
+vlgbert.finetune(sys.argv[1], **json.loads(sys.argv[2]))
+assert any("3 classes" in record for record in records) and csv.field_size_limit() == limit
+assert "vlgbert.cli.allocator" not in sys.modules
+"""
+
+
+def test_training_prints_nothing_and_leaves_the_process_alone(finetuning, tmp_path):
+    done = toys.run("-c", QUIET_USER, tmp_path, json.dumps({**finetuning, "max_steps": 2, "disable_tqdm": False}))
+    assert (done.stdout, done.stderr) == ("", "")
+
+
+@pytest.mark.parametrize("model", ["classifier", "exported"])
+def test_threads_get_the_answers_that_they_would_alone(model, request):
+    predictor = vlgbert.Predictor(request.getfixturevalue(model))
+    texts = ["the old dog sleeps . " * 200, "the [SEP] truck waits ."] * 4
+    jobs = [lambda: predictor.predict(texts), lambda: predictor.parse(["the dog " + "-" * 55 + " sleeps"])]
+    if model == "classifier":
+        jobs += [
+            lambda: vlgbert.explain_texts(predictor, texts[0]),
+            lambda: vlgbert.attention_maps(predictor, texts[0])[1],
+        ]
+    alone = [job() for job in jobs]
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(lambda job: job(), jobs * 25)) == alone * 25
+
+
+def test_functions_name_their_settings():
+    for function, name in ((vlgbert.pretrain, "mu"), (vlgbert.finetune, "test_file"), (vlgbert.probe, "pooling")):
+        assert name in inspect.signature(function).parameters
+
+
+def test_a_stored_model_says_what_it_is(bert, pretrained, classifier, table_folder):
+    found = [
+        (stored.kind, stored.heads, stored.longest_input) for stored in map(StoredModel, (bert, pretrained, classifier))
+    ]
+    assert found == [
+        ("encoder", set(), 64),
+        ("encoder", {"syntax", "cls"}, 64),
+        ("classifier", {"label", "syntax"}, 64),
+    ]
+    schema = StoredModel(classifier).schema
+    assert (schema.classes, list(schema.label_columns)) == (("animal", "food", "tool"), ["label"])
+    with pytest.raises(vlgbert.VLGBertError, match="holds a lookup table, not a model"):
+        StoredModel(table_folder)
