@@ -26,4 +26,4 @@ lint: $(VENV)/.installed
 	"$(BIN)/ruff" format --check .
 	folder=$$(mktemp -d) && trap 'rm -r "$$folder"' EXIT && ln -s "$(CURDIR)" "$$folder/vlgbert" && cd "$$folder" \
 		&& "$(BIN)/mypy" --config-file vlgbert/pyproject.toml --cache-dir "$(CURDIR)/.mypy_cache" -p vlgbert \
-		&& "$(BIN)/lint-imports" --config vlgbert/pyproject.toml --no-cache --no-logo
+		&& "$(BIN)/lint-imports" vlgbert/pyproject.toml --no-cache --no-logo

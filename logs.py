@@ -3,12 +3,15 @@
 import io
 import logging
 import os
+import re
 import sys
 from collections.abc import Iterable
 
 from tqdm import tqdm
 
 _SECONDS_BETWEEN_LINES = 30
+# Control characters drive terminals, and direction overrides would reorder the text around them.
+_UNSAFE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def is_first_rank() -> bool:
@@ -17,6 +20,11 @@ def is_first_rank() -> bool:
 
 log = logging.getLogger("vlgbert")
 log.addFilter(lambda _: is_first_rank())
+
+
+def visible(text: str) -> str:
+    """A user's text, made safe to show."""
+    return _UNSAFE.sub(lambda match: ascii(match.group())[1:-1], text)
 
 
 class _LoggedProgress(tqdm):

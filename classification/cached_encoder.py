@@ -11,7 +11,7 @@ from transformers import TrainingArguments
 from vlgbert.corpora.examples import Text
 from vlgbert.errors import VLGBertError
 from vlgbert.grounding.wordnet_text import example_sentences
-from vlgbert.hub import folders
+from vlgbert.hub import cache, folders
 from vlgbert.hub.stored import StoredModel
 from vlgbert.logs import log
 from vlgbert.pretraining.pretrain import pretrain
@@ -62,8 +62,8 @@ def cached_encoder(recipe: str, texts: Sequence[Text], args: TrainingArguments, 
     while own and words < _OWN_WORDS:
         lines.append(" ".join(own.pop().split()[:500]))
         words += len(lines[-1].split())
-    folder = folders.cache_folder("encoder", lines, settings, args.seed)
     backbone = StoredModel(settings["model_name_or_path"])
+    folder = cache.cache_folder("encoder", lines, settings, args.seed, backbone.revision)
     if folders.is_finished(folder / "pretrained"):
         log.info(f"Starting from the encoder in {folder}, which an earlier run made from these texts.")
         tell_duration(backbone, finetuning_words, args)

@@ -45,7 +45,15 @@ def finetune(output_dir: str | Path, *, recipe: str = DEFAULT_RECIPE, **override
     options, data = fill(FinetuneSettings, settings), fill(LabelledData, settings)
     defaults = {**machine_defaults(), **_checkpointing(overrides)}
     args = fill(TrainingArguments, {**defaults, **settings, "output_dir": str(output_dir)})
-    run = Run(args, options, {"recipe": recipe, **settings})
+    run = Run(args, options, {"recipe": recipe, **settings}, keeps_checkpoints="save_total_limit" in overrides)
+    with run.claiming([data.train_file, data.validation_file, data.test_file]):
+        return _finetune(run, recipe, options, data, overrides)
+
+
+def _finetune(
+    run: Run, recipe: str, options: FinetuneSettings, data: LabelledData, overrides: dict[str, object]
+) -> Scores:
+    args = run.args
     splits = data.load(options.max_train_samples, args.seed if args.data_seed is None else args.data_seed)
     schema = splits.train.schema
     if options.class_weights and schema.problem_type == REGRESSION:

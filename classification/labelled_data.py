@@ -30,7 +30,9 @@ class Splits:
 
 @dataclass
 class LabelledData:
-    train_file: str | None = flag(None, "CSV, TSV, JSON, JSON Lines, Parquet or xlsx.")
+    train_file: str | None = flag(
+        None, "CSV, TSV, JSON, JSON Lines, Parquet, xlsx, fastText, or a folder for each class."
+    )
     validation_file: str | None = flag(None, "By default a stratified part of the training rows.")
     test_file: str | None = flag(None, "Scored once, at the end.")
     dataset_name: str | None = flag(None, "A Hub dataset, in place of files.")
@@ -76,7 +78,7 @@ class LabelledData:
             table = self._table(getattr(self, f"{part}_file"), getattr(self, f"{part}_sheet") or self.sheet, hub, split)
             if table is None:
                 continue
-            examples = read_like(table, train.schema, reading)
+            examples = read_like(table, train.schema, self.text_column)
             if examples:
                 held_out[part] = examples
                 overlap = splits.check_held_out(examples, train)
@@ -101,5 +103,11 @@ class LabelledData:
     ) -> Table | None:
         if file:
             names = [*KNOWN_NAMES, *(self.text_column or ()), *(self.label_column or ())]
-            return open_table(file, [name for name in names if not name.isdecimal()], sheet=sheet, header=self.header)
+            return open_table(
+                file,
+                [name for name in names if not name.isdecimal()],
+                sheet=sheet,
+                header=self.header,
+                needs_labels=True,
+            )
         return hub_table(str(self.dataset_name), hub, split) if hub and split else None

@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from vlgbert.logs import visible
+
 _MOST_ANNOTATED_CLASSES = 20
 
 
@@ -17,7 +19,7 @@ def plot_confusion(confusion: Sequence[Sequence[int]], labels: Sequence[str], pa
     figure = Figure(figsize=(side + 1, side), layout="constrained")
     axes = figure.subplots()
     figure.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=1), label="share of the true class")
-    names = [label if len(label) <= 24 else f"{label[:23]}…" for label in labels]
+    names = [label if len(label) <= 24 else f"{label[:23]}…" for label in map(visible, labels)]
     # A label with two dollar signs is text, not a formula.
     axes.set_xticks(range(len(labels)), names, rotation=45, ha="right", parse_math=False)
     axes.set_yticks(range(len(labels)), names, parse_math=False)

@@ -6,10 +6,12 @@ from typing import Literal
 import torch
 from transformers import AutoModelForSequenceClassification, PreTrainedModel, PreTrainedTokenizerBase
 
-from vlgbert.corpora.schema import Schema
+from vlgbert.corpora.labels import REGRESSION
+from vlgbert.corpora.schema import UNSEEN, Schema
 from vlgbert.errors import VLGBertError
-from vlgbert.hub.loading import load_bert_tokenizer, load_model, load_tokenizer
+from vlgbert.hub.loading import check_loaded, load_bert_tokenizer, load_model, load_tokenizer
 from vlgbert.hub.stored import StoredModel
+from vlgbert.inference.torch_backend import TorchBackend
 from vlgbert.logs import log
 from vlgbert.modeling_vlgbert import VLGBertForSequenceClassification
 from vlgbert.training.flags import flag
@@ -47,15 +49,18 @@ def load_classifier(
         tokenizer = load_bert_tokenizer(name)
         keeps_syntax = options.keep_syntax and "syntax" in stored.heads
         own = {"classifier_pooling": options.pooling, "classifier_keeps_syntax": keeps_syntax}
-        model, _ = load_model(VLGBertForSequenceClassification, name, **task, **own, **options.dropout_config())
+        model, new = load_model(VLGBertForSequenceClassification, name, **task, **own, **options.dropout_config())
         model.bert.pooler.requires_grad_(options.pooling == "cls")
     else:
         log.warning(f"{name} is not a BERT: it keeps its own pooling and dropout.")
         tokenizer = load_tokenizer(name, options.trust_remote_code)
-        model, _ = load_model(
+        model, new = load_model(
             AutoModelForSequenceClassification, name, trust_remote_code=options.trust_remote_code, **task
         )
+    check_loaded(name, new, (f"{model.base_model_prefix}.", "syntax."))
     model.config.update(settled)
+    if "label" in stored.heads:
+        _carry_classes_over(model, stored, schema, options.trust_remote_code)
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token
         model.config.pad_token_id = tokenizer.pad_token_id
@@ -63,6 +68,24 @@ def load_classifier(
     # Saved with the tokenizer, so that `pipeline` too reads "[SEP]" in a text as text.
     tokenizer.split_special_tokens = tokenizer.init_kwargs["split_special_tokens"] = True
     return model, tokenizer
+
+
+@torch.no_grad()
+def _carry_classes_over(model: PreTrainedModel, earlier: StoredModel, schema: Schema, trust_remote_code: bool) -> None:
+    """An earlier classifier's rows follow their classes' names, wherever those now stand. Other rows start anew."""
+    old, head = output_layer(TorchBackend.load(earlier, "cpu", trust_remote_code).model), output_layer(model)
+    is_alike = earlier.schema.problem_type == schema.problem_type != REGRESSION
+    sources = [earlier.schema.id_of(name) if is_alike else UNSEEN for name in schema.classes]
+    for row, source in enumerate(sources):
+        head.weight[row] = torch.randn(head.in_features) * 0.02 if source == UNSEEN else old.weight[source]
+        if head.bias is not None:
+            head.bias[row] = 0 if source == UNSEEN else old.bias[source]
+    new = [name for name, source in zip(schema.classes, sources, strict=True) if source == UNSEEN]
+    gone = [name for index, name in enumerate(earlier.schema.classes) if index not in sources]
+    if new or gone:
+        log.warning(
+            f"{earlier.name}: {len(sources) - len(new)} class(es) are kept by name. New: {new[:10]}. Gone: {gone[:10]}."
+        )
 
 
 def output_layer(model: PreTrainedModel) -> torch.nn.Linear:

@@ -1,20 +1,22 @@
 """The `vlgbert` command. It imports a command's module only when that command runs."""
 
 import argparse
+import errno
 import importlib
 import json
 import logging
 import os
+import re
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 
 from tqdm import tqdm
 
 from vlgbert.errors import VLGBertError
-from vlgbert.logs import is_first_rank, log
+from vlgbert.logs import is_first_rank, log, visible
 
 # Each command's module has a function of its name, which takes a parser and the remaining arguments.
 COMMANDS = {
@@ -32,6 +34,18 @@ COMMANDS = {
     "export": ("use", "Write a model as ONNX, for predict, parse or ONNX Runtime alone."),
     "push": ("tables", "Publish a model or a table on the Hugging Face Hub."),
 }
+_HOW_TO_GO_ON = "Run the same command again; training, preparing and probing go on from what they last saved."
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# safetensors, tokenizers and torch raise errors of their own.
+_NO_ROOM_IN_WORDS = re.compile(
+    r"No space left on device|Disk quota exceeded|File too large|inline_container.*(unexpected pos|write failed)"
+)
+
+
+def print_summary(title: str, rows: Mapping[str, str]) -> None:
+    """For people, on standard error."""
+    width = max(map(len, rows))
+    log.info("\n".join(["", title, *(f"  {name:<{width}}  {value}" for name, value in rows.items())]))
 
 
 def print_result(result: object) -> None:
@@ -41,7 +55,7 @@ def print_result(result: object) -> None:
 
 class _StandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(self.format(record), file=sys.stderr)  # Above a progress bar, not through it.
+        tqdm.write(visible(self.format(record)), file=sys.stderr)  # Above a progress bar, not through it.
 
 
 @contextmanager
@@ -70,6 +84,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     own_parser = argparse.ArgumentParser(
         f"vlgbert {command}", description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False
     )
+    if not sys.stderr.isatty():  # In a log, each redrawing of a bar is a line.
+        for name in ("HF_HUB_DISABLE_PROGRESS_BARS", "HF_DATASETS_DISABLE_PROGRESS_BARS"):
+            os.environ.setdefault(name, "1")
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     try:
@@ -80,15 +97,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As under `| head`. Python would otherwise complain again while it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (VLGBertError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
-    except ModuleNotFoundError as error:
-        print(
-            f"error: this needs the package {error.name}. Install it, or vlgbert with its dependencies.",
-            file=sys.stderr,
-        )
-        return 1
     except KeyboardInterrupt:
+        print(f"Interrupted. {_HOW_TO_GO_ON}", file=sys.stderr)
         return 130
+    except Exception as error:
+        if not (message := _for_the_user(error)):
+            raise
+        print(f"error: {visible(message)}", file=sys.stderr)
+        return 1
     return 0
+
+
+def _for_the_user(error: BaseException) -> str | None:
+    """None for a fault of our own, which deserves its traceback."""
+    cause: BaseException | None = error
+    while cause:
+        if getattr(cause, "errno", None) in _NO_ROOM or _NO_ROOM_IN_WORDS.search(str(cause)):
+            return f"There is no room left on the disk. Free some. {_HOW_TO_GO_ON}"
+        cause = cause.__cause__ or cause.__context__
+    if isinstance(error, ModuleNotFoundError):
+        return f"this needs the package {error.name}. Install it, or vlgbert with its dependencies."
+    return str(error) if isinstance(error, VLGBertError | OSError) else None

@@ -20,7 +20,7 @@ def ground(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("--overwrite", action="store_true", help="Replace a finished table.")
     add("--push_to_hub", action="store_true", help="Publish the table as a Hub dataset.")
     add("--hub_model_id", "--hub_dataset_id", dest="repo_id", help="Its id; by default the folder's name.")
-    add("--hub_private_repo", action="store_true", help="Make a new repository private.")
+    add("--hub_private_repo", action="store_true", help="Make a new repository private; refuse a public one.")
     flags = vars(parser.parse_args(arguments))
     from pathlib import Path
 
@@ -31,7 +31,7 @@ def ground(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     folder = Path(flags["output_dir"])
     repo_id, private = flags.pop("repo_id", folder.resolve().name), flags.pop("hub_private_repo", None)
     if publishes := flags.pop("push_to_hub", False):
-        check_access(repo_id)
+        check_access(repo_id, private=private, repo_type="dataset")
     ground(**flags)
     if publishes:
         push(folder, repo_id, private=private)
@@ -76,7 +76,8 @@ def _origin_view(found: dict) -> str:
 def push(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     parser.add_argument("folder", metavar="FOLDER", help="A finished model or table.")
     parser.add_argument("repo_id", metavar="REPO_ID", help="Such as user/name.")
-    parser.add_argument("--private", action="store_true", help="Make a new repository private.")
+    parser.add_argument("--private", action="store_true", help="Make a new repository private; refuse a public one.")
+    parser.add_argument("--revision", "--hub_revision", help="The branch to push to (main).")
     flags = vars(parser.parse_args(arguments))
     from vlgbert.hub.publishing import push
 

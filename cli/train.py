@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from vlgbert.cli.allocator import keep_freed_memory
-from vlgbert.cli.main import print_result
+from vlgbert.cli.main import print_result, print_summary
 
 _OVERWRITE = "Replace a finished result."
 
@@ -58,11 +58,35 @@ def pretrain(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     from vlgbert.pretraining.pretrain import SETTINGS, pretrain
 
     keep_freed_memory()
-    print_result(pretrain(**_given_flags(parser, SETTINGS, arguments)))
+    flags = _given_flags(parser, SETTINGS, arguments)
+    print_result(results := pretrain(**flags))
+    if not flags.get("dry_run"):
+        rows = {"Steps": f"{results['steps']:,} in {results['train_runtime']:,.0f} s"}
+        rows.update(
+            {name.upper(): f"{results[f'eval_{name}']:.1%}" for name in ("uas", "las") if f"eval_{name}" in results}
+        )
+        print_summary(f"Saved {flags['output_dir']}", rows)
 
 
 def finetune(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     from vlgbert.classification.finetune import SETTINGS, finetune
 
     keep_freed_memory()
-    print_result(finetune(**_given_flags(parser, SETTINGS, arguments)))
+    flags = _given_flags(parser, SETTINGS, arguments)
+    print_result(scores := finetune(**flags))
+    print_summary(
+        f"Saved {flags['output_dir']}",
+        {"Scored on": f"{scores['rows']:,} {scores['split']} rows", **score_rows(scores)},
+    )
+
+
+def score_rows(scores: dict[str, Any]) -> dict[str, str]:
+    if "mse" in scores:
+        return {"Mean absolute error": f"{scores['mae']:.4g}", "Pearson correlation": f"{scores['pearson']:.3f}"}
+    low, high = scores["accuracy_interval"]
+    scored = [(row["f1"], name) for name, row in scores["per_class"].items() if row["support"]]
+    return {
+        "Accuracy": f"{scores['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%})",
+        "Macro F1": f"{scores['macro_f1']:.1%}",
+        "Lowest F1": ", ".join(f"{name} {f1:.0%}" for f1, name in sorted(scored)[:3]),
+    }

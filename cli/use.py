@@ -122,13 +122,14 @@ def _explain(flags: dict[str, Any]) -> None:
     from vlgbert.inference.writers import check_destination, text_output
 
     html, as_json, text, pair = (flags.pop(name, None) for name in ("html", "json", "text", "text_pair"))
-    check_destination(html, flags.pop("overwrite", False))
+    overwrite = flags.pop("overwrite", False)
     loading = {name: flags.pop(name) for name in ("device", "trust_remote_code") if name in flags}
     if text is not None and " " not in text and suffix(text) in (*SUFFIXES, ".txt"):
         raise VLGBertError(f"{text}: no such file. To explain that name as a text, put a space after it.")
     if text is not None and (stray := sorted(set(flags) - {"model", "label", "method", "steps"})):
         raise VLGBertError(f"--{stray[0]} applies to a file, not to one text.")
     predictor = Predictor(flags.pop("model"), **loading)
+    check_destination(html, overwrite, flags.get("file"), predictor.stored)
     given = [text if pair is None else (text, pair)]
     result = explain_file(predictor, **flags) if text is None else explain_texts(predictor, given, **flags)
     if html:

@@ -1,5 +1,6 @@
 # Two CPU processes over gloo. Accelerate starts several processes only in its MULTI_GPU mode, so ask for the CPU apart:
 #   ACCELERATE_USE_CPU=true OMP_NUM_THREADS=1 accelerate launch --config_file configs/cpu-ranks.yaml run_pretraining.py ...
+# Set TORCH_ELASTIC_SHUTDOWN_TIMEOUT=280, which this file cannot, or ranks get only 30 seconds to save after SIGTERM.
 compute_environment: LOCAL_MACHINE
 distributed_type: MULTI_GPU
 num_machines: 1

@@ -11,6 +11,8 @@
 set -euo pipefail
 source .venv/bin/activate
 export HF_HUB_OFFLINE=1
+# The launcher would otherwise kill the ranks 30 seconds after SIGTERM, perhaps in the middle of saving.
+export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=280
 
 exec accelerate launch --config_file configs/8-gpus.yaml run_pretraining.py \
     --recipe paper --train_file runs/corpus --bf16 --dataloader_num_workers 3 --output_dir runs/paper

@@ -1,8 +1,10 @@
 """Find the text and label columns of a table, where they are obvious."""
 
+import re
 from collections.abc import Sequence
 
 from vlgbert.corpora.delimited import is_blank, name_key
+from vlgbert.corpora.structures import is_structure, unprinted
 from vlgbert.corpora.tables import Record, Table
 from vlgbert.errors import VLGBertError
 
@@ -19,7 +21,23 @@ _TEXT_NAMES = (
     "document",
 )
 _TITLE_NAMES = ("title", "subject", "headline")
-_LABEL_NAMES = ("label", "labels", "class", "class_index", "category", "target", "sentiment", "intent", "topic", "tags")
+_LABEL_NAMES = (
+    "label",
+    "labels",
+    "class",
+    "class_index",
+    "category",
+    "target",
+    "sentiment",
+    "intent",
+    "topic",
+    "tags",
+    "cats",
+)
+_DATE_WORD = re.compile(
+    r"[A-Z]{1,5}|(?i:(mon|tue|wed|thu|fri|sat|sun|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*|at|of|[ap]m|st|[nr]d|th)"
+)
+_EXPORT_FLAT = "Export the rows flat, with a column of texts and one of labels; in Label Studio, as CSV or JSON-MIN."
 KNOWN_NAMES = (*_TEXT_NAMES, *_TITLE_NAMES, *_LABEL_NAMES)
 
 
@@ -34,9 +52,17 @@ def _values(table: Table, column: str) -> list[object]:
     return [row[column] for row in table.sample if not is_blank(row.get(column))]
 
 
+def _is_date(text: str) -> bool:
+    return (
+        len(text) < 60
+        and bool(re.search(r"\d", text))
+        and all(map(_DATE_WORD.fullmatch, re.findall(r"[^\W\d]+", text)))
+    )
+
+
 def _is_prose(table: Table, column: str) -> bool:
     values = _values(table, column)
-    wordy = [value for value in values if isinstance(value, str) and len(value.split()) > 2]
+    wordy = [value for value in values if isinstance(value, str) and len(value.split()) > 2 and not _is_date(value)]
     return len(wordy) > len(values) / 3 and len(set(wordy)) > len(wordy) / 2
 
 
@@ -45,7 +71,26 @@ def _named(table: Table, names: Sequence[str], taken: Sequence[str]) -> list[str
 
 
 def find_text_columns(table: Table, names: Sequence[str] | None = None, taken: Sequence[str] = ()) -> list[str]:
-    """The columns to read, other than the `taken` labels. A title joins a body, but not a column called "text"."""
+    """The columns to read, other than the `taken` labels."""
+    columns = _text_columns(table, names, taken)
+    for column in columns:
+        values = [value.strip() for value in _values(table, column) if isinstance(value, str)]
+        # JSON objects may be the very texts, as in a log, where the user says so.
+        opening = ("['", '["', "[{", "{'", "b'", 'b"', *['{"'] * (not names))
+        printed = [
+            text
+            for text in values
+            if text.startswith(opening) and (text[0] == "b" and text[-1] == text[1] or is_structure(unprinted(text)))
+        ]
+        if len(printed) > len(values) / 2:
+            raise VLGBertError(
+                f"{table.source}: {column!r} holds printed structures, not text: {printed[0][:40]}. Export plain texts."
+            )
+    return columns
+
+
+def _text_columns(table: Table, names: Sequence[str] | None, taken: Sequence[str]) -> list[str]:
+    """A title joins a body, but not a column called "text"."""
     if names:
         return [table.column(name) for name in names]
     if plain := _named(table, ["text"], taken):
@@ -62,7 +107,7 @@ def find_text_columns(table: Table, names: Sequence[str] | None = None, taken: S
         return free
     if not table.sample:
         raise VLGBertError(f"{table.source} holds no rows.")
-    raise VLGBertError(f"{table.source}: which of {table.columns} holds the text? Name it with --text_column.")
+    raise _which(table, "text")
 
 
 def find_label_columns(table: Table, names: Sequence[str] | None = None, taken: Sequence[str] = ()) -> list[str]:
@@ -76,15 +121,24 @@ def find_label_columns(table: Table, names: Sequence[str] | None = None, taken: 
         varied = [column for column in free if distinct[column] > 1]
         found = [column for column in varied if distinct[column] <= len(_values(table, column)) / 2] or varied or free
     if len(found) != 1:
-        raise VLGBertError(f"{table.source}: which of {table.columns} holds the label? Name it with --label_column.")
+        raise _which(table, "label")
     return found
+
+
+def _which(table: Table, part: str) -> VLGBertError:
+    if any(isinstance(cell, dict) for cell in table.sample[0].values()):
+        return VLGBertError(f"{table.source} has nested records. {_EXPORT_FLAT}")
+    if part == "label" and len(table.columns) == 1:
+        return VLGBertError(f"{table.source} has texts and no labels. Save it as a CSV file with a column of each.")
+    return VLGBertError(f"{table.source}: which of {table.columns} holds the {part}? Name it with --{part}_column.")
 
 
 def join_text(table: Table, number: int, row: Record, columns: Sequence[str]) -> str:
     for column in columns:
-        if isinstance(row.get(column), dict | list | bytes):
+        if is_structure(row.get(column)):
             raise VLGBertError(
-                f"{table.source}, row {number}: {column!r} holds a {type(row[column]).__name__}, not text."
+                f"{table.source}, row {number}: {column!r} holds a {type(row[column]).__name__}, not text. "
+                + _EXPORT_FLAT
             )
     return " ".join(filter(None, (as_text(row.get(column)).strip() for column in columns)))
 

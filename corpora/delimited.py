@@ -1,13 +1,14 @@
 """Split delimited text into cells, and find the header among the rows of a sheet."""
 
 import csv
+import statistics
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from importlib import util
-from itertools import chain, dropwhile, islice
-from pathlib import Path
+from itertools import chain, dropwhile, pairwise
 
-from vlgbert.corpora.files import MAX_RECORD_CHARS, read_lines, suffix
+from vlgbert.corpora.files import MAX_RECORD_CHARS, windows
 from vlgbert.errors import VLGBertError
 from vlgbert.logs import log
 
@@ -16,6 +17,7 @@ Cells = tuple[int, list[object]]
 
 _SAMPLE_LINES = 500
 _PREAMBLE_ROWS = 20
+_NO_DELIMITER = "\x1f"
 # The limit on a cell belongs to the module, so we raise it in a copy and leave the user's own readers alone.
 _spec = util.find_spec("_csv")
 assert _spec and _spec.loader
@@ -33,26 +35,37 @@ def is_blank(cell: object) -> bool:
     return cell is None or (isinstance(cell, str) and not cell.strip())
 
 
-def _trimmed(cells: list[object]) -> list[object]:
+def _trimmed(cells: Sequence[object]) -> list[object]:
     end = len(cells)
     while end and is_blank(cells[end - 1]):
         end -= 1
-    return cells[:end]
+    return list(cells[:end])
 
 
-def read_delimited(path: str | Path, known_names: Collection[str]) -> Iterator[Cells]:
-    lines = read_lines(path)
-    sample = list(islice(lines, _SAMPLE_LINES))
+def read_delimited(
+    source: str, lines: Iterator[str], known_names: Collection[str], prefers_tabs: bool
+) -> Iterator[Cells]:
+    sample = next(windows(lines, len, _SAMPLE_LINES), [])
     if sample and sample[0].lower().startswith("sep=") and len(sample[0].rstrip("\n")) == 5:  # Excel's hint.
         delimiter, sample[0] = sample[0][4], "\n"
     else:
-        choices = "\t,;|" if suffix(path) == ".tsv" else ",;\t|"
-        delimiter = max(choices, key=lambda choice: _fit(sample, choice, known_names))
+        delimiter = _delimiter(sample, "\t,;|" if prefers_tabs else ",;\t|", known_names)
     dialect = {"delimiter": delimiter, "skipinitialspace": True, "strict": True, "quoting": csv.QUOTE_MINIMAL}
     if delimiter == "\t" and _has_bare_quotes(sample, dialect):
         dialect["quoting"] = csv.QUOTE_NONE
-    reader = _csv.reader(chain(sample, lines), **dialect)
+    tabs = Counter(line.count("\t") for line in sample).most_common(1)[0][0] if sample else 0
     number = 1
+
+    def requoted() -> Iterator[str]:
+        """A quote that would swallow the next whole row is part of its text."""
+        for place, (line, following) in enumerate(pairwise(chain(sample, lines, ["\t" * tabs])), start=1):
+            is_row = place == number and '"' in line and line.count("\t") == tabs and line.split("\t")[-1].strip()
+            if is_row and following.count("\t") == tabs and _has_bare_quotes([line], dialect):
+                line = "\t".join('"' + cell.replace('"', '""') + '"' for cell in line.rstrip("\n").split("\t")) + "\n"
+            yield line
+
+    may_be_bare = delimiter == "\t" and tabs and dialect["quoting"] != csv.QUOTE_NONE
+    reader = _csv.reader(requoted() if may_be_bare else chain(sample, lines), **dialect)
     try:
         for cells in reader:
             yield number, cells
@@ -60,18 +73,32 @@ def read_delimited(path: str | Path, known_names: Collection[str]) -> Iterator[C
     except _csv.Error as error:
         if "field limit" in str(error):
             raise VLGBertError(
-                f"{path}, line {number}: a cell is over the limit of {MAX_RECORD_CHARS:,} characters. Is a quote open?"
+                f"{source}, line {number}: a cell is over the limit of {MAX_RECORD_CHARS:,} characters. "
+                "Is a quote open?"
             ) from error
-        raise VLGBertError(f'{path}, line {number}: a quote is not closed, or not doubled (""). Fix it.') from error
+        raise VLGBertError(f'{source}, line {number}: a quote is not closed, or not doubled (""). Fix it.') from error
 
 
-def _fit(sample: list[str], delimiter: str, known_names: Collection[str]) -> tuple[int, float]:
+def split_sample(sample: Sequence[str], delimiter: str) -> list[list[str]]:
+    """The rows that are not empty, read leniently."""
+    with suppress(_csv.Error):
+        return [row for row in _csv.reader(sample, delimiter=delimiter, skipinitialspace=True) if _trimmed(row)]
+    return []
+
+
+def _delimiter(sample: list[str], choices: str, known_names: Collection[str]) -> str:
+    fits = {choice: _fit(split_sample(sample, choice), choice, known_names) for choice in choices}
+    best = max(fits, key=fits.__getitem__)
+    first, *others = split_sample(sample, best) or [[]]
+    has_lone_name = len(first) == 1 and name_key(first[0]) in known_names
+    if has_lone_name and not any(name_key(cell) in known_names for row in others[:2] if len(row) > 1 for cell in row):
+        return _NO_DELIMITER  # Under the header of a single column, commas belong to the texts.
+    return best
+
+
+def _fit(rows: list[list[str]], delimiter: str, known_names: Collection[str]) -> tuple[int, float]:
     """How well `delimiter` explains the sample: by the column names that it reveals, then by even rows."""
-    try:
-        rows = [row for row in _csv.reader(sample, delimiter=delimiter, skipinitialspace=True) if _trimmed(row)]
-    except _csv.Error:
-        return -1, 0.0
-    named = max((sum(name_key(cell) in known_names for cell in row) for row in rows[:_PREAMBLE_ROWS]), default=0)
+    named = max((sum(name_key(cell) in known_names for cell in row) for row in rows[:_PREAMBLE_ROWS]), default=-1)
     width, count = max(Counter(map(len, rows)).items(), key=lambda pair: pair[::-1], default=(0, 0))
     # Punctuation inside texts splits a few rows; a delimiter splits nearly all. Texts seldom hold a tab.
     is_even = width > 1 and count > 0.6 * len(rows)
@@ -93,12 +120,26 @@ def _is_number(cell: object) -> bool:
 
 def _reads_like_names(row: list[object], sample: list[list[object]]) -> bool:
     """No cell is a number, a sentence, or a value that its column holds elsewhere too."""
-    others = [other for other in sample if other != row]
     return not any(
-        _is_number(cell) or len(str(cell).split()) > 6 or any(other[column : column + 1] == [cell] for other in others)
+        _is_number(cell) or len(str(cell).split()) > 6 or name_key(cell) in map(name_key, _below(row, column, sample))
         for column, cell in enumerate(row)
         if not is_blank(cell)
     )
+
+
+def _below(row: list[object], column: int, sample: list[list[object]]) -> list[object]:
+    return [other[column] for other in sample if other != row and column < len(other) and not is_blank(other[column])]
+
+
+def _blends_in(row: list[object], sample: list[list[object]]) -> bool:
+    """Whether a row without a familiar name is as wordy as the texts below it, and stands over no numbers."""
+    columns = [(str(cell), values) for column, cell in enumerate(row) if (values := _below(row, column, sample))]
+    if not columns or any(all(map(_is_number, values)) for _, values in columns):
+        return False
+    cell, texts = max(columns, key=lambda pair: sum(len(str(value)) for value in pair[1]))
+    is_survey_question = cell.endswith("?") and not any(str(text).endswith("?") for text in texts)
+    usual = statistics.median(len(str(text).split()) for text in texts)
+    return len(cell.split()) >= max(2, min(4, usual / 2)) and not is_survey_question
 
 
 def _header_position(sample: list[list[object]], known_names: Collection[str]) -> int | None:
@@ -110,7 +151,11 @@ def _header_position(sample: list[list[object]], known_names: Collection[str]) -
         if may_head and (all(is_known) or (any(is_known) and _reads_like_names(row, sample))):
             return position
     first = next((index for index, row in enumerate(sample) if len(row) > 1), 0)
-    return first if width > 1 and _reads_like_names(sample[first], sample) else None
+    return (
+        first
+        if width > 1 and _reads_like_names(sample[first], sample) and not _blends_in(sample[first], sample)
+        else None
+    )
 
 
 def split_header(
@@ -118,7 +163,7 @@ def split_header(
 ) -> tuple[list[str], Iterator[Cells]]:
     """Column names ("1", "2", ... without a header), and the data rows, each as long as the names."""
     remaining = dropwhile(lambda row: not _trimmed(row[1]), rows)
-    leading = list(islice(remaining, _SAMPLE_LINES))
+    leading = next(windows(remaining, lambda row: sum(len(str(cell)) for cell in row[1]), _SAMPLE_LINES), [])
     filled = [(index, trimmed) for index, (_, cells) in enumerate(leading) if (trimmed := _trimmed(cells))]
     if not filled:
         raise VLGBertError(f"{source} is empty.")
@@ -134,10 +179,33 @@ def split_header(
     if position:
         log.warning(f"{source}: passed over {position} row(s) above the header.")
     index, cells = filled[position]
+    if header is None and not any(name_key(cell) in known_names for cell in cells):
+        log.warning(f"{source}: the row {cells[:6]} is taken for the header (--header false overrules that).")
     names = [str(column + 1) if is_blank(cell) else str(cell).strip() for column, cell in enumerate(cells)]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise VLGBertError(f"{source}, line {leading[index][0]}: two columns are named {repeated[0]!r}. Rename one.")
-    return names, _data_rows(chain(leading[index + 1 :], remaining), source, names, cells)
+    body: Iterator[Cells] = chain(leading[index + 1 :], remaining)
+    last_words = [len(str(row[len(cells) - 1]).split()) for row in sample[position + 1 :] if len(row) >= len(cells)]
+    if len(leading[index][1]) > len(cells) > 1 and last_words and statistics.median(last_words) > 2:
+        body = _with_spills_joined(body, source, len(names))
+    return names, _data_rows(body, source, names, cells)
+
+
+def _with_spills_joined(rows: Iterable[Cells], source: str, width: int) -> Iterator[Cells]:
+    """A spreadsheet that once split a text at its commas saves the parts under columns without a name."""
+    spilled = []
+    for number, cells in rows:
+        if len(trimmed := _trimmed(cells)) > width:
+            spilled.append(number)
+            cells = [
+                *trimmed[: width - 1],
+                ", ".join(str(cell).strip() for cell in trimmed[width - 1 :] if not is_blank(cell)),
+            ]
+        yield number, cells
+    if spilled:
+        log.warning(
+            f"{source}: {len(spilled):,} text(s) spill into unnamed columns, and are joined again (line {spilled[0]})."
+        )
 
 
 def _data_rows(rows: Iterable[Cells], source: str, names: list[str], header: list[object] | None) -> Iterator[Cells]:
@@ -150,7 +218,7 @@ def _data_rows(rows: Iterable[Cells], source: str, names: list[str], header: lis
                 f"{source}, line {number}: {len(trimmed)} cells under {len(names)} column(s). "
                 "Put quotes around a text that holds the delimiter, or name the extra column."
             )
-        if not trimmed and cells and len(names) == 1:
+        if not trimmed and len(names) == 1:
             empty.append(number)  # In a single column this is an empty text, unless only such rows follow.
         elif not trimmed or (trimmed == header and len(names) > 1):
             skipped += bool(cells)

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from vlgbert.corpora.columns import find_label_columns, find_text_columns, join_text
-from vlgbert.corpora.files import read_lines
-from vlgbert.corpora.labels import MULTI_LABEL, NO_VALUE, REGRESSION, SINGLE_LABEL, as_number, as_set, key, spelling
+from vlgbert.corpora.columns import find_label_columns, find_text_columns, has_label_column, join_text
+from vlgbert.corpora.inferring import settle_labels, with_listed_names
+from vlgbert.corpora.labels import NO_VALUE, REGRESSION, SINGLE_LABEL, TRUTH, as_number, key, spelling
 from vlgbert.corpora.schema import UNSEEN, Label, Schema
 from vlgbert.corpora.tables import Record, Table
 from vlgbert.errors import VLGBertError
@@ -17,8 +16,6 @@ from vlgbert.logs import log
 Text = str | tuple[str, str]
 # A row's number, its text and its label cell.
 _Row = tuple[int, Text, object]
-
-_TRUTH = {"1": True, "true": True, "yes": True, "x": True, "0": False, "false": False, "no": False, "": False}
 
 
 @dataclass(frozen=True)
@@ -57,61 +54,71 @@ def text_of(table: Table, number: int, row: Record, columns: Sequence[str], as_p
     return join_text(table, number, row, columns[:1]), join_text(table, number, row, columns[1:])
 
 
+def text_length(text: Text) -> int:
+    return len(text) if isinstance(text, str) else sum(map(len, text))
+
+
 def read_examples(table: Table, reading: Reading) -> Examples:
     """A training file, with the schema that it settles. The classes are left for `splits.with_classes`."""
-    text_columns, label_columns = _columns(table, reading.text_column, reading.label_column)
+    if not table.sample:
+        raise VLGBertError(f"{table.source} holds no rows.")
+    label_columns = find_label_columns(table, reading.label_column, list(map(table.column, reading.text_column or ())))
+    text_columns = find_text_columns(table, reading.text_column, label_columns)
     rows = _rows(table, text_columns, label_columns, reading.text_pair)
-    cells = [cell for _, _, cell in rows]
-    schema = Schema(
-        problem_type=reading.problem_type or _problem_type(cells, reading.label_separator),
+    given = Schema(
         classes=tuple(label_columns) if len(label_columns) > 1 else (),
         text_columns=tuple(text_columns),
         text_pair=reading.text_pair,
         label_columns=tuple(label_columns),
         label_separator=reading.label_separator,
+        minus_one=reading.minus_one,
         numbered=tuple(table.class_names.get(label_columns[0], ())),
     )
-    if schema.problem_type == SINGLE_LABEL:
-        labels = list(map(spelling, cells))
-        schema = replace(schema, minus_one=reading.minus_one or _meaning_of_minus_one(table, labels, schema.numbered))
-        labels = [label for label in labels if label and (label != "-1" or schema.minus_one == "class")]
-        if not schema.numbered and (listed := _listed_classes(table.source, labels)):
-            schema = replace(schema, numbered=listed, first_number=int("0" not in labels))
+    schema = settle_labels(table.source, [cell for _, _, cell in rows], given, reading.problem_type)
     if examples := _labelled(table, schema, rows):
         return examples
     raise VLGBertError(f"{table.source} has no row with both a text and a label.")
 
 
-def read_like(table: Table, schema: Schema, named: Reading) -> Examples:
-    """Another file, by the training file's schema. Columns that it lacks are those `named`, or are found anew."""
-    text_columns, label_columns = _columns(
-        table,
-        schema.text_columns if table.has(schema.text_columns) else named.text_column,
-        schema.label_columns if table.has(schema.label_columns) else named.label_column,
-    )
+def read_like(table: Table, schema: Schema, text_column: Sequence[str] | None = None) -> Examples:
+    """Another file, by the training file's schema. Columns that it lacks are found anew, where that is safe."""
+    if not table.sample:
+        raise VLGBertError(f"{table.source} holds no rows.")
+    text_column = schema.text_columns if table.has(schema.text_columns) else text_column
+    if not (label_columns := _label_columns_like(table, schema, list(map(table.column, text_column or ())))):
+        return Examples(table.source, schema, [], [])
     if own_names := table.class_names.get(label_columns[0]):
         schema = replace(schema, numbered=own_names, first_number=0)
-    rows = _rows(table, text_columns, label_columns, schema.text_pair)
-    labels = [label for _, _, cell in rows if (label := spelling(cell))]
-    if (
-        not schema.numbered
-        and UNSEEN in map(schema.id_of, labels)
-        and (listed := _listed_classes(table.source, labels))
-    ):
-        schema = replace(schema, numbered=listed, first_number=int("0" not in labels))
+    rows = _rows(table, find_text_columns(table, text_column, label_columns), label_columns, schema.text_pair)
+    labels = [label for _, _, cell in rows if (label := spelling(cell)) not in ("", "-1")]
+    if schema.problem_type == SINGLE_LABEL and all(schema.id_of(label) == UNSEEN for label in labels):
+        schema = with_listed_names(table.source, labels, schema)
     return _labelled(table, schema, rows)
 
 
-def _columns(table: Table, text: Sequence[str] | None, label: Sequence[str] | None) -> tuple[list[str], list[str]]:
-    if not table.sample:
-        raise VLGBertError(f"{table.source} holds no rows.")
-    label_columns = find_label_columns(table, label, [table.column(name) for name in text or ()])
-    text_columns = find_text_columns(table, text, label_columns)
-    log.info(f"{table.source}: text from {text_columns}, labels from {label_columns}.")
-    return text_columns, label_columns
+def _label_columns_like(table: Table, schema: Schema, taken: Sequence[str]) -> list[str]:
+    """A column under an unfamiliar name must prove itself, or a file's ids would be scored as its labels."""
+    if table.has(schema.label_columns):
+        return list(map(table.column, schema.label_columns))
+    try:
+        (column,) = find_label_columns(table, None, taken)
+    except VLGBertError:
+        return []
+    values = [value for row in table.sample if (value := spelling(row.get(column)))]
+    is_numbers = all(as_number(value) is not None for value in values)
+    if has_label_column(table) or (
+        column.isdecimal() and schema.problem_type == REGRESSION and not "".join(values).isdecimal()
+    ):
+        return [column]
+    if is_numbers:
+        return [column] * (len(set(values)) < len(values) and len(set(values)) <= len(schema.classes) + 1)
+    return [column] * any(
+        key(name) in key(value) for value in values for name in schema.classes if not name.isdecimal()
+    )
 
 
 def _rows(table: Table, text_columns: list[str], label_columns: list[str], as_pair: bool) -> list[_Row]:
+    log.info(f"{table.source}: text from {text_columns}, labels from {label_columns}.")
     return [
         (
             number,
@@ -154,52 +161,13 @@ def _tell(table: Table, problem: str, numbers: list[int]) -> None:
         log.warning(f"{table.source}: {len(numbers):,} row(s) {problem}, and are left out (rows {first}).")
 
 
-def _problem_type(cells: list[object], separator: str | None) -> str:
-    if any(as_set(cell, separator) is not None for cell in cells):
-        return MULTI_LABEL
-    values = {text for text in map(spelling, cells) if text and key(text) not in NO_VALUE}
-    numeric = [text for text in values if re.fullmatch(r"\W*\d[\d ,.']*\W*", text)]
-    has_fraction = any(re.search(r"\d[.,]\d", text) for text in numeric)
-    # Mostly, not wholly: a stray word or currency sign should be named, not turn all the numbers into classes.
-    return REGRESSION if has_fraction and len(numeric) > len(values) / 2 else SINGLE_LABEL
-
-
 def _ticked(table: Table, number: int, row: Record, columns: Sequence[str]) -> list[str] | None:
     marks = {column: key(spelling(row.get(column))) for column in columns}
     if set(marks.values()) == {"-1"}:
         return None
     for column, mark in marks.items():
-        if mark not in _TRUTH:
+        if mark not in TRUTH:
             raise VLGBertError(
                 f"{table.source}, row {number}: with several label columns, {column!r} must be 0 or 1, not {mark!r}."
             )
-    return [column for column, mark in marks.items() if _TRUTH[mark]]
-
-
-def _meaning_of_minus_one(table: Table, labels: list[str], class_order: Sequence[str]) -> str:
-    """Hub datasets hide labels as -1, but on a scale around zero it is a class."""
-    if "-1" not in labels or class_order:
-        return "hidden"
-    numbers = [number for label in set(labels) if (number := as_number(label)) is not None]
-    is_scale = min(numbers) == -max(numbers) and labels.count("-1") >= len(labels) / 10
-    meaning, other = ("class", "hidden") if is_scale else ("hidden", "class")
-    log.warning(
-        f"{table.source}: {labels.count('-1'):,} label(s) of -1 are read as '{meaning}'; "
-        f"--minus_one {other} overrules that."
-    )
-    return meaning
-
-
-def _listed_classes(source: str, labels: list[str]) -> tuple[str, ...]:
-    """The names in a `classes.txt` beside the file, where the labels are its line numbers."""
-    listing = Path(source).parent / "classes.txt"
-    if not Path(source).is_file() or not listing.is_file() or not all(label.isdecimal() for label in labels):
-        return ()
-    names = tuple(spelling(line) for line in read_lines(listing) if line.strip())
-    first = 0 if "0" in labels else 1
-    if (last := max((int(label) for label in labels), default=0)) >= first + len(names):
-        raise VLGBertError(
-            f"{source} has the label {last}, but {listing} names only {len(names)} classes, from {first}."
-        )
-    log.info(f"{source}: label {first} is {names[0]!r}, and so on down {listing.name}.")
-    return names
+    return [column for column, mark in marks.items() if TRUTH[mark]]

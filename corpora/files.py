@@ -7,11 +7,11 @@ import io
 import re
 import sys
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import chardet
 
@@ -20,6 +20,8 @@ from vlgbert.logs import log
 
 STANDARD_INPUT = "-"
 MAX_RECORD_CHARS = 1_000_000
+WINDOW = 1024
+_WINDOW_CHARS = 1_000_000
 _BLOCK_BYTES = 65_536
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
 _SPLIT_WORDS = {
@@ -29,6 +31,7 @@ _SPLIT_WORDS = {
 }
 
 Paths = str | Path | Sequence[str | Path]
+Item = TypeVar("Item")
 
 
 def as_list(value: Any) -> list[Any]:
@@ -125,3 +128,17 @@ def read_lines(path: str | Path, limit: int = MAX_RECORD_CHARS) -> Iterator[str]
         ) from error
     if line := line.removeprefix("\ufeff"):
         yield line
+
+
+def windows(items: Iterable[Item], chars: Callable[[Item], int], most: int = WINDOW) -> Iterator[list[Item]]:
+    """Lists of up to `most` items, which end sooner where the items are long, so that memory stays bounded."""
+    window: list[Item] = []
+    size = 0
+    for item in items:
+        window.append(item)
+        size += chars(item)
+        if len(window) == most or size >= _WINDOW_CHARS:
+            yield window
+            window, size = [], 0
+    if window:
+        yield window

@@ -1,12 +1,10 @@
 """Turn label cells, as people type them, into classes, sets of classes or numbers."""
 
-import ast
 import math
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
 from vlgbert.corpora.columns import as_text
 
@@ -14,6 +12,7 @@ SINGLE_LABEL = "single_label_classification"
 MULTI_LABEL = "multi_label_classification"
 REGRESSION = "regression"
 NO_VALUE = {"na", "n/a", "#n/a", "nan", "null"}
+TRUTH = {"1": True, "true": True, "yes": True, "x": True, "0": False, "false": False, "no": False, "": False}
 
 
 def spelling(cell: object) -> str:
@@ -28,8 +27,10 @@ def key(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold().removesuffix(".") or name
 
 
-def as_number(text: str) -> float | None:
+def as_number(text: str, decimal_comma: bool = False) -> float | None:
     """Decimal commas and grouped thousands are read, except where it could be either (1,234)."""
+    if decimal_comma and re.fullmatch(r"-?[1-9]\d{0,2}(\.\d{3})+", text):
+        text = text.replace(".", "")
     if grouped := re.fullmatch(r"(-?\d{1,3}([ ,.'])\d{3}(?:\2\d{3})*)(?!\2)([.,]\d+)", text):
         text = grouped.group(1).replace(grouped.group(2), "") + grouped.group(3).replace(",", ".")
     try:
@@ -37,18 +38,6 @@ def as_number(text: str) -> float | None:
     except ValueError:
         return None
     return number if math.isfinite(number) and "_" not in text else None
-
-
-def as_set(cell: object, separator: str | None) -> list[str] | None:
-    """The labels of a multi-label cell, or None if it holds a single value."""
-    if isinstance(cell, str) and cell.strip().startswith("[") and cell.strip().endswith("]"):
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            cell = ast.literal_eval(cell.strip())  # How pandas writes a list into a CSV file.
-    if not isinstance(cell, list | tuple):
-        if separator is None:
-            return None
-        cell = as_text(cell).split(separator)
-    return [name for name in map(spelling, cell) if name]
 
 
 def merge_spellings(names: Iterable[str], order: Sequence[str] = ()) -> dict[str, list[str]]:

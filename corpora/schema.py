@@ -1,10 +1,13 @@
 """What a training file settles. It is stored with the model, and every other file is read by it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 
-from vlgbert.corpora.labels import MULTI_LABEL, NO_VALUE, REGRESSION, SINGLE_LABEL, as_number, as_set, key, spelling
+from vlgbert.corpora.columns import as_text
+from vlgbert.corpora.labels import MULTI_LABEL, NO_VALUE, REGRESSION, SINGLE_LABEL, TRUTH, as_number, key, spelling
+from vlgbert.corpora.structures import is_broken, is_structure, unprinted
 
 UNSEEN = -1
 # A class's name, a list of them, or a number.
@@ -15,7 +18,8 @@ Label = str | list[str] | float
 class Schema:
     """`classes` are in the model's order; a regressor has its target's name there.
 
-    A label that is a number stands for an entry of `numbered`, whose first has `first_number`.
+    A label that is a number stands for an entry of `numbered`, whose first has `first_number`. With `multi_hot`,
+    a label has a 0 or a 1 for each of those entries.
     """
 
     problem_type: str = SINGLE_LABEL
@@ -27,6 +31,8 @@ class Schema:
     minus_one: str | None = None
     numbered: Sequence[str] = ()
     first_number: int = 0
+    multi_hot: bool = False
+    decimal_comma: bool = False
 
     def as_config(self) -> dict[str, object]:
         """The fields of a checkpoint's configuration from which `StoredModel.schema` reads it back."""
@@ -39,21 +45,59 @@ class Schema:
             "label_reading": rest,
         }
 
+    def split(self, cell: object) -> object:
+        """A cell as a list or a mapping if it is one, and else as it is."""
+        found = unprinted(cell)
+        if self.label_separator is None or is_structure(found):
+            return found
+        return [part for part in as_text(cell).split(self.label_separator) if part.strip()]
+
     def label(self, cell: object) -> Label | None:
         """What a cell means, or None if it is empty or hidden. A cell that does not fit raises `ValueError`."""
-        text = spelling(cell)
+        found, text = self.split(cell), spelling(cell)
+        if is_broken(found) or re.match(r"=[A-Z][A-Z.\d]*[(!]|=\$?[A-Z]+\$?\d", text):
+            raise ValueError(
+                f"the label {text[:60]!r} is a broken list or an uncalculated formula. Export plain values"
+            )
+        if is_structure(found):
+            names = self._names(found)
+            if self.problem_type == MULTI_LABEL:
+                return list(map(self._name, names))
+            if len(names) > 1:
+                raise ValueError(f"{names[:5]} are several labels, and this task takes one; see --problem_type")
+            cell = text = "".join(names)
         if self.problem_type == REGRESSION:
-            if (number := as_number(text)) is None and text and key(text) not in NO_VALUE:
+            number = as_number(
+                as_text(cell).strip() if self.decimal_comma else text, self.decimal_comma and isinstance(cell, str)
+            )
+            if number is None and text and key(text) not in NO_VALUE:
                 raise ValueError(
                     f"the target {text!r} is not a plain number such as 1234.5. "
                     f"If these are classes, pass --problem_type {SINGLE_LABEL}"
                 )
             return number
-        if self.problem_type == MULTI_LABEL:
-            found = as_set(cell, self.label_separator)
-            return list(map(self._name, found)) if found is not None else [self._name(text)] if text else None
+        if self.problem_type == MULTI_LABEL:  # Beside [a, b], [a] is a list too.
+            return [self._name(re.sub(r"^[\[{](.+)[\]}]$", r"\1", text))] if text else None
         is_hidden = text == "-1" and self.minus_one != "class" and self.id_of(text) == UNSEEN
         return None if is_hidden else self._name(text) or None
+
+    def _names(self, found: object) -> list[str]:
+        """The labels that a list names, or that a mapping or a multi-hot row marks."""
+        values = list(found.values()) if isinstance(found, dict) else found
+        if not isinstance(values, list) or any(map(is_structure, values)):
+            raise ValueError(
+                f"the label {str(found)[:60]} is nested, as spans of a text are. Give each whole text its classes"
+            )
+        names = list(map(spelling, values))
+        if isinstance(found, dict) or (self.multi_hot and names):
+            keys = list(found) if isinstance(found, dict) else range(len(self.numbered))
+            if len(keys) != len(names) or not {key(name) for name in names} <= set(TRUTH):
+                raise ValueError(f"the label {str(found)[:60]} must mark each class with 0 or 1")
+            return [spelling(name) for name, mark in zip(keys, names, strict=True) if TRUTH[key(mark)]]
+        is_ragged = len(names) > 2 and set(names) <= {"0", "1"}
+        if is_ragged or (self.problem_type != REGRESSION and any(re.fullmatch(r"-?0\.\d+(e-\d+)?", n) for n in names)):
+            raise ValueError(f"the label {str(found)[:60]} holds scores. Give names, or rows of 0 and 1 of one length")
+        return list(filter(None, names))
 
     def _name(self, label: str) -> str:
         index = int(label) - self.first_number if label.isdecimal() else -1

@@ -42,7 +42,9 @@ def with_classes(train: Examples) -> Examples:
             raise VLGBertError(f"{train.source}: every target is {train.labels[0]}, so there is nothing to learn.")
         log.info(f"{train.source}: regression, on targets from {min(train.labels):g} to {max(train.labels):g}.")
         return replace(train, schema=replace(schema, classes=schema.label_columns))
-    spellings = merge_spellings(_class_names(train), schema.classes or schema.numbered)
+    spellings = merge_spellings(
+        [*_class_names(train), *(schema.classes if schema.multi_hot else ())], schema.classes or schema.numbered
+    )
     names = list(spellings)
     if len(names) < 2:
         raise VLGBertError(f"{train.source} has only one class, {names}. Training needs two; is --label_column right?")

@@ -2,15 +2,15 @@
 
 import json
 import re
-import zipfile
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vlgbert.corpora.delimited import Cells, is_blank, name_key, read_delimited, split_header
-from vlgbert.corpora.files import MAX_RECORD_CHARS, STANDARD_INPUT, read_lines, suffix
+from vlgbert.corpora import plain_text
+from vlgbert.corpora.delimited import name_key, read_delimited, split_header
+from vlgbert.corpora.files import MAX_RECORD_CHARS, STANDARD_INPUT, read_lines, suffix, windows
 from vlgbert.errors import VLGBertError, first_line
 
 if TYPE_CHECKING:
@@ -19,10 +19,15 @@ if TYPE_CHECKING:
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xlsm")
 MAX_JSON_CHARS = 200_000_000
 _SAMPLE_ROWS = 1000
+_SAMPLE_LINES = 100
 
 # Cells by column, and a row's number in its source.
 Record = dict[str, Any]
 Row = tuple[int, Record]
+
+
+def _size(row: Row) -> int:
+    return sum(len(cell) for cell in row[1].values() if isinstance(cell, str))
 
 
 @dataclass
@@ -35,14 +40,14 @@ class Table:
     class_names: dict[str, list[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        first = list(islice(self.rows, _SAMPLE_ROWS))
+        first = next(windows(self.rows, _size, _SAMPLE_ROWS), [])
         self.sample = [row for _, row in first]
         self.columns = list(dict.fromkeys([*self.columns, *(name for row in self.sample for name in row)]))
         self.rows = self._within_limit(chain(first, self.rows))
 
     def _within_limit(self, rows: Iterable[Row]) -> Iterator[Row]:
         for number, row in rows:
-            if sum(len(cell) for cell in row.values() if isinstance(cell, str)) > MAX_RECORD_CHARS:
+            if _size((number, row)) > MAX_RECORD_CHARS:
                 raise VLGBertError(f"{self.source}, row {number}: over the limit of {MAX_RECORD_CHARS:,} characters.")
             yield number, row
 
@@ -66,23 +71,38 @@ def open_table(
     sheet: str | None = None,
     header: bool | None = None,
     file_format: str | None = None,
+    needs_labels: bool = False,
 ) -> Table:
     """Open a file by its extension. Plain text gives one row a line. `known_names` help to find a header."""
     source = "standard input" if path == STANDARD_INPUT else str(path)
     kind = f".{file_format}" if file_format else suffix(path)
-    if path != STANDARD_INPUT and (Path(path).is_dir() or not Path(path).exists()):
+    if path != STANDARD_INPUT and not Path(path).exists():
         raise VLGBertError(f"{path}: no such file.")
+    if path != STANDARD_INPUT and Path(path).is_dir():
+        return Table(source, [], plain_text.folder_rows(Path(path)))
     if kind in (".xls", ".ods", ".numbers", ".docx", ".pdf"):
         raise VLGBertError(f"{path}: {kind} files are not read. Save it as .xlsx, .csv or .txt.")
     if kind in (".json", ".jsonl", ".ndjson"):
         return Table(source, [], _json_rows(path, kind))
     if kind == ".parquet":
         return _parquet_table(path)
-    if kind not in SUFFIXES:
-        lines = enumerate(read_lines(path), start=1)
-        return Table(source, ["text"], ((number, {"text": line.rstrip("\n")}) for number, line in lines))
     keys = set(map(name_key, known_names))
-    cells = _sheet_cells(path, sheet) if kind.startswith(".xls") else read_delimited(path, keys)
+    if kind.startswith(".xls"):
+        from vlgbert.corpora.workbooks import sheet_cells
+
+        cells = sheet_cells(path, sheet)
+    else:
+        lines = read_lines(path)
+        if kind not in SUFFIXES:
+            sample = [] if file_format else next(windows(lines, len, _SAMPLE_LINES), [])
+            lines = chain(sample, lines)
+            if plain_text.is_fasttext(sample):
+                return Table(source, [], plain_text.fasttext_rows(lines))
+            if not plain_text.is_delimited(source, sample, keys, needs_labels):
+                return Table(
+                    source, ["text"], ((n, {"text": line.rstrip("\n")}) for n, line in enumerate(lines, start=1))
+                )
+        cells = read_delimited(source, lines, keys, prefers_tabs=kind != ".csv")
     names, rows = split_header(cells, source, keys, header)
     return Table(source, names, ((number, dict(zip(names, row, strict=True))) for number, row in rows))
 
@@ -137,38 +157,13 @@ def _parquet_table(path: str | Path) -> Table:
     import pyarrow.parquet as pq
 
     try:
-        file = pq.ParquetFile(path)
+        file = pq.ParquetFile(path, buffer_size=2**20)
     except (pa.ArrowException, OSError) as error:
         raise VLGBertError(f"{path} is not a readable Parquet file ({first_line(error)}).") from error
     stored = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
     class_names = _class_names(stored.get("info", {}).get("features", {}))
-    records = (record for batch in file.iter_batches(batch_size=256) for record in batch.to_pylist())
+    records = (record for batch in file.iter_batches(batch_size=32) for record in batch.to_pylist())
     return Table(str(path), file.schema_arrow.names, enumerate(records, start=1), class_names)
-
-
-def _sheet_cells(path: str | Path, sheet: str | None) -> Iterator[Cells]:
-    import openpyxl
-
-    try:
-        values, formulas = (openpyxl.load_workbook(path, read_only=True, data_only=only) for only in (True, False))
-    except (zipfile.BadZipFile, KeyError, OSError) as error:
-        raise VLGBertError(f"{path} is not a readable workbook. Save it as .xlsx, without a password.") from error
-    for page in (*values.worksheets, *formulas.worksheets):
-        page.reset_dimensions()  # Some programs store a wrong size, which would cut rows off.
-    if sheet is None:
-        visible = (page for page in values.worksheets if page.sheet_state == "visible")
-        filled = [page.title for page in visible if any(not is_blank(cell) for row in page.values for cell in row)]
-        if len(filled) > 1:
-            raise VLGBertError(f"{path} has several sheets, {filled}. Name one with --sheet.")
-        sheet = filled[0] if filled else values.sheetnames[0]
-    if sheet not in values.sheetnames:
-        raise VLGBertError(f"{path} has no sheet {sheet!r}. Its sheets are {values.sheetnames}.")
-    # A formula that was never calculated has no value, and then its own text is the best there is.
-    for number, (row, written) in enumerate(zip(values[sheet].values, formulas[sheet].values, strict=True), start=1):
-        cells = [typed if value is None else value for value, typed in zip(row, written, strict=True)]
-        yield number, ["" if cell is None else cell for cell in cells] or [""]
-    values.close()
-    formulas.close()
 
 
 def _class_names(features: Record) -> dict[str, list[str]]:

@@ -1,6 +1,7 @@
 """Read and write CoNLL-U, and tell annotation schemes apart."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
@@ -127,11 +128,28 @@ def read_treebank(path: str | Path) -> Iterator[Sentence]:
 
 
 def block_from_text(text: str, spans: Sequence[tuple[int, int]], sentence_id: int) -> Block:
-    """A block without a tree for the words at `spans` of `text`."""
-    block = Block([f"# sent_id = {sentence_id}", f"# text = {' '.join(text[spans[0][0] : spans[-1][1]].split())}"])
+    """A block without a tree for the words at `spans` of `text`, composed (NFC) as the format requires."""
+    rows = []
     for index, (start, end) in enumerate(spans, start=1):
-        spacing = "SpaceAfter=No" if text[end : end + 1].strip() else "_"
-        block.rows.append((0, [str(index), text[start:end], *"_" * 7, spacing]))
+        word, following = unicodedata.normalize("NFC", text[start:end]), text[end : end + 1]
+        gap = text[end : spans[index][0]] if index < len(spans) else following or " "
+        is_joined = not any(map(str.isspace, gap)) and not unicodedata.combining(
+            text[end + len(gap) : end + len(gap) + 1] or " "
+        )
+        rows.append((0, [str(index), word, *"_" * 7, "SpaceAfter=No" if is_joined else "_"]))
+    return with_metadata(Block([], rows), sentence_id)
+
+
+def with_metadata(block: Block, sentence_id: int) -> Block:
+    """With the two comments that CoNLL-U requires, where a file left them out."""
+    shown, covered = "", 0
+    for _, row in block.rows:
+        first, _, last = row[0].partition("-")
+        if first.isdecimal() and int(first) > covered:
+            shown, covered = shown + row[1] + " " * ("SpaceAfter=No" not in row[9].split("|")), int(last or first)
+    for name, value in (("sent_id", sentence_id), ("text", shown.rstrip())):
+        if not any(re.match(rf"#\s*{name}\s*=", comment) for comment in block.comments):
+            block.comments.append(f"# {name} = {value}")
     return block
 
 

@@ -1,20 +1,18 @@
 """`vlgbert explain` on a file: each row's explanation, or an overview where the rows have labels."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from vlgbert.corpora.columns import has_label_column
-from vlgbert.corpora.examples import Reading, read_like
 from vlgbert.corpora.files import as_list
 from vlgbert.corpora.labels import SINGLE_LABEL
 from vlgbert.errors import VLGBertError
 from vlgbert.explain.methods import check_request, explain_one
 from vlgbert.explain.overview import overview as summarise
 from vlgbert.explain.report import Explanation, Overview
-from vlgbert.inference.files import Model, as_predictor, columns_for, named_only, open_for, row_texts
+from vlgbert.inference.files import Model, as_predictor, labelled_for, open_for, row_texts
 from vlgbert.logs import log, progress
 
 
@@ -48,12 +46,7 @@ def explain_file(
     if overview is None:
         overview = can_summarise and (bool(label_column) or has_label_column(table))
     if overview:
-        schema = predictor.stored.schema
-        named = Reading(columns_for(predictor, table, text_column), as_list(label_column))
-        schema = replace(
-            schema, text_columns=(), label_columns=() if label_column else named_only(schema.label_columns)
-        )
-        return summarise(predictor, read_like(table, schema, named), explain, max_rows)
+        return summarise(predictor, labelled_for(predictor, table, text_column, label_column), explain, max_rows)
     texts = [text for text, _ in islice(row_texts(predictor, table, text_column), max_rows + 1)]
     if len(texts) > max_rows:
         log.warning(f"{table.source}: explaining the first {max_rows:,} rows only; see --max_rows.")

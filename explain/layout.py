@@ -1,6 +1,5 @@
 """What the views need beyond an explanation's data: the geometry of arcs, and text made safe to show."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
@@ -8,8 +7,6 @@ from typing import Any
 from vlgbert.explanation_vlgbert import Arc, Word
 
 METHOD_NAMES = {"relevance": "relevance propagation (fast)", "integrated_gradients": "integrated gradients"}
-# Control characters drive terminals, and direction overrides would reorder the text around them.
-_UNSAFE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class PlacedWord(Word):
@@ -25,10 +22,6 @@ class PlacedArc(Arc):
     left: int
     right: int
     level: int
-
-
-def visible(text: str) -> str:
-    return _UNSAFE.sub(lambda match: ascii(match.group())[1:-1], text)
 
 
 def shortened(text: str, most: int) -> str:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -11,9 +11,17 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from vlgbert.corpora.examples import Text
 from vlgbert.errors import VLGBertError
 from vlgbert.explain.report import Explanation
-from vlgbert.explanation_vlgbert import Attributed, evidence, explain_text, find_label, read_text, relevance
+from vlgbert.explanation_vlgbert import (
+    Attributed,
+    NotConservedError,
+    evidence,
+    explain_text,
+    find_label,
+    read_text,
+)
 from vlgbert.inference.files import Model, as_predictor
-from vlgbert.inference.predictor import Predictor, checked
+from vlgbert.inference.predictor import Predictor, checked, each_text
+from vlgbert.logs import log
 
 METHODS = ("relevance", "integrated_gradients")
 _PIECES_PER_BATCH = 1024
@@ -28,10 +36,7 @@ def integrated_gradients(
     steps: int,
 ) -> Attributed:
     """Along the straight path from padding's embedding to each piece's own. Special tokens stay as they are."""
-    try:
-        from captum.attr import LayerIntegratedGradients
-    except ImportError as error:
-        raise VLGBertError("Integrated gradients needs Captum: pip install captum") from error
+    from captum.attr import LayerIntegratedGradients  # It takes a second to import.
 
     with torch.no_grad():
         output = model(**inputs)
@@ -55,10 +60,18 @@ def integrated_gradients(
 
 def explain_one(predictor: Predictor, text: Text, label: str | int | None, method: str, steps: int) -> Explanation:
     model, tokenizer = predictor.model, predictor.shared_tokenizer
-    attribution = (
-        relevance if method == "relevance" else partial(integrated_gradients, tokenizer=tokenizer, steps=steps)
-    )
-    return Explanation(explain_text(model, tokenizer, checked(text), label, attribution, method))
+    if method == "relevance":
+        try:
+            return Explanation(explain_text(model, tokenizer, checked(text), label))
+        except NotConservedError as error:
+            _tell_once(f"{error}, so integrated gradients take its place. They are slower.", predictor.stored.name)
+    attribution = partial(integrated_gradients, tokenizer=tokenizer, steps=steps)
+    return Explanation(explain_text(model, tokenizer, checked(text), label, attribution, "integrated_gradients"))
+
+
+@cache
+def _tell_once(message: str, model_name: str) -> None:
+    log.warning(f"{model_name}: {message}")
 
 
 def check_request(predictor: Predictor, label: str | int | None, method: str, steps: int) -> None:
@@ -87,9 +100,7 @@ def explain_texts(
     """
     predictor = as_predictor(model)
     check_request(predictor, label, method, steps)
-    return [
-        explain_one(predictor, text, label, method, steps) for text in ([texts] if isinstance(texts, str) else texts)
-    ]
+    return [explain_one(predictor, text, label, method, steps) for text in map(checked, each_text(texts))]
 
 
 @torch.no_grad()

@@ -4,8 +4,9 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from vlgbert.explain.layout import METHOD_NAMES, PlacedWord, grounded, placed_words, ranked_labels, shortened, visible
+from vlgbert.explain.layout import METHOD_NAMES, PlacedWord, grounded, placed_words, ranked_labels, shortened
 from vlgbert.explanation_vlgbert import Arc
+from vlgbert.logs import visible
 
 _WIDTH = 100
 _BAR = 20

@@ -7,7 +7,6 @@ from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
 from vlgbert.errors import VLGBertError
 from vlgbert.grounding.classes import class_name
@@ -18,9 +17,10 @@ from vlgbert.grounding.vectors import Spread, class_weights, regularise
 from vlgbert.grounding.vision import ClassVectors, class_vectors, hub_name
 from vlgbert.grounding.vocabulary import Word, choose_words
 from vlgbert.grounding.wordnet import ClassHierarchy, load_wordnet
-from vlgbert.hub import folders
+from vlgbert.hub import cache, folders
 from vlgbert.hub.cards import public_name, write_card
 from vlgbert.hub.loading import load_bert_tokenizer
+from vlgbert.hub.stored import StoredModel
 from vlgbert.logs import log, progress
 from vlgbert.tokenization_vlgbert import Concept
 
@@ -53,42 +53,48 @@ def ground(
     """
     if max_words < 1 or batch_size < 1 or not 0 <= strength < math.inf or not math.isfinite(margin):
         raise VLGBertError("--max_words and --batch_size must be at least 1, --strength at least 0, --margin finite.")
-    folders.check_output(output_dir, overwrite)
-    load_wordnet()
-    tokenizer = load_bert_tokenizer(tokenizer_name)
-    with progress(None, "Grounding", "stages", 4) as stages:
-        classes = class_vectors(vision_model, images, batch_size, trust_remote_code)
-        stages.update()
-        words = find_words(classes, tokenizer.get_vocab(), max_words)
-        stages.update()
-        table = assemble(classes, words, Spread(), strength, margin)
-        for entry, token_id in zip(table.entries, extend_tokenizer(tokenizer, [w.text for w in words]), strict=True):
-            entry["token_id"] = token_id
-        table.settings.update(
-            vision_model=public_name(hub_name(vision_model)),
-            latent="mean image feature" if images else "classifier row",
-            tokenizer=public_name(tokenizer_name),
-            max_words=max_words,
-        )
-        tokenizer.concepts = table.concepts = _concepts(table, words)
-        stages.update()
-        by_hops = Counter(entry["hops"] for entry in table.entries if entry["token_id"] is not None)
-        counts = {"words": by_hops.total(), "multi_word_names": len(words) - by_hops.total()}
-        with folders.staged(output_dir) as scratch:
-            table.write(scratch)
-            tokenizer.save_pretrained(scratch)
-            folders.finish(scratch, KIND, settings=table.settings, **counts, by_hops=sorted(by_hops.items()))
-            write_card(scratch)
-        stages.update()
+    with folders.claimed(output_dir, overwrite, inputs=[vision_model, tokenizer_name, images]):
+        load_wordnet()
+        tokenizer = load_bert_tokenizer(tokenizer_name)
+        with progress(None, "Grounding", "stages", 4) as stages:
+            classes = class_vectors(vision_model, images, batch_size, trust_remote_code)
+            stages.update()
+            words = find_words(classes, tokenizer.get_vocab(), max_words)
+            stages.update()
+            table = assemble(classes, words, Spread(), strength, margin)
+            for entry, token_id in zip(
+                table.entries, extend_tokenizer(tokenizer, [w.text for w in words]), strict=True
+            ):
+                entry["token_id"] = token_id
+            table.settings.update(
+                vision_model=public_name(hub_name(vision_model)),
+                latent="mean image feature" if images else "classifier row",
+                tokenizer=public_name(tokenizer_name),
+                max_words=max_words,
+            )
+            tokenizer.concepts = table.concepts = _concepts(table, words)
+            stages.update()
+            by_hops = Counter(entry["hops"] for entry in table.entries if entry["token_id"] is not None)
+            counts = {"words": by_hops.total(), "multi_word_names": len(words) - by_hops.total()}
+            with folders.staged(output_dir) as scratch:
+                table.write(scratch)
+                tokenizer.save_pretrained(scratch)
+                folders.finish(scratch, KIND, settings=table.settings, **counts, by_hops=sorted(by_hops.items()))
+                write_card(scratch)
+            stages.update()
     log.info(f"Grounded {counts['words']:,} words and {counts['multi_word_names']:,} multi-word names in {output_dir}.")
     return table
 
 
+def default_table_folder() -> Path:
+    models = [StoredModel(name).revision for name in (DEFAULT_VISION_MODEL, DEFAULT_TOKENIZER)]
+    return cache.cache_folder("table", models, load_wordnet().get_version())
+
+
 def cached_table() -> Path:
     """The default table's folder, built on first use. The lock lets every rank of a job ask at once."""
-    folder = folders.cache_folder("table", DEFAULT_VISION_MODEL, DEFAULT_TOKENIZER, asdict(Spread()))
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / ".lock"):
+    folder = default_table_folder()
+    with cache.building(folder):
         if not folders.is_finished(folder):
             log.info(f"Building the default lookup table, once, in {folder}.")
             for leftover in folder.glob("[!.]*"):

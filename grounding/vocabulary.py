@@ -36,7 +36,7 @@ def choose_words(hierarchy: ClassHierarchy, senses: SenseChooser, tokens: Collec
         if cost > MAX_HOPS:
             continue
         for name in synset.lemma_names():
-            if len(name) > 1 and senses.sense(name.lower()) == synset:
+            if len(name) > 1 and (sense := senses.sense(name.lower())) and sense == synset:
                 word = Word(name.replace("_", " "), synset, relation, hops)
                 # Where the limit cuts a ring of equal cost, short words stay: they are the commoner ones.
                 ranked.append(((cost, hops, len(name), name.lower(), name.swapcase()), word))

@@ -1,16 +1,19 @@
 """Cards, generated from the manifest of the folder that they describe."""
 
+import os
 import re
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from vlgbert.hub.folders import read_manifest, replacing
+from vlgbert.logs import visible
 
 CARD = "README.md"
 PLACEHOLDER = "path/to/this/folder"
+_HUB_ID = re.compile(r"(?P<id>(?:\w[\w.-]*/)?\w[\w.-]*)(?::\w[\w.-]*)?(?:@[\w./-]+)?")
 _TEMPLATES = {
     "lookup table": "table.md",
     "pretrained model": "pretrained.md",
@@ -20,13 +23,23 @@ _TEMPLATES = {
 
 
 def public_name(name: str | Path) -> str:
-    """A Hub id as it is, and of a local path only its last part: cards get published."""
-    return Path(name).resolve().name if Path(name).exists() or Path(name).is_absolute() else str(name)
+    """A Hub id as it is, and of any system's path only the last part: cards get published."""
+    if os.path.exists(name):
+        name = Path(name).resolve().name
+    elif isinstance(name, str) and _HUB_ID.fullmatch(name):
+        return name
+    return PureWindowsPath(str(name).partition("?")[0] if "://" in str(name) else name).name
+
+
+def hub_id(name: str | None) -> str | None:
+    """`owner/name` without its config or revision, if `name` is on the Hub."""
+    found = _HUB_ID.fullmatch(name or "")
+    return found["id"] if found and "/" in found["id"] else None
 
 
 def _as_text(value: object) -> str:
     """Markdown that shows `value` literally, also inside a table cell."""
-    text = " ".join(str(value).split())
+    text = visible(" ".join(str(value).split()))
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", lambda match: f"&#{ord(match.group())};", text)
 
 
@@ -65,13 +78,18 @@ def _metadata(manifest: dict[str, Any]) -> dict[str, object]:
         "license": manifest["license"],
         "tags": ["vlgbert"],
     }
-    if "/" in (manifest["base_model"] or ""):
+    if hub_id(manifest["base_model"]):
         metadata["base_model"] = manifest["base_model"]
     if evaluation := manifest["evaluation"]:
         result = {
             "task": {"type": "text-classification" if manifest["kind"] == "classifier" else "dependency-parsing"},
-            "dataset": {"name": evaluation["data"], "type": evaluation["data"], "split": evaluation["split"]},
+            # The type must have the form of a dataset's id, which a user's own file lacks.
+            "dataset": {
+                "name": visible(evaluation["data"]),
+                "type": hub_id(evaluation["data"]) or "custom",
+                "split": evaluation["split"],
+            },
             "metrics": [{"type": name, "value": value} for name, value in evaluation["metrics"].items()],
         }
-        metadata["model-index"] = [{"name": manifest["name"], "results": [result]}]
+        metadata["model-index"] = [{"name": visible(manifest["name"]), "results": [result]}]
     return metadata

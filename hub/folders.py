@@ -5,10 +5,12 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from vlgbert.errors import VLGBertError
 
@@ -19,12 +21,6 @@ FORMAT_VERSION = 1
 def digest(content: object) -> str:
     """A fingerprint of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()
-
-
-def cache_folder(stage: str, *inputs: object) -> Path:
-    """Where a stage that was built on the way from `inputs` is kept for the next run."""
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vlgbert"
-    return Path(os.environ.get("VLGBERT_CACHE") or default) / f"{stage}-{digest([*inputs, FORMAT_VERSION])[:12]}"
 
 
 @contextmanager
@@ -66,16 +62,64 @@ def read_manifest(folder: str | Path, kind: str | None = None) -> dict[str, Any]
     return manifest
 
 
-def check_output(folder: str | Path, overwrite: bool, unfinished_marker: str | None = None) -> None:
-    """Refuse a folder that holds a finished result unasked, and one that holds anyone else's files always."""
+def check_not_input(output: str | Path, inputs: Iterable[str | Path | None]) -> None:
+    """Under any name or link."""
+    for given in inputs:
+        if given and os.path.exists(given) and os.path.exists(output) and os.path.samefile(given, output):
+            raise VLGBertError(f"Writing to {output} would replace its own source, {given}. Choose another name.")
+
+
+@contextmanager
+def claimed(
+    folder: str | Path,
+    overwrite: bool,
+    unfinished_marker: str | None = None,
+    inputs: Iterable[str | Path | None] = (),
+    share: int = 0,
+) -> Iterator[None]:
+    """Check an output folder, and keep other runs out of it, or out of this `share` of it.
+
+    The lock is the operating system's, so it ends with its process.
+    """
     folder = Path(folder)
     if any(path.is_file() for path in (folder, *folder.parents)):
         raise VLGBertError(f"{folder} is a file, or lies inside one; --output_dir needs a folder.")
+    check_not_input(folder, inputs)
+    is_new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / f".lock-{share}")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout as error:
+        raise VLGBertError(
+            f"Another run is writing to {folder}. Wait for it, or choose another --output_dir."
+        ) from error
+    try:
+        _check_output(folder, overwrite, unfinished_marker)
+        yield
+    finally:
+        with suppress(OSError):  # Windows keeps a file that is open, and a folder with files in it stays.
+            os.unlink(lock.lock_file)
+            if is_new:
+                folder.rmdir()
+        lock.release()
+
+
+def _check_output(folder: Path, overwrite: bool, unfinished_marker: str | None) -> None:
+    """Refuse a folder that holds a finished result unasked, and one that holds anyone else's files always."""
     if is_finished(folder):
         if not overwrite:
             raise VLGBertError(f"{folder} holds a finished result. Choose another --output_dir, or pass --overwrite.")
     elif not (unfinished_marker and (folder / unfinished_marker).exists()) and any(folder.glob("[!.]*")):
         raise VLGBertError(f"{folder} holds files that this command did not write. Choose an empty --output_dir.")
+
+
+def follow_umask(folder: Path) -> None:
+    """safetensors writes for its owner alone. The umask cannot be read without setting it, so a new file tells it."""
+    (probe := folder / ".mode").touch()
+    for path in filter(Path.is_file, folder.iterdir()):
+        shutil.copymode(probe, path)
+    probe.unlink()
 
 
 @contextmanager
@@ -85,6 +129,7 @@ def staged(folder: str | Path) -> Iterator[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
         yield Path(scratch)
+        follow_umask(Path(scratch))
         replaced = read_json(folder / MANIFEST).get("files", ()) if is_finished(folder) else ()
         for name in (MANIFEST, *replaced):  # An old file left among the new ones would pass for theirs.
             (folder / Path(name).name).unlink(missing_ok=True)

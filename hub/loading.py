@@ -1,5 +1,6 @@
 """Load tokenizers and PyTorch models by name, with the installed classes and one-line errors."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import torch
@@ -30,10 +31,17 @@ def load_model(
     return model, {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
 
 
+def check_loaded(name: str | Path, new: Iterable[str], needed: tuple[str, ...] = ("",)) -> None:
+    """Refuse `new` weights whose names start as `needed` do. Many checkpoints lack a pooler, and few uses need one."""
+    if missing := sorted(key for key in new if key.startswith(needed) and "pooler" not in key):
+        raise VLGBertError(
+            f"{name} lacks {len(missing)} of its weights, such as {missing[0]}, or has them under other names or sizes."
+        )
+
+
 def load_complete(model_class: type[PreTrainedModel], name: str | Path, **options: object) -> PreTrainedModel:
     model, new = load_model(model_class, name, **options)
-    if missing := sorted(key for key in new if "pooler" not in key):
-        raise VLGBertError(f"{name} lacks some of its weights, such as {missing[0]}.")
+    check_loaded(name, new)
     return model
 
 

@@ -1,21 +1,23 @@
 """`vlgbert push`: publish a model or a lookup table on the Hugging Face Hub."""
 
 import shlex
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
-from huggingface_hub import CommitOperationAdd, HfApi, get_token
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
 from huggingface_hub.utils import HFValidationError, validate_repo_id
 
 from vlgbert.errors import VLGBertError, first_line
 from vlgbert.hub.cards import CARD, PLACEHOLDER
-from vlgbert.hub.folders import read_manifest
+from vlgbert.hub.folders import MANIFEST, read_json, read_manifest
 from vlgbert.logs import log
 
 _REPO_TYPES = {"lookup table": "dataset", "pretrained model": "model", "classifier": "model", "export": "model"}
 
 
-def check_access(repo_id: str, token: str | None = None) -> None:
-    """Fail before the long work, where that can be known without the network."""
+def check_access(repo_id: str, token: str | None = None, private: bool | None = None, repo_type: str = "model") -> None:
+    """Fail before the long work, as far as that can be known now."""
     try:
         validate_repo_id(repo_id)
     except HFValidationError as error:
@@ -24,12 +26,35 @@ def check_access(repo_id: str, token: str | None = None) -> None:
         raise VLGBertError(
             "Publishing needs a Hugging Face token with write access. Run `hf auth login`, or set HF_TOKEN."
         )
+    is_public = False
+    with suppress(Exception):  # It may not exist yet, or the network may be down. `push` asks again, and insists.
+        is_public = bool(private) and HfApi(token=token).repo_info(repo_id, repo_type=repo_type).private is False
+    if is_public:
+        raise _not_private(repo_id)
 
 
-def push(folder: str | Path, repo_id: str, *, private: bool | None = None, token: str | None = None) -> str:
+def _not_private(repo_id: str) -> VLGBertError:
+    return VLGBertError(
+        f"{repo_id} exists and is public, so nothing was uploaded. Make it private on the Hub, or choose another name."
+    )
+
+
+def push(
+    folder: str | Path,
+    repo_id: str,
+    *,
+    private: bool | None = None,
+    token: str | None = None,
+    revision: str | None = None,
+) -> str:
     """Upload a finished folder in one commit, and return the repository's address.
 
-    Only the files that its manifest lists go up: no checkpoint, pickle or stray file. The folder is left as it is.
+    Only the files that its manifest lists go up: no checkpoint, pickle or stray file. Those of an earlier push that it
+    lacks are deleted there. The folder is left as it is.
+
+    Args:
+        private: Create the repository private, and refuse one that is public.
+        revision: The branch, which is created if need be; by default `main`.
     """
     folder = Path(folder)
     manifest = read_manifest(folder)
@@ -41,16 +66,38 @@ def push(folder: str | Path, repo_id: str, *, private: bool | None = None, token
     api, repo_type = HfApi(token=token), _REPO_TYPES[manifest["kind"]]
     try:
         address = api.create_repo(repo_id, repo_type=repo_type, private=private, exist_ok=True)
+        if private and not api.repo_info(address.repo_id, repo_type=repo_type).private:
+            raise _not_private(address.repo_id)
+        if revision and revision != "main" and not revision.startswith("refs/"):
+            api.create_branch(address.repo_id, branch=revision, repo_type=repo_type, exist_ok=True)
         # The card goes up with the user's own edits, and with its snippets pointing at the repository.
         card = (folder / CARD).read_text(encoding="utf-8").replace(PLACEHOLDER, address.repo_id)
-        files = [CommitOperationAdd(name, folder / name) for name in manifest["files"]]
-        operations = [*files, CommitOperationAdd(CARD, card.encode())]
-        api.create_commit(address.repo_id, operations, repo_type=repo_type, commit_message=f"Upload {manifest['kind']}")
+        stale = _pushed_files(api, address.repo_id, repo_type, revision) - {*manifest["files"], CARD}
+        operations = [
+            *(CommitOperationAdd(name, folder / name) for name in manifest["files"]),
+            CommitOperationAdd(CARD, card.encode()),
+            *map(CommitOperationDelete, sorted(stale)),
+        ]
+        message = f"Upload {manifest['kind']}"
+        api.create_commit(address.repo_id, operations, repo_type=repo_type, revision=revision, commit_message=message)
+    except VLGBertError:
+        raise
     except Exception as error:  # The client raises its HTTP library's errors as well as its own.
+        flags = ["--private"] * bool(private) + (["--revision", revision] if revision else [])
         raise VLGBertError(
             f"The upload to {repo_id} failed ({first_line(error)}).\n"
             f"{folder} is whole. Check the token and the network, then run: "
-            f"vlgbert push {shlex.join([str(folder), repo_id])}"
+            f"vlgbert push {shlex.join([str(folder), repo_id, *flags])}"
         ) from error
     log.info(f"Published {address}")
     return str(address)
+
+
+def _pushed_files(api: HfApi, repo_id: str, repo_type: str, revision: str | None) -> set[str]:
+    """What an earlier push put there, by its manifest. Files that the owner added are not ours to delete."""
+    present = set(api.list_repo_files(repo_id, repo_type=repo_type, revision=revision))
+    if MANIFEST not in present:
+        return set()
+    with tempfile.TemporaryDirectory() as cache:
+        path = api.hf_hub_download(repo_id, MANIFEST, repo_type=repo_type, revision=revision, cache_dir=cache)
+        return present.intersection(read_json(path).get("files", ()))

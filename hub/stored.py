@@ -1,15 +1,16 @@
 """Open a stored model, from a folder or the Hub, and say what it is. This needs neither torch nor transformers."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
+from importlib import resources
 from pathlib import Path
 from typing import Any, Literal
 
 from vlgbert.corpora.labels import REGRESSION, SINGLE_LABEL
 from vlgbert.corpora.schema import Schema
 from vlgbert.errors import VLGBertError, first_line
-from vlgbert.hub import folders
+from vlgbert.hub import cache, folders
 
 _UNLIMITED = int(1e30)  # As transformers writes it.
 # These count positions from after their padding id.
@@ -30,6 +31,13 @@ def loading(name: str | Path) -> Iterator[None]:
             ) from error
         where = "" if Path(name).exists() else " It is no folder here, and the Hub did not serve it."
         raise VLGBertError(f"Cannot load {name}.{where} ({first_line(error)})") from error
+
+
+def hub_license(name: str) -> str | None:
+    """The Hub's own spelling of a licence, or None if it is not on the Hub's list."""
+    listed = (resources.files("vlgbert.hub") / "templates" / "licenses.txt").read_text(encoding="utf-8").split()
+    spelling = "-".join(name.lower().split())
+    return spelling if spelling in listed else None
 
 
 def stored_file(name: str | Path, file: str) -> Path | None:
@@ -73,6 +81,23 @@ class StoredModel:
     @cached_property
     def manifest(self) -> dict[str, Any]:
         return self.read(folders.MANIFEST)
+
+    @property
+    def revision(self) -> object:
+        """What changes when its files do. The Hub's cache keeps them in a folder named for their commit."""
+        if Path(self.name).exists():
+            return cache.stamps(self.name)
+        return [self.name, Path(stored_file(self.name, "config.json") or "").parent.name]
+
+    @property
+    def license(self) -> str | None:
+        """As its card states it, if that is one that the Hub lists."""
+        from huggingface_hub.repocard import metadata_load
+
+        stated = None
+        with suppress(Exception):  # Anyone's card, which may be missing or malformed.
+            stated = metadata_load(stored_file(self.name, "README.md"))["license"]
+        return hub_license(stated) if isinstance(stated, str) else None
 
     @property
     def architecture(self) -> str:

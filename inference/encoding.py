@@ -6,12 +6,13 @@ from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
-from vlgbert.corpora.examples import Text
+from vlgbert.corpora.examples import Text, text_length
+from vlgbert.corpora.files import windows
 from vlgbert.parsing_vlgbert import Tokenizer, batches_by_length, pad
 from vlgbert.segmentation_vlgbert import Span
 
 GPU_TOKENS = 8192  # In one batch: enough to keep a GPU busy.
-_TEXTS_PER_CALL = 1000
+_MOST_CHARS_PER_TOKEN = 32  # As a mean over a whole input.
 
 
 class Encoded(TypedDict):
@@ -42,8 +43,10 @@ def encode_texts(tokenizer: Tokenizer, texts: Sequence[Text], with_offsets: bool
     cut, longest = 0, tokenizer.model_max_length
     # In a user's text, "[SEP]" is five characters.
     options = {"split_special_tokens": True, "return_attention_mask": False, "verbose": False}
-    for start in range(0, len(texts), _TEXTS_PER_CALL):
-        part = list(texts[start : start + _TEXTS_PER_CALL])
+    # Truncating a pair forms every combination of its two overflows, so what cannot be read is cut off first.
+    most = longest * _MOST_CHARS_PER_TOKEN
+    clipped = (text if isinstance(text, str) else (text[0][:most], text[1][:most]) for text in texts)
+    for part in windows(clipped, text_length):
         batch = tokenizer(part, truncation=True, return_offsets_mapping=with_offsets, **options)
         encoded += [dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True)]
         if full := [text for text, ids in zip(part, batch["input_ids"], strict=True) if len(ids) == longest]:

@@ -53,9 +53,13 @@ def export(
         int8: Quantise the matrix products.
         check_file: Compare on this file's first 1,000 texts, in place of a few built-in ones.
     """
-    if Path(output_dir).resolve() == Path(model).resolve():
-        raise VLGBertError("An export would replace its own source. Choose another --output_dir.")
-    folders.check_output(output_dir, overwrite)
+    with folders.claimed(output_dir, overwrite, inputs=[model]):
+        return _export(model, output_dir, int8, check_file, as_list(text_column))
+
+
+def _export(
+    model: str | Path, output_dir: str | Path, int8: bool, check_file: str | Path | None, text_column: list[str]
+) -> dict[str, float]:
     with needing_onnx():
         import onnxscript  # noqa: F401  # torch would ask for it only once the work is under way.
 
@@ -78,7 +82,7 @@ def export(
         _judge(check, int8)
         facts = {"int8": int8, "check": check, "classifies": source.classifies, "parses": source.parses}
         names = {"name": Path(output_dir).resolve().name, "base_model": public_name(model)}
-        folders.finish(scratch, KIND, **names, **facts, license=source.stored.manifest.get("license", "other"))
+        folders.finish(scratch, KIND, **names, **facts, license=source.stored.license or "other")
         write_card(scratch)
     return {"megabytes": round((Path(output_dir) / GRAPH_FILE).stat().st_size / 1e6, 1), **check}
 

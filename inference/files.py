@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, count, islice, tee
 from pathlib import Path
 
 from vlgbert.corpora import documents, tables, treebanks
 from vlgbert.corpora.columns import KNOWN_NAMES, find_text_columns
-from vlgbert.corpora.examples import Text, text_of
-from vlgbert.corpora.files import STANDARD_INPUT, as_list, read_lines, suffix
+from vlgbert.corpora.examples import Examples, Text, read_like, text_of
+from vlgbert.corpora.files import STANDARD_INPUT, as_list, read_lines, suffix, windows
 from vlgbert.errors import VLGBertError
-from vlgbert.inference.predictor import Predictor, windows
+from vlgbert.inference.predictor import Predictor
 from vlgbert.inference.writers import check_destination, text_output, write_rows
 from vlgbert.logs import log, progress
 from vlgbert.segmentation_vlgbert import split_sentences
 
+_CHARS_PER_WORD = 10  # A word's row and its tree cost more than its letters do.
 Model = str | Path | Predictor
 
 
@@ -59,6 +61,23 @@ def row_texts(
     return ((text_of(table, number, row, columns, as_pair), row) for number, row in table.rows)
 
 
+def labelled_for(
+    predictor: Predictor,
+    table: tables.Table,
+    text_column: str | Sequence[str] | None,
+    label_column: str | Sequence[str] | None,
+) -> Examples:
+    """A file's labelled rows, read as the model's training file was."""
+    trained = predictor.stored.schema
+    label_columns = list(map(table.column, as_list(label_column))) or named_only(trained.label_columns)
+    schema = replace(trained, text_columns=(), label_columns=label_columns)
+    if examples := read_like(table, schema, columns_for(predictor, table, text_column)):
+        return examples
+    raise VLGBertError(
+        f"{table.source} has no labelled row. If its labels are in {table.columns}, pass --label_column."
+    )
+
+
 def predict(
     model: Model,
     file: str | Path | None = None,
@@ -84,8 +103,9 @@ def predict(
     """
     if file and dataset_name:
         raise VLGBertError("Give a file or --dataset_name, not both.")
-    check_destination(output_file, overwrite, (".jsonl", ".json", ".csv", ".tsv", ".xlsx"))
     predictor = as_predictor(model, device=device, trust_remote_code=trust_remote_code)
+    source = file or dataset_name or STANDARD_INPUT
+    check_destination(output_file, overwrite, source, predictor.stored, (".jsonl", ".json", ".csv", ".tsv", ".xlsx"))
     ranks = range(1, min(top_k or 0, len(predictor.labels)) + 1)
     if dataset_name:
         table = tables.hub_table(dataset_name, tables.load_hub_dataset(dataset_name, dataset_config_name), split)
@@ -136,13 +156,13 @@ def parse(
         wrapped: Blank lines end paragraphs. By default each line is one.
         tokenized: Each line is one sentence, with spaces between its words.
     """
-    check_destination(output_file, overwrite)
     predictor = as_predictor(model, device=device)
+    check_destination(output_file, overwrite, file, predictor.stored)
     predictor.parse([])  # Refuses a model without the head before any input is read.
     scheme = predictor.stored.config.get("syntax_scheme")
     with text_output(output_file) as stream:
         blocks = progress(_blocks(file, as_list(text_column), wrapped, tokenized), "Parsing", "sentences")
-        for window in windows(blocks):
+        for window in windows(blocks, lambda block: sum(map(len, block.words)) + _CHARS_PER_WORD * len(block.rows)):
             for block, (tree,) in zip(window, predictor.parse([block.words for block in window]), strict=True):
                 stream.write(treebanks.format_block(block, tree["heads"], tree["relations"], scheme))
 
@@ -156,7 +176,7 @@ def _blocks(file: str | Path, text_column: list[str], wrapped: bool, tokenized: 
         if suffix(file) in treebanks.SUFFIXES or any(
             line.startswith("1\t") and line.count("\t") == 9 for line in first
         ):
-            yield from treebanks.read_blocks(file, chain(first, lines))
+            yield from map(treebanks.with_metadata, treebanks.read_blocks(file, chain(first, lines)), count(1))
             return
         paragraphs = documents.paragraphs(chain(first, lines), str(file), wrapped)
     sentence_ids = count(1)

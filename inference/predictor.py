@@ -1,17 +1,17 @@
 """`Predictor`: load a checkpoint once, then label or parse any number of texts."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
 from vlgbert.corpora.columns import as_text
-from vlgbert.corpora.examples import Text
-from vlgbert.corpora.files import MAX_RECORD_CHARS
+from vlgbert.corpora.examples import Text, text_length
+from vlgbert.corpora.files import MAX_RECORD_CHARS, windows
 from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION
+from vlgbert.corpora.structures import is_structure
 from vlgbert.errors import VLGBertError
 from vlgbert.hub.stored import StoredModel
 from vlgbert.inference.encoding import SharedTokenizer, encode_texts, in_batches
@@ -25,28 +25,30 @@ if TYPE_CHECKING:
 
     from vlgbert.inference.torch_backend import TorchBackend
 
-Item = TypeVar("Item")
 # `label` and `score`, and with `top_k` also `top`.
 Prediction = dict[str, Any]
-# Texts are sorted by length within a window, which bounds memory and keeps the output in order.
-WINDOW = 1024
-
-
-def windows(items: Iterable[Item], size: int = WINDOW) -> Iterator[list[Item]]:
-    iterator = iter(items)
-    while window := list(islice(iterator, size)):
-        yield window
 
 
 def checked(text: object) -> Text:
     """A text or a pair of them, within the size limit. None and NaN are empty texts."""
-    is_pair = isinstance(text, tuple | list)
-    parts = list(map(as_text, text if isinstance(text, tuple | list) else [text]))
-    if is_pair and len(parts) != 2:
-        raise VLGBertError(f"A text is a string or a pair of strings, not {len(parts)} of them.")
+    if isinstance(text, Mapping) and "text" in text:  # As pipelines take it.
+        text = (text["text"], text["text_pair"]) if "text_pair" in text else text["text"]
+    given = list(text) if isinstance(text, tuple | list) else [text]
+    if isinstance(text, tuple | list) and len(given) != 2:
+        raise VLGBertError(f"A text is a string or a pair of strings, not {len(given)} of them.")
+    if odd := [type(part).__name__ for part in given if is_structure(part)]:
+        raise VLGBertError(f"A text is a string or a pair of strings, not a {odd[0]}.")
+    parts = list(map(as_text, given))
     if sum(map(len, parts)) > MAX_RECORD_CHARS:
         raise VLGBertError(f"A text is over the limit of {MAX_RECORD_CHARS:,} characters. Split it.")
-    return (parts[0], parts[1]) if is_pair else parts[0]
+    return (parts[0], parts[1]) if len(parts) == 2 else parts[0]
+
+
+def each_text(texts: object) -> Iterable[object]:
+    """One text may stand for a list of them. Iterating over a table would give the names of its columns."""
+    if hasattr(texts, "columns") or isinstance(texts, Mapping) and not isinstance(texts.get("text"), str):
+        raise VLGBertError(f"Give the texts, not a {type(texts).__name__}: for example table['text'].")
+    return texts if _is_several(texts) else [texts]
 
 
 def label_scores(logits: np.ndarray, problem_type: str) -> np.ndarray:
@@ -135,15 +137,15 @@ class Predictor:
 
         A multi-label model gives lists of the labels over one half. A regressor's value is its `score`.
         """
-        return list(self.stream([texts] if isinstance(texts, str) else texts, top_k))
+        return list(self.stream(texts, top_k))
 
-    def stream(self, texts: Iterable[Text], top_k: int | None = None) -> Iterator[Prediction]:
-        """As `predict`, holding only one window of texts in memory."""
+    def stream(self, texts: str | Iterable[Text], top_k: int | None = None) -> Iterator[Prediction]:
+        """As `predict`, holding only one window of texts in memory. Within it, they are sorted by length."""
         labels, kind = self.labels, self.stored.schema.problem_type
         if top_k is not None and (top_k < 1 or kind == REGRESSION):
             raise VLGBertError("--top_k must be at least 1, and needs a model with classes.")
         all_cut = 0
-        for window in windows(map(checked, texts)):
+        for window in windows(map(checked, each_text(texts)), text_length):
             rows, cut = encode_texts(self.shared_tokenizer, window)
             all_cut += cut
             logits = in_batches(self._backend.logits, self.shared_tokenizer, rows, self._backend.budget)
@@ -166,8 +168,16 @@ class Predictor:
         """For each raw text, or list of one sentence's words, its sentences as `dependency-parsing` gives them."""
         if not self.parses:
             raise VLGBertError(f"{self.stored.name} has no syntax head, so it cannot parse.")
-        given = [
-            checked(text) if isinstance(text, str) else text for text in ([texts] if isinstance(texts, str) else texts)
-        ]
+        given = [list(map(_one_text, text)) if _is_several(text) else _one_text(text) for text in each_text(texts)]
         config = self.stored if isinstance(self._backend, OnnxBackend) else self.config
         return parse_texts(self._backend.trees, self.shared_tokenizer, config, given, self._backend.budget)
+
+
+def _is_several(text: object) -> TypeGuard[Iterable[object]]:
+    return isinstance(text, Iterable) and not isinstance(text, str | bytes | Mapping)
+
+
+def _one_text(text: object) -> str:
+    if isinstance(found := checked(text), str):
+        return found
+    raise VLGBertError("Parsing takes texts, or lists of words, and no pairs.")

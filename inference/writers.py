@@ -11,19 +11,35 @@ from datetime import date, time
 from pathlib import Path
 from typing import IO, Any
 
+from vlgbert.corpora.files import STANDARD_INPUT
+from vlgbert.corpora.formats import Formatted, as_shown
 from vlgbert.errors import VLGBertError
-from vlgbert.hub.folders import replacing
+from vlgbert.hub.folders import check_not_input, replacing
+from vlgbert.hub.stored import StoredModel
 from vlgbert.logs import log
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"\s*[+-]?\d+([.,]\d+)?\s*")
+_MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "README.md")
+_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_EXACT_DIGITS = 15  # Of a spreadsheet's numbers.
 _SHEET_ROWS = 1_048_576
 _CELL_CHARS = 32_767
 
 
-def check_destination(path: str | Path | None, overwrite: bool, suffixes: tuple[str, ...] = ()) -> None:
+def check_destination(
+    path: str | Path | None,
+    overwrite: bool,
+    file: str | Path | None,
+    model: StoredModel,
+    suffixes: tuple[str, ...] = (),
+) -> None:
+    """`file` and `model` are what the command reads."""
     if path is None:
         return
+    own = [Path(model.name, name) for name in (*model.manifest.get("files", ()), *_MODEL_FILES)]
+    read = ["/dev/stdin"] if file == STANDARD_INPUT else [file, *Path(file).glob("*/*")] if file else []
+    check_not_input(path, [*read, *own])
     if Path(path).is_dir() or (suffixes and Path(path).suffix.lower() not in suffixes):
         raise VLGBertError(f"{path} must be a file{' ending in ' if suffixes else ''}{', '.join(suffixes)}.")
     if Path(path).exists() and not overwrite:
@@ -47,7 +63,7 @@ def write_rows(rows: Iterable[dict[str, object]], path: str | Path | None, colum
     elif kind in (".csv", ".tsv"):
         with text_output(path, "utf-8-sig") as stream:  # Excel needs the mark to read UTF-8.
             writer = csv.writer(stream, delimiter="," if kind == ".csv" else "\t")
-            writer.writerows(map(_defused, cells) for cells in _as_cells(rows, columns))
+            writer.writerows(map(_defused, map(as_shown, cells)) for cells in _as_cells(rows, columns))
     else:
         with text_output(path) as stream:
             for row in rows:
@@ -69,10 +85,16 @@ def _defused(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
+def _is_native(value: object) -> bool:
+    """Whether a cell can hold it exactly. All else is written as text."""
+    if isinstance(value, int | float):
+        return abs(value) < 10**_EXACT_DIGITS if isinstance(value, int) else not math.isinf(value)
+    return value is None or (isinstance(value, date | time) and not getattr(value, "tzinfo", None))
+
+
 def _write_workbook(rows: Iterable[list[object]], path: Path) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
     workbook = Workbook(write_only=True)
     sheet = workbook.create_sheet("predictions")
@@ -81,17 +103,21 @@ def _write_workbook(rows: Iterable[list[object]], path: Path) -> None:
         for number, values in enumerate(rows, start=1):
             cells: list[Any] = []
             for value in values:
-                if value is None or isinstance(value, int | float | date | time) and not getattr(value, "tzinfo", None):
-                    cells.append(value)
+                if _is_native(value):
+                    cells.append(WriteOnlyCell(sheet, value if value == value else None))
+                    if isinstance(value, Formatted):
+                        cells[-1].number_format = value.number_format
                     continue
-                text, count = ILLEGAL_CHARACTERS_RE.subn("\ufffd", str(value))
+                text, count = _NOT_XML.subn("\ufffd", str(value))
                 if len(text) > _CELL_CHARS or number > _SHEET_ROWS:
                     raise VLGBertError(
                         f"{path}, row {number}: a sheet holds {_SHEET_ROWS:,} rows of {_CELL_CHARS:,} "
                         "characters a cell. Write CSV."
                     )
                 replaced += count
-                cells.append(WriteOnlyCell(sheet, text))
+                cells.append(
+                    WriteOnlyCell(sheet, re.sub("_(?=x[0-9A-Fa-f]{4}_)", "_x005F_", text))
+                )  # Or it would be an escape.
                 cells[-1].data_type = "s"
             sheet.append(cells)
     except BaseException:
@@ -100,4 +126,4 @@ def _write_workbook(rows: Iterable[list[object]], path: Path) -> None:
     with replacing(path) as scratch:
         workbook.save(scratch)
     if replaced:
-        log.warning(f"{path}: replaced {replaced:,} control character(s) that a workbook cannot hold.")
+        log.warning(f"{path}: replaced {replaced:,} character(s) that a workbook cannot hold.")

@@ -13,7 +13,7 @@ import numpy as np
 from safetensors.torch import save_file
 from transformers import TrainerCallback, TrainingArguments, set_seed
 
-from vlgbert.corpora.files import read_lines
+from vlgbert.corpora.files import as_list, read_lines
 from vlgbert.corpora.treebanks import one_scheme
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import folders
@@ -63,7 +63,13 @@ def pretrain(output_dir: str | Path, *, recipe: str = DEFAULT_RECIPE, **override
     options, data = fill(PretrainSettings, settings), fill(TreeData, settings)
     objective: Objective = fill(AllWeights, settings)
     args = fill(TrainingArguments, {**machine_defaults(), **settings, "output_dir": str(output_dir)})
-    run = Run(args, options, {"recipe": recipe, **settings})
+    run = Run(args, options, {"recipe": recipe, **settings}, keeps_checkpoints="save_total_limit" in overrides)
+    with run.claiming([options.grounding, *as_list(data.train_file), *as_list(data.validation_file)]):
+        return _pretrain(run, options, data, objective)
+
+
+def _pretrain(run: Run, options: PretrainSettings, data: TreeData, objective: Objective) -> dict[str, float]:
+    args = run.args
     stored = check_start(options)
     listed_words = _listed_words(options, objective)
     # With a stated number of steps, timing needs no more than a taste of a corpus that takes days to parse.
@@ -146,6 +152,13 @@ def _settings(recipe: str, overrides: dict[str, object]) -> dict[str, object]:
     if "num_train_epochs" in overrides:
         settings.pop("max_steps", None)
     settings.update(overrides)
+    if settings.get("distillation_weight") and (settings.get("from_scratch") or not settings.get("model_name_or_path")):
+        if "distillation_weight" in overrides:
+            raise VLGBertError(
+                "--distillation_weight needs a trained start as its teacher. Leave it out, or --from_scratch."
+            )
+        log.warning("A start from scratch has nothing to keep, so the recipe's distillation is off.")
+        settings["distillation_weight"] = 0
     if not settings.get("validation_file"):
         if overrides.get("eval_strategy", "no") != "no":
             raise VLGBertError("--eval_strategy needs --validation_file.")

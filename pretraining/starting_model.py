@@ -10,7 +10,7 @@ from vlgbert.grounding.embeddings import apply_grounding
 from vlgbert.grounding.table import LookupTable
 from vlgbert.heads_vlgbert import VLGBertSyntaxHead
 from vlgbert.hub.cards import public_name
-from vlgbert.hub.loading import load_bert_tokenizer, load_model
+from vlgbert.hub.loading import check_loaded, load_bert_tokenizer, load_model
 from vlgbert.hub.stored import StoredModel
 from vlgbert.logs import log
 from vlgbert.modeling_vlgbert import VLGBertForSyntaxPrediction
@@ -124,8 +124,7 @@ def _syntax_config(
 
 def _load(name: str, config: VLGBertConfig, tokenizer: VLGBertTokenizer, keeps_head: bool) -> Start:
     model, new = load_model(VLGBertForSyntaxPrediction, name, config=config, ignore_mismatched_sizes=True)
-    if lost := sorted(key for key in new if key.startswith(("bert.encoder", "bert.embeddings"))):
-        raise VLGBertError(f"{name} lacks weights of a BERT encoder, such as {lost[0]}.")
+    check_loaded(name, new, ("bert.", "syntax.arcs.") if keeps_head else ("bert.",))
     if model.syntax is not None and not keeps_head:
         model.syntax.load_state_dict(VLGBertSyntaxHead(config).state_dict())
     return Start(model, tokenizer, any(key.startswith("cls.predictions.transform") for key in new))

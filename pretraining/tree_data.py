@@ -4,15 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from accelerate import PartialState
-from filelock import FileLock
 
 from vlgbert.corpora import documents, treebanks
-from vlgbert.corpora.files import Paths, as_list, expand
+from vlgbert.corpora.files import Paths, as_list, expand, suffix
 from vlgbert.errors import VLGBertError
-from vlgbert.hub import folders
+from vlgbert.hub import cache, folders
 from vlgbert.syntax.prepare import is_corpus, prepare
 from vlgbert.syntax.shards import Corpus
-from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE
+from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE, load_pipeline
 from vlgbert.training.flags import flag
 
 
@@ -58,17 +57,14 @@ class TreeData:
             return Corpus.load(*prepared)
         options = {name: getattr(self, name) for name in ("text_column", "wrapped", "streaming", "spacy_model")}
         options.update(dataset_name=dataset_names, max_shards=max_shards)
-        local = [
-            *files,
-            *(path for name in dataset_names if Path(name).is_dir() for path in sorted(Path(name).rglob("*"))),
-        ]
-        stamps = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in local]
-        folder = folders.cache_folder("corpus", stamps, options)
-        folder.mkdir(parents=True, exist_ok=True)
+        local = cache.stamps(*files, *dataset_names, self.spacy_model)
+        needs_parser = dataset_names or any(suffix(file) not in treebanks.SUFFIXES for file in files)
+        parser = load_pipeline(self.spacy_model).meta["version"] if needs_parser else None
+        folder = cache.cache_folder("corpus", local, options, parser)
 
         # Each rank parses its own shards, and then the first sees to it that the corpus is finished.
         share = {"num_machines": state.num_processes, "machine_index": state.process_index, "num_proc": self.num_proc}
-        with FileLock(folder / f".lock-{state.process_index}"):
+        with cache.building(folder, state.process_index):
             is_ready = folders.is_finished(folder)
             state.wait_for_everyone()
             if not is_ready:

@@ -14,6 +14,7 @@ from vlgbert.corpora.files import read_lines
 from vlgbert.errors import VLGBertError
 from vlgbert.grounding.wordnet import load_wordnet
 from vlgbert.hub import folders
+from vlgbert.hub.cache import building, cache_folder
 from vlgbert.segmentation_vlgbert import split_sentences
 
 # Two words with one space between them. Neither is part of a hyphenated compound.
@@ -50,9 +51,10 @@ def mine_bigrams(files: Sequence[Path], adjectives_file: Path, thresholds: Thres
     for file in files:
         with file.open("rb") as stream:
             contents.append(hashlib.file_digest(stream, "sha256").hexdigest())
-    path = folders.cache_folder("bigrams", contents, sorted(adjectives), thresholds) / "contexts.json"
-    if not path.exists():
-        folders.write_json(path, _contexts(files, adjectives, thresholds))
+    path = cache_folder("bigrams", contents, sorted(adjectives), thresholds) / "contexts.json"
+    with building(path.parent):
+        if not path.exists():
+            folders.write_json(path, _contexts(files, adjectives, thresholds))
     return [Context(*stored) for stored in folders.read_json(path)]
 
 

@@ -15,7 +15,7 @@ from transformers import AutoModel, PreTrainedTokenizerBase
 from vlgbert.corpora.examples import Text
 from vlgbert.errors import VLGBertError
 from vlgbert.grounding.build import DEFAULT_TOKENIZER
-from vlgbert.hub import folders
+from vlgbert.hub import cache, folders
 from vlgbert.hub.loading import choose_device, load_complete, load_tokenizer
 from vlgbert.hub.stored import StoredModel
 from vlgbert.inference.encoding import Encoded, encode_texts, padded_inputs
@@ -52,7 +52,7 @@ class Encoder:
         trust_remote_code: bool = False,
     ):
         self.name = str(name)
-        self._cache = Path(cache_dir or folders.cache_folder("features"))
+        self._cache = Path(cache_dir or cache.cache_folder("features"))
         stored = StoredModel(name)
         model_class = VLGBertModel if stored.is_ours else AutoModel
         remote = {} if stored.is_ours else {"trust_remote_code": trust_remote_code}
@@ -81,7 +81,11 @@ class Encoder:
     def fingerprint(self) -> str:
         """Of all that the states depend on, and not of the model's name or place."""
         backend = getattr(self.tokenizer, "backend_tokenizer", None)
-        splitting = json.loads(backend.to_str()) if backend else {"vocabulary": self.tokenizer.get_vocab()}
+        splitting = (
+            json.loads(backend.to_str())
+            if backend
+            else {"vocabulary": self.tokenizer.get_vocab(), "settings": repr(self.tokenizer.init_kwargs)}
+        )
         splitting.update(truncation=self.tokenizer.model_max_length, padding=None)  # Each call overwrites these.
         hasher = hashlib.sha256(json.dumps(splitting, sort_keys=True).encode())
         config = {key: value for key, value in self.model.config.to_dict().items() if not key.startswith("_")}
@@ -125,11 +129,15 @@ class Encoder:
         Each is a file, mapped into memory. Single pieces are kept in half precision.
         """
         keys = [
-            folders.digest([self.fingerprint, rows, list(map(list, positions)), layer, pooled])
+            folders.digest(
+                [cache.rules_version("features"), self.fingerprint, rows, list(map(list, positions)), layer, pooled]
+            )
             for positions, layer, pooled in selections
         ]
         paths = [self._cache / f"{key[:24]}.npy" for key in keys]
         with ExitStack() as stack:
+            for path in sorted(path for path in set(paths) if not path.exists()):
+                stack.enter_context(cache.building(path))
             missing = {
                 stack.enter_context(folders.replacing(path)): selection
                 for path, selection in zip(paths, selections, strict=True)

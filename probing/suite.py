@@ -8,7 +8,7 @@ from typing import Any
 
 from vlgbert.corpora.files import Paths, as_list
 from vlgbert.errors import VLGBertError
-from vlgbert.hub import folders
+from vlgbert.hub import cache, folders
 from vlgbert.hub.cards import public_name
 from vlgbert.logs import log
 from vlgbert.probing.composition import CompositionTask
@@ -63,55 +63,55 @@ def probe(
     if set(baselines) - set(BASELINES):
         raise VLGBertError(f"--baselines takes {' and '.join(BASELINES)}, or nothing.")
     folder = Path(output_dir)
-    folders.check_output(folder, overwrite, _PARTS)
     sizes = max_train_samples, max_eval_samples, max_edge_rounds
     bigrams = min_bigram_count, min_adjectives, max_contexts
     settings = TaskSettings(*sizes, piqa_probes, pooling, adjectives, *bigrams, probe_device or device)
-    loaded = load_tasks(tasks, settings)
+    with folders.claimed(folder, overwrite, _PARTS, inputs=[path for own in arms.values() for path in own]):
+        loaded = load_tasks(tasks, settings)
 
-    def load(checkpoint: str | Path, random: bool = False) -> Encoder:
-        return Encoder(
-            checkpoint,
-            random=random,
-            tokenizer_name=tokenizer_name,
-            device=device,
-            cache_dir=cache_dir,
-            trust_remote_code=trust_remote_code,
-        )
+        def load(checkpoint: str | Path, random: bool = False) -> Encoder:
+            return Encoder(
+                checkpoint,
+                random=random,
+                tokenizer_name=tokenizer_name,
+                device=device,
+                cache_dir=cache_dir,
+                trust_remote_code=trust_remote_code,
+            )
 
-    for checkpoint in dict.fromkeys(checkpoint for own in arms.values() for checkpoint in own):
-        encoder = load(checkpoint)  # So that the last model's fault is not told after hours on the first.
-        if isinstance(piqa := loaded.get("piqa"), PiqaTask):
-            piqa.check(encoder)
+        for checkpoint in dict.fromkeys(checkpoint for own in arms.values() for checkpoint in own):
+            encoder = load(checkpoint)  # So that the last model's fault is not told after hours on the first.
+            if isinstance(piqa := loaded.get("piqa"), PiqaTask):
+                piqa.check(encoder)
 
-    first = next(iter(arms))
-    if "random" in baselines:
-        arms[_RANDOM] = arms[first][:1]
-    (folder / _PARTS).mkdir(parents=True, exist_ok=True)
-    outcomes: dict[str, list[Outcome]] = {arm: [] for arm in arms}
-    pictures = {}
-    for number, (arm, checkpoints) in enumerate(arms.items(), start=1):
-        for index, seed in enumerate(seeds):
-            if index < len(checkpoints):
-                encoder = load(checkpoints[index], random=arm == _RANDOM)
-            outcomes[arm].append(run_tasks(encoder, loaded, seed, folder / _PARTS, arm))
-            if not index and isinstance(composition := loaded.get("composition"), CompositionTask):
-                pictures[f"tsne-{number}.png"] = picture = folder / _PARTS / f"tsne-{number}.png"
-                composition.plot(encoder, arm, picture)
-    if "majority" in baselines:
-        outcomes["majority"] = [joined([task.majority() for task in loaded.values()])]
+        first = next(iter(arms))
+        if "random" in baselines:
+            arms[_RANDOM] = arms[first][:1]
+        (folder / _PARTS).mkdir(parents=True, exist_ok=True)
+        outcomes: dict[str, list[Outcome]] = {arm: [] for arm in arms}
+        pictures = {}
+        for number, (arm, checkpoints) in enumerate(arms.items(), start=1):
+            for index, seed in enumerate(seeds):
+                if index < len(checkpoints):
+                    encoder = load(checkpoints[index], random=arm == _RANDOM)
+                outcomes[arm].append(run_tasks(encoder, loaded, seed, folder / _PARTS, arm))
+                if not index and isinstance(composition := loaded.get("composition"), CompositionTask):
+                    pictures[f"tsne-{number}.png"] = picture = folder / _PARTS / f"tsne-{number}.png"
+                    composition.plot(encoder, arm, picture)
+        if "majority" in baselines:
+            outcomes["majority"] = [joined([task.majority() for task in loaded.values()])]
 
-    results = compare(outcomes, [(arm, first) for arm in outcomes if arm != first])
-    results["data"] = {name: task.counts for name, task in loaded.items()}
-    usual = vars(TaskSettings(probe_device=device))
-    shown = {name: value for name, value in vars(settings).items() if value != usual[name]}
-    shown.update({"adjectives": public_name(adjectives)} if adjectives else {})
-    results["settings"] = {"seeds": seeds, "device": encoder.model.device.type, **shown}
-    with folders.staged(folder) as scratch:
-        write_report(results, scratch)
-        for name, picture in pictures.items():
-            shutil.move(picture, scratch / name)
-        folders.finish(scratch, KIND, settings=results["settings"])
+        results = compare(outcomes, [(arm, first) for arm in outcomes if arm != first])
+        results["data"] = {name: task.counts for name, task in loaded.items()}
+        usual = vars(TaskSettings(probe_device=device))
+        shown = {name: value for name, value in vars(settings).items() if value != usual[name]}
+        shown.update({"adjectives": public_name(adjectives)} if adjectives else {})
+        results["settings"] = {"seeds": seeds, "device": encoder.model.device.type, **shown}
+        with folders.staged(folder) as scratch:
+            write_report(results, scratch)
+            for name, picture in pictures.items():
+                shutil.move(picture, scratch / name)
+            folders.finish(scratch, KIND, settings=results["settings"])
     return results
 
 
@@ -141,7 +141,7 @@ def run_tasks(encoder: Encoder, tasks: Mapping[str, Task], seed: int, parts: Pat
     """One seed of every task. Each is kept in `parts` under a digest of its inputs, and never run twice."""
     outcomes = []
     for name, task in tasks.items():
-        key = folders.digest([encoder.fingerprint, task.content, task.counts, seed])
+        key = folders.digest([cache.rules_version("probes"), encoder.fingerprint, task.content, task.counts, seed])
         path = parts / f"{name}-{key[:16]}.json"
         log.info(f"{title}, {name}, seed {seed}" + (": done already." if path.exists() else ""))
         if not path.exists():

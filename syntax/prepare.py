@@ -9,7 +9,7 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
-from vlgbert.corpora.files import Paths
+from vlgbert.corpora.files import Paths, as_list
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import folders
 from vlgbert.hub.cards import public_name
@@ -56,51 +56,51 @@ def prepare(
     if not 0 <= machine_index < num_machines:
         raise VLGBertError(f"--machine_index must be from 0 to {num_machines - 1}, one less than --num_machines.")
     folder = Path(output_dir)
-    folders.check_output(folder, overwrite, _STARTED)
-    sources = Sources(
-        train_file, dataset_name, split=split, text_column=text_column, wrapped=wrapped, streaming=streaming
-    )
-    scheme = sources.check(spacy_model)
-    parser = public_name(spacy_model) if sources.needs_parser else None
-    settings = {"parser": parser, "max_words": max_words, "shard_size": shard_size}
-    _start(folder, settings, overwrite)
+    with folders.claimed(folder, overwrite, _STARTED, as_list(train_file), machine_index):
+        sources = Sources(
+            train_file, dataset_name, split=split, text_column=text_column, wrapped=wrapped, streaming=streaming
+        )
+        scheme = sources.check(spacy_model)
+        parser = public_name(spacy_model) if sources.needs_parser else None
+        settings = {"parser": parser, "max_words": max_words, "shard_size": shard_size}
+        _start(folder, settings, overwrite)
 
-    digests: list[str] = []
+        digests: list[str] = []
 
-    def owed() -> Iterator[Shard]:
-        for shard in islice(sources.shards(shard_size), max_shards):
-            digests.append(shard.digest)
-            if shard.index % num_machines == machine_index and not _is_done(folder, shard.index, digests[-1]):
-                yield shard
+        def owed() -> Iterator[Shard]:
+            for shard in islice(sources.shards(shard_size), max_shards):
+                digests.append(shard.digest)
+                if shard.index % num_machines == machine_index and not _is_done(folder, shard.index, digests[-1]):
+                    yield shard
 
-    with progress(None, "Preparing", "words") as bar:
-        for words in _map(partial(_write, folder, spacy_model, max_words), owed(), num_proc):
-            bar.update(words)
+        with progress(None, "Preparing", "words") as bar:
+            for words in _map(partial(_write, folder, spacy_model, max_words), owed(), num_proc):
+                bar.update(words)
 
-    if missing := sum(not _is_done(folder, index, digest) for index, digest in enumerate(digests)):
-        log.info(f"This machine's shards are done; {missing:,} of {len(digests):,} are still owed by the others.")
-        return None
-    records = [shard_record(folder, index) or {} for index in range(len(digests))]
-    counts = {name: sum(record[name] for record in records) for name in COUNTS}
-    if not counts["sentences"]:
-        raise VLGBertError(f"{', '.join(sources.names)}: no sentence of at most {max_words} words.")
-    relations = sorted({relation for record in records for relation in record["relations"]})
-    folders.finish(
-        folder,
-        KIND,
-        **settings,
-        **counts,
-        scheme=scheme,
-        relations=relations,
-        sources=sources.names,
-        shards=len(records),
-        digest=hashlib.sha256("".join(digests).encode()).hexdigest(),
-    )
-    log.info(
-        f"Prepared {counts['sentences']:,} sentences, {counts['words']:,} words, with {scheme!r} trees. "
-        f"Left out {counts['overlong_sentences']:,} sentence(s) over {max_words} words."
-    )
-    return folders.read_manifest(folder)
+        if missing := sum(not _is_done(folder, index, digest) for index, digest in enumerate(digests)):
+            log.info(f"This machine's shards are done; {missing:,} of {len(digests):,} are still owed by the others.")
+            return None
+        records = [shard_record(folder, index) or {} for index in range(len(digests))]
+        counts = {name: sum(record[name] for record in records) for name in COUNTS}
+        if not counts["sentences"]:
+            raise VLGBertError(f"{', '.join(sources.names)}: no sentence of at most {max_words} words.")
+        relations = sorted({relation for record in records for relation in record["relations"]})
+        folders.finish(
+            folder,
+            KIND,
+            **settings,
+            **counts,
+            scheme=scheme,
+            relations=relations,
+            sources=sources.names,
+            shards=len(records),
+            digest=hashlib.sha256("".join(digests).encode()).hexdigest(),
+        )
+        log.info(
+            f"Prepared {counts['sentences']:,} sentences, {counts['words']:,} words, with {scheme!r} trees. "
+            f"Left out {counts['overlong_sentences']:,} sentence(s) over {max_words} words."
+        )
+        return folders.read_manifest(folder)
 
 
 def is_corpus(path: str | Path) -> bool:

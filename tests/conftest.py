@@ -115,7 +115,7 @@ def finetuning(home, pretrained):
 @pytest.fixture(scope="session")
 def classifier(home, finetuning):
     test_file = toys.write_csv(home / "test.csv", toys.labelled_rows(60, seed=1))
-    vlgbert.finetune(home / "classifier", test_file=str(test_file), **finetuning)
+    vlgbert.finetune(home / "classifier", test_file=str(test_file), save_total_limit=1, **finetuning)
     return home / "classifier"
 
 

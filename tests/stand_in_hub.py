@@ -15,7 +15,7 @@ class StandInHub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.address = f"http://127.0.0.1:{self.server_port}"
-        self.repos, self.blobs = {}, {}
+        self.repos, self.blobs, self.private = {}, {}, set()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -47,8 +47,12 @@ class _Handler(BaseHTTPRequestHandler):
         if path == "/api/repos/create":
             request = json.loads(body)
             name = f"{request['organization'] or 'user'}/{request['name']}"
+            if name not in hub.repos and (request.get("private") or request.get("visibility") == "private"):
+                hub.private.add(name)
             hub.repos.setdefault(name, {})
             return self.reply({"url": f"{hub.address}/{'datasets/' * (request.get('type') == 'dataset')}{name}"})
+        if branch := re.fullmatch(r"/api/\w+/(.+)/branch/(.+)", path):
+            hub.repos.setdefault("@".join(branch.groups()), dict(hub.repos[branch[1]]))
         if "/preupload/" in path:
             names = [file["path"] for file in json.loads(body)["files"]]
             modes = [
@@ -68,6 +72,8 @@ class _Handler(BaseHTTPRequestHandler):
             )
         if "/commit/" in path:
             for line in map(json.loads, body.splitlines()):
+                if line["key"] == "deletedFile":
+                    del self.files(path)[line["value"]["path"]]
                 if line["key"] in ("file", "lfsFile"):
                     file = line["value"]
                     self.files(path)[file["path"]] = (
@@ -77,7 +83,10 @@ class _Handler(BaseHTTPRequestHandler):
         return self.reply({})
 
     def files(self, path):
-        return next((files for name, files in self.server.repos.items() if f"/{name}/" in f"{path}/"), None)
+        """A branch other than main is kept as `name@branch`."""
+        name = next((name for name in self.server.repos if f"/{name}/" in f"{path}/"), None)
+        branch = re.search(r"/(?:commit|tree|resolve)/([^/]+)", path)
+        return self.server.repos.get(f"{name}@{branch and branch[1]}", self.server.repos.get(name))
 
     def tree(self, path):
         return [
@@ -97,9 +106,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self.reply({}, 404, X_Error_Code="EntryNotFound")
         if "/tree/" in path:
             return self.reply(self.tree(path))
-        return self.reply(
-            {"id": "/".join(path.split("/")[3:5]), "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]}
-        )
+        repo, siblings = "/".join(path.split("/")[3:5]), [{"rfilename": name} for name in files]
+        return self.reply({"id": repo, "sha": COMMIT, "private": repo in self.server.private, "siblings": siblings})
 
     do_HEAD = do_GET
 

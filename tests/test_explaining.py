@@ -3,6 +3,8 @@ import json
 import pytest
 import torch
 import toys
+import transformers
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import vlgbert
 from vlgbert.cli.main import main
@@ -100,3 +102,53 @@ def test_a_labelled_file_gets_an_overview_and_a_plain_one_each_row(classifier, t
     assert "Confusion matrix" in (tmp_path / "a.html").read_text()
     assert "dog sleeps" in str(vlgbert.explain_file(classifier, path))
     assert len(vlgbert.explain_file(classifier, path, overview=False, max_rows=4)) == 4
+
+
+def tiny_classifier(folder, bert, kind, **sizes):
+    torch.manual_seed(0)
+    ids = {"pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3}
+    config = transformers.AutoConfig.for_model(
+        kind, vocab_size=len(toys.VOCABULARY), initializer_range=0.3, **ids, **toys.SIZES, **sizes
+    )
+    model = transformers.AutoModelForSequenceClassification.from_config(config)
+    for name, parameter in model.named_parameters():
+        if name.endswith("bias"):
+            parameter.data.normal_(std=0.3)
+    model.save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(bert, model_input_names=["input_ids", "attention_mask"]).save_pretrained(
+        folder
+    )
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("kind", "sizes", "method"),
+    [
+        ("bert", {}, "relevance"),
+        ("distilbert", {"hidden_dim": 8}, "relevance"),
+        ("modernbert", {"cls_token_id": 2, "sep_token_id": 3}, "integrated_gradients"),
+        ("deberta-v2", {"pooler_hidden_size": 32}, "integrated_gradients"),
+    ],
+)
+def test_relevance_gives_way_where_it_is_not_conserved(bert, tmp_path, capsys, kind, sizes, method):
+    (chosen,), (asked,) = (
+        vlgbert.explain_texts(tiny_classifier(tmp_path, bert, kind, **sizes), TEXT, method=name)
+        for name in ("relevance", method)
+    )
+    assert chosen == asked and chosen["method"] == method
+    assert ("not conserved" in capsys.readouterr().err) == (method != "relevance")
+
+
+@pytest.mark.parametrize("method", ["relevance", "integrated_gradients"])
+def test_nothing_that_meets_the_model_s_tensors_is_float64(predictor, method):
+    class WithoutFloat64(TorchDispatchMode):
+        """As on Apple's MPS. Captum's lists of steps begin as float64 on the CPU, which it allows."""
+
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            has_single = any(getattr(given, "dtype", None) == torch.float32 for given in args)
+            assert not (has_single and getattr(result, "dtype", None) == torch.float64), function
+            return result
+
+    with WithoutFloat64():
+        assert vlgbert.explain_texts(predictor, TEXT, method=method)[0]["label"] == "food"

@@ -1,18 +1,23 @@
 import json
 import math
+import shutil
 
 import datasets
 import numpy as np
 import pytest
 import toys
 from huggingface_hub import ModelCard
+from safetensors.torch import load_file, save_file
 from scipy import special
 from transformers import AutoTokenizer, DistilBertConfig, DistilBertModel, pipeline
 
 import vlgbert
 from vlgbert.classification import cached_encoder
 from vlgbert.classification.metrics import fit_temperature, score
+from vlgbert.classification.starting_model import FinetuneSettings, load_classifier
+from vlgbert.cli.main import main
 from vlgbert.corpora.schema import Schema
+from vlgbert.hub.stored import StoredModel
 from vlgbert.pretraining import starting_model
 
 
@@ -147,3 +152,28 @@ def test_missing_stages_are_built_once(bert, table_folder, finetuning, tmp_path,
     assert "an earlier run made" in told[1] and "Prepared" not in told[1]
     (explanation,) = vlgbert.explain_texts(tmp_path / "second", "the dog sleeps")
     assert len(explanation["arcs"]) == 3 and explanation["words"][1]["concept"]
+
+
+def test_weights_under_other_names_are_refused(finetuning, pretrained, tmp_path):
+    start = shutil.copytree(pretrained, tmp_path / "start")
+    weights = load_file(pretrained / "model.safetensors")
+    for old, new in (("bert.", "module.encoder."), ("syntax.arcs.", "parser.")):
+        save_file({name.replace(old, new): tensor for name, tensor in weights.items()}, start / "model.safetensors")
+        with pytest.raises(vlgbert.VLGBertError, match=f"such as {old}.*other names"):
+            vlgbert.finetune(tmp_path / "out", **{**finetuning, "model_name_or_path": start})
+
+
+def test_an_earlier_classifier_s_rows_follow_their_names(classifier, capsys):
+    schema = Schema(classes=("Tool", "creature", "food"))
+    head = load_classifier(StoredModel(classifier), schema, FinetuneSettings())[0].classifier
+    old = load_file(classifier / "model.safetensors")["classifier.weight"]
+    assert head.weight[[0, 2]].tolist() == old[[2, 1]].tolist() and head.weight[1].norm() < old[0].norm() / 2
+    assert "New: ['creature']. Gone: ['animal']" in capsys.readouterr().err
+
+
+def test_control_characters_in_labels_reach_neither_card_nor_terminal(finetuning, tmp_path, capsys):
+    rows = [(text, f"\x1b[31m{label}\u202e") for text, label in toys.labelled_rows(30)]
+    settings = {**finetuning, "train_file": toys.write_csv(tmp_path / "a.csv", rows), "max_steps": 1}
+    assert main(["finetune", "--output_dir", str(tmp_path / "out"), *toys.as_flags(settings)]) == 0
+    shown = (tmp_path / "out/README.md").read_text() + capsys.readouterr().err
+    assert "x1b" in shown and not set(shown) & set("\x1b\u202e")

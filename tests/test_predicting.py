@@ -1,16 +1,20 @@
 import csv
 import itertools
 import json
+import re
 
 import conllu
 import openpyxl
+import pandas
 import pytest
 import toys
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, BertConfig, RobertaConfig
+from udtools import Validator
 
 import vlgbert
 from vlgbert.cli.main import main
-from vlgbert.inference.predictor import WINDOW
+from vlgbert.corpora.files import WINDOW
+from vlgbert.corpora.tables import open_table
 from vlgbert.probing.encoder import Encoder
 from vlgbert.trees_vlgbert import find_cycle
 
@@ -133,3 +137,62 @@ def test_texts_are_cut_to_the_positions_that_a_model_can_use(bert, tmp_path, con
     predictor = vlgbert.Predictor(tmp_path)
     assert predictor.predict("dog " * 50) == predictor.predict("dog " * (longest - 2))
     assert predictor.tokenizer.model_max_length == Encoder(tmp_path).tokenizer.model_max_length == longest
+
+
+def test_tables_and_records_are_never_classified_as_their_names(predictor):
+    frame = pandas.DataFrame({"text": ["the dog sleeps .", None]})
+    for table in (frame, frame.to_dict("list")):
+        with pytest.raises(vlgbert.VLGBertError, match=r"table\['text'\]"):
+            predictor.predict(table)
+    for odd in ({"body": "dog"}, b"dog", ("dog", ["cat"])):
+        with pytest.raises(vlgbert.VLGBertError, match="A text is a string"):
+            predictor.predict([odd])
+    expected = predictor.predict(["the dog sleeps .", ""])
+    assert predictor.predict(frame["text"]) == predictor.predict(frame.to_dict("records")) == expected
+    assert list(map(len, predictor.parse(["the dog", float("nan"), None]))) == [1, 0, 0]
+
+
+def test_long_texts_make_short_windows(predictor, tmp_path):
+    counter = itertools.count()
+    next(predictor.stream("dog " * 100_000 for _ in counter))
+    assert next(counter) == 3
+    for name, line in (("a.csv", "dog " * 100_000), ("a.jsonl", json.dumps({"text": "dog " * 100_000}))):
+        (tmp_path / name).write_text("\n".join(["text"] * (name == "a.csv") + [line] * 9))
+        assert len(open_table(tmp_path / name, ["text"]).sample) == 3
+
+
+def test_a_pair_of_very_long_texts_is_cut_as_a_shorter_one_is(predictor):
+    assert predictor.predict([("dog " * 100_000, "cat " * 100_000)]) == predictor.predict([("dog " * 99, "cat " * 99)])
+
+
+def test_a_workbook_keeps_ids_formats_and_odd_characters(predictor, tmp_path):
+    record = {"id": 1234567890123456789, "text": "the dog \ud83d\uffff _x000D_", "gap": float("nan")}
+    (tmp_path / "a.jsonl").write_text(json.dumps(record))
+    vlgbert.predict(predictor, tmp_path / "a.jsonl", output_file=tmp_path / "a.xlsx", keep_columns=True)
+    (row,) = open_table(tmp_path / "a.xlsx", ["text"]).sample
+    assert (row["id"], row["text"][:10], row["gap"]) == ("1234567890123456789", "the dog \ufffd\ufffd", "")
+    assert "\n" not in row["text"]
+
+    workbook = openpyxl.Workbook()
+    for cells in (["text", "zip", "share"], ["the dog", 2134, 0.25]):
+        workbook.active.append(cells)
+    workbook.active["B2"].number_format, workbook.active["C2"].number_format = "00000", "0%"
+    workbook.save(tmp_path / "b.xlsx")
+    for name in ("out.xlsx", "out.csv"):
+        vlgbert.predict(predictor, tmp_path / "b.xlsx", output_file=tmp_path / name, keep_columns=True)
+    kept = openpyxl.load_workbook(tmp_path / "out.xlsx").active["B2:C2"][0]
+    assert [(cell.value, cell.number_format) for cell in kept] == [(2134, "00000"), (0.25, "0%")]
+    assert "the dog,02134,25%," in (tmp_path / "out.csv").read_text(encoding="utf-8-sig")
+
+
+@pytest.mark.parametrize("form", ["raw", "tokenized", "conllu"])
+def test_parses_pass_level_2_of_the_ud_validator(predictor, tmp_path, form):
+    raw = 'The dog can\'t\u200b sleep.It waits\u00a0here \u200b .\nCafe\u0301 \u200e(\u200eold) dog\x07s!  "Fine."\n'
+    bare = toys.conllu(toys.sentences(2))
+    (tmp_path / "a.txt").write_text(bare if form == "conllu" else raw, encoding="utf-8")
+    vlgbert.parse(predictor, tmp_path / "a.txt", output_file=tmp_path / "a.conllu", tokenized=form == "tokenized")
+    # We do not tag, and the validator wants a tag on every word.
+    tagged = re.sub(r"(?m)^(\d+\t[^\t]*\t_\t)_", r"\1X", (tmp_path / "a.conllu").read_text(encoding="utf-8"))
+    (tmp_path / "a.conllu").write_text(tagged, encoding="utf-8")
+    state = Validator(lang="ud", level=2, output=None).validate_files([str(tmp_path / "a.conllu")])
+    assert state.passed(), list(map(str, state.error_tracker))

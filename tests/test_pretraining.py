@@ -92,6 +92,12 @@ def test_distillation_keeps_the_encoder_near_its_start(pretraining, bert, tmp_pa
     assert 1 - closeness(10) < (1 - closeness(0)) / 3
 
 
+def test_a_start_from_scratch_has_no_teacher(pretraining, tmp_path, capsys):
+    vlgbert.pretrain(tmp_path, from_scratch=True, max_steps=1, logging_steps=1, **pretraining)
+    assert "distillation_loss" not in stored(tmp_path, "log_history.json")[0]
+    assert "distillation is off" in capsys.readouterr().err
+
+
 def test_multipliers_switch_off_and_stay_bounded(pretraining, tmp_path):
     assert vlgbert.pretrain(tmp_path / "off", max_steps=3, mu=0, **pretraining)["multiplier_norm"] == 0
     growing = {"mu": 1, "mu_growth": 1.5, "mu_max": 50, "multiplier_limit": 2, "syntax_head": "positional"}
@@ -140,6 +146,7 @@ def test_schemes_are_never_mixed_unasked(pretraining, pretrained, tmp_path):
         ({"epochs": 1}, "Unknown setting.*epochs"),
         ({"syntax_weight": 0, "masked_word_weight": 0}, "Nothing to learn"),
         ({"max_seq_length": 65}, "at most 64"),
+        ({"from_scratch": True, "distillation_weight": 1}, "trained start as its teacher"),
         ({"grounding_control": "shuffled"}, "needs a table"),
     ],
 )

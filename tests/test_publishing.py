@@ -2,14 +2,20 @@
 
 import json
 import re
+import shlex
+import shutil
 import threading
+from functools import partial
 
 import pytest
 import toys
+from huggingface_hub import HfApi, ModelCard
 from stand_in_hub import TOKEN, StandInHub
 
 import vlgbert
+from vlgbert.cli.main import main
 from vlgbert.hub import publishing
+from vlgbert.hub.cards import public_name
 
 PUBLISHER = """
 import json, sys
@@ -98,3 +104,80 @@ def test_a_missing_token_is_told_before_training(pretraining, tmp_path, monkeypa
     with pytest.raises(vlgbert.VLGBertError, match="hf auth login"):
         vlgbert.pretrain(tmp_path / "out", push_to_hub=True, **pretraining)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.fixture
+def here(hub, monkeypatch):
+    """Pushes from this process go to the stand-in."""
+    monkeypatch.setattr(publishing, "HfApi", partial(HfApi, hub.address))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_XET", True)
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    return hub
+
+
+def test_the_printed_retry_stays_private_and_on_its_branch(here, classifier):
+    with pytest.raises(vlgbert.VLGBertError) as failed:
+        vlgbert.push(classifier, "user/secret", private=True, revision="v2", token="hf_wrong")
+    assert "hf_wrong" not in str(failed.value)
+    assert main(shlex.split(str(failed.value).split("run: vlgbert ")[1])) == 0
+    assert "user/secret" in here.private and not here.repos["user/secret"]
+    assert "model.safetensors" in here.repos["user/secret@v2"]
+
+
+def test_a_private_push_to_a_public_repository_sends_nothing(here, classifier, finetuning, tmp_path):
+    here.repos["user/open"], blobs = {}, len(here.blobs)
+    with pytest.raises(vlgbert.VLGBertError, match="is public"):
+        vlgbert.push(classifier, "open", private=True)
+    with pytest.raises(vlgbert.VLGBertError, match="is public"):
+        vlgbert.finetune(
+            tmp_path / "out", push_to_hub=True, hub_model_id="user/open", hub_private_repo=True, **finetuning
+        )
+    assert (here.repos["user/open"], len(here.blobs), (tmp_path / "out").exists()) == ({}, blobs, False)
+
+
+def test_a_second_push_removes_the_first_one_s_files_and_no_others(here, classifier, exported):
+    vlgbert.push(classifier, "user/twice")
+    here.repos["user/twice"]["LICENSE"] = b"The owner's own."
+    vlgbert.push(exported, "user/twice")
+    assert set(here.repos["user/twice"]) == {"LICENSE", *(path.name for path in exported.iterdir())}
+
+
+def test_no_path_or_token_goes_up_and_the_card_passes_the_hub_s_rules(here, finetuning, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    windows = shutil.copy(finetuning["train_file"], r"C:\Users\jdoe7\my tickets.csv")
+    settings = {**finetuning, "train_file": windows, "test_file": windows, "max_steps": 1, "license": "CC BY 4.0"}
+    vlgbert.finetune(
+        "out", push_to_hub=True, hub_model_id="user/clean", hub_revision="dev", hub_token=TOKEN, **settings
+    )
+    pushed = here.repos["user/clean@dev"]
+    for secret in ("jdoe7", TOKEN, str(tmp_path.parent)):
+        assert not [name for name, content in pushed.items() if secret.encode() in content]
+    card = ModelCard(pushed["README.md"].decode())
+    result = card.data.eval_results[0]
+    assert (card.data.license, result.dataset_name, result.dataset_type) == ("cc-by-4.0", "my tickets.csv", "custom")
+    assert "pretrained, under the licence apache-2.0" in card.text
+
+
+def test_an_export_holds_no_path(exported):
+    assert not [path.name for path in exported.iterdir() if str(exported.parent).encode() in path.read_bytes()]
+
+
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        (r"C:\Users\alice\a.csv", "a.csv"),
+        ("C:/Users/alice/a.csv", "a.csv"),
+        (r"\\server\alice\a.csv", "a.csv"),
+        ("~/alice/a.csv", "a.csv"),
+        ("../alice/*.csv", "*.csv"),
+        ("https://alice:pw@example.com/a.csv?token=1", "a.csv"),
+        ("owner/name:en@refs/convert/parquet", "owner/name:en@refs/convert/parquet"),
+    ],
+)
+def test_public_names(given, shown):
+    assert public_name(given) == shown
+
+
+def test_a_licence_that_the_hub_lacks_is_told_before_training(finetuning, tmp_path):
+    with pytest.raises(vlgbert.VLGBertError, match="knows no licence 'Ours'"):
+        vlgbert.finetune(tmp_path / "out", license="Ours", **finetuning)

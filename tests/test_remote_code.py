@@ -54,3 +54,12 @@ def test_the_pipelines_agree_with_the_package(seen, predictor):
 def test_the_parser_takes_given_words_and_empty_text(seen):
     (sentence,), nothing = seen["given_words"]
     assert (sentence["heads"], sentence["relations"], nothing) == ([2, 3, 0, 3], ["det", "nsubj", "root", "punct"], [])
+
+
+@pytest.mark.parametrize("auto_class", ["AutoModel", "AutoTokenizer"])
+def test_a_visitor_with_transformers_4_is_told_which_version_is_needed(classifier, auto_class, tmp_path):
+    load = f"transformers.{auto_class}.from_pretrained(sys.argv[1], trust_remote_code=True)"
+    pretend = "sys.modules['transformers'].__version__ = '4.57.1'"
+    script = f"import sys, transformers; transformers.{auto_class}; {pretend}; {load}"
+    done = toys.run("-c", script, classifier, check=False, HF_MODULES_CACHE=str(tmp_path))
+    assert "needs transformers 5.20 or later, not 4.57.1" in done.stderr.splitlines()[-1]

@@ -94,9 +94,14 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def run_on_two_ranks(script, *arguments):
-    """Through the accelerate config that the project ships."""
+def on_two_ranks(script, *arguments):
+    """Python's arguments and the environment, for the accelerate config that the project ships."""
     launch = ["-m", "accelerate.commands.launch", "--config_file", ROOT / "configs" / "cpu-ranks.yaml"]
     loopback = "lo" if sys.platform == "linux" else "lo0"
     options = {"ACCELERATE_USE_CPU": "true", "GLOO_SOCKET_IFNAME": loopback}
-    return run(*launch, "--main_process_port", free_port(), ROOT / script, *arguments, **options)
+    return [*launch, "--main_process_port", free_port(), ROOT / script, *arguments], {**options, "OMP_NUM_THREADS": "1"}
+
+
+def run_on_two_ranks(script, *arguments):
+    command, environment = on_two_ranks(script, *arguments)
+    return run(*command, **environment)

@@ -4,7 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
-from vlgbert.hub.folders import read_json, write_json
+from vlgbert.hub.folders import follow_umask, read_json, write_json
 from vlgbert.logs import log
 
 _SEAL = "whole.json"
@@ -21,6 +21,7 @@ def unseal(checkpoint: Path) -> None:
 
 
 def seal(checkpoint: Path) -> None:
+    follow_umask(checkpoint)
     write_json(checkpoint / _SEAL, {path.name: path.stat().st_size for path in checkpoint.iterdir() if path.is_file()})
 
 

@@ -1,18 +1,21 @@
 """The life of a training command's output folder, from its first check to publishing."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from accelerate.utils import broadcast_object_list
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments
 
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import folders
 from vlgbert.hub.cards import public_name, write_card
 from vlgbert.hub.publishing import check_access, push
+from vlgbert.hub.stored import StoredModel, hub_license
 from vlgbert.training import checkpoints
 from vlgbert.training.flags import flag
 
@@ -33,12 +36,18 @@ class RunSettings:
     dropout: float | None = flag(None, "Dropout on hidden states; by default the checkpoint's.")
     attention_dropout: float | None = flag(None, "Dropout on attention; 0 lets a CPU use the fused kernel.")
     max_train_samples: int | None = flag(None, "Train on this many rows or sentences only.")
-    license: str = flag("apache-2.0", "The licence to state on the card.")
+    license: str = flag("apache-2.0", "The licence to state on the card, as the Hub lists it.")
     overwrite: bool = flag(False, "Replace a finished result, or a run begun with other settings.")
 
     def __post_init__(self) -> None:
         if self.max_train_samples is not None and self.max_train_samples < 1:
             raise VLGBertError("--max_train_samples must be at least 1.")
+        if not (listed := hub_license(self.license)):
+            raise VLGBertError(
+                f"The Hub knows no licence {self.license!r}. Give --license as it lists them: "
+                "apache-2.0, mit, cc-by-nc-4.0 and so on, or other."
+            )
+        self.license = listed
         if not all(0 <= rate < 1 for rate in self.dropout_config().values()):
             raise VLGBertError("--dropout and --attention_dropout must be at least 0 and under 1.")
 
@@ -60,25 +69,42 @@ def machine_defaults() -> dict[str, object]:
 class Run:
     """Refuses what would lose a result, and remembers the settings so that the same command resumes."""
 
-    def __init__(self, args: TrainingArguments, options: RunSettings, settings: dict[str, object]):
+    def __init__(
+        self, args: TrainingArguments, options: RunSettings, settings: dict[str, object], keeps_checkpoints: bool
+    ):
         if min(args.per_device_train_batch_size, args.per_device_eval_batch_size, args.gradient_accumulation_steps) < 1:
             raise VLGBertError("Batch sizes and --gradient_accumulation_steps must be at least 1.")
         if args.max_steps <= 0 and args.num_train_epochs <= 0:
             raise VLGBertError("Nothing to train: set --num_train_epochs or --max_steps above 0.")
         if args.fp16 and args.device.type == "cpu":
             raise VLGBertError("--fp16 needs a GPU, and would be ignored here. On a CPU, use --bf16 --use_cpu.")
+        self._keeps_checkpoints = keeps_checkpoints
         self.args, self._options, self.folder = args, options, Path(args.output_dir)
         self.settings = {
             name: _plain(value) for name, value in sorted(settings.items()) if not name.startswith(_INCIDENTAL)
         }
         self.settings["processes"] = args.world_size
-        folders.check_output(self.folder, options.overwrite, _STARTED)
-        self._resumes(self.settings)
         # Trainer's own pushes would upload a pickle and leave the code out.
         self._repo_id = (args.hub_model_id or self.folder.resolve().name) if args.push_to_hub else None
         self._token, args.push_to_hub, args.hub_token = args.hub_token, False, None
-        if self._repo_id:
-            check_access(self._repo_id, self._token)
+
+    @contextmanager
+    def claiming(self, inputs: Iterable[str | Path | None]) -> Iterator[None]:
+        """The first rank locks and checks the folder for all, and all refuse it together."""
+        with ExitStack() as held:
+            refusal = None
+            try:
+                if self.args.process_index == 0:
+                    sources = [self._options.model_name_or_path, *inputs]
+                    held.enter_context(folders.claimed(self.folder, self._options.overwrite, _STARTED, sources))
+                    self._resumes(self.settings)
+                    if self._repo_id:
+                        check_access(self._repo_id, self._token, self.args.hub_private_repo)
+            except VLGBertError as error:
+                refusal = str(error)
+            if refusal := broadcast_object_list([refusal])[0]:
+                raise VLGBertError(refusal)
+            yield
 
     def _resumes(self, current: dict[str, object]) -> bool:
         earlier = folders.read_json(self.folder / _STARTED) if (self.folder / _STARTED).exists() else {}
@@ -96,6 +122,8 @@ class Run:
         current = {**self.settings, "data": folders.digest(data)}
         resumes = self._resumes(current)
         self.args.distributed_state.wait_for_everyone()
+        for leftover in self.folder.glob(".partial-*") if self.args.should_save else ():  # From a run that was killed.
+            shutil.rmtree(leftover)
         if self.args.should_save and not resumes:
             for checkpoint in checkpoints.checkpoints(self.folder):
                 if checkpoint.resolve() != Path(self.args.resume_from_checkpoint or "").resolve():
@@ -116,8 +144,9 @@ class Run:
             folders.finish(
                 scratch,
                 kind,
-                name=self.folder.resolve().name,
+                name=public_name(self.folder),
                 base_model=public_name(base) if base else None,
+                base_license=StoredModel(base).license if base else None,
                 license=self._options.license,
                 settings={name: _public(value) for name, value in self.settings.items()},
                 hardware=self._hardware(),
@@ -125,8 +154,16 @@ class Run:
             )
             write_card(scratch)
         (self.folder / _STARTED).unlink()
+        for checkpoint in () if self._keeps_checkpoints else checkpoints.checkpoints(self.folder):
+            checkpoints.remove(checkpoint)
         if self._repo_id:
-            push(self.folder, self._repo_id, private=self.args.hub_private_repo, token=self._token)
+            push(
+                self.folder,
+                self._repo_id,
+                private=self.args.hub_private_repo,
+                token=self._token,
+                revision=self.args.hub_revision,
+            )
 
     def _hardware(self) -> str:
         device = self.args.device
@@ -143,4 +180,6 @@ def _plain(value: object) -> object:
 def _public(value: object) -> object:
     if isinstance(value, list):
         return list(map(_public, value))
-    return public_name(value) if isinstance(value, str) and "/" in value else value
+    if isinstance(value, dict):
+        return {name: _public(inner) for name, inner in value.items() if "token" not in name.split("_")}
+    return public_name(value) if isinstance(value, str) and ("/" in value or "\\" in value) else value

@@ -1,0 +1,137 @@
+"""Work out from a training file's label cells what kind of task it holds, and how its labels are spelt."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from vlgbert.corpora.columns import as_text
+from vlgbert.corpora.files import read_lines
+from vlgbert.corpora.labels import MULTI_LABEL, NO_VALUE, REGRESSION, SINGLE_LABEL, as_number, key, spelling
+from vlgbert.corpora.schema import Schema
+from vlgbert.corpora.structures import is_structure
+from vlgbert.errors import VLGBertError
+from vlgbert.logs import log
+
+
+def settle_labels(source: str, cells: Sequence[object], given: Schema, problem_type: str | None) -> Schema:
+    """`given`, with all that the user and the table's own description left open."""
+    split = [given.split(cell) for cell in cells]
+    if problem_type is None:
+        problem_type = MULTI_LABEL if any(map(is_structure, split)) else _classes_or_numbers(source, cells)
+    schema = replace(given, problem_type=problem_type)
+    if problem_type == REGRESSION:
+        return replace(schema, decimal_comma=_has_decimal_commas(source, cells))
+    if width := _multi_hot_width(split):
+        names = schema.numbered or _listing(source)
+        names = names if len(names) == width else tuple(map(str, range(width)))
+        log.info(f"{source}: each label is a row of {width} zeros and ones, one for each of {list(names[:10])}.")
+        return replace(schema, multi_hot=True, classes=names, numbered=names)
+    if problem_type == MULTI_LABEL:
+        return schema
+    labels = [label for label in map(spelling, cells) if label]
+    schema = replace(schema, minus_one=schema.minus_one or _meaning_of_minus_one(source, labels, schema.numbered))
+    return with_listed_names(
+        source, [label for label in labels if label != "-1" or schema.minus_one == "class"], schema
+    )
+
+
+def _multi_hot_width(split: Sequence[object]) -> int:
+    rows = [list(map(spelling, cell)) for cell in split if isinstance(cell, list) and cell]
+    widths = set(map(len, rows))
+    is_flags = {key(flag) for row in rows for flag in row} <= {"0", "1", "0.", "1.", "true", "false"}
+    return widths.pop() if is_flags and len(widths) == 1 and widths != {1} else 0
+
+
+def _classes_or_numbers(source: str, cells: Sequence[object]) -> str:
+    values = {text for text in map(spelling, cells) if text and key(text) not in NO_VALUE}
+    numeric = [text for text in values if re.fullmatch(r"\W*\d[\d ,.']*(?:[eE][+-]?\d+)?\W*", text)]
+    has_fraction = any(re.search(r"\d[.,]\d|\d[eE]-\d|^-?\.\d", text) for text in numeric)
+    # Mostly, not wholly: a stray word or currency sign should be named, not turn all the numbers into classes.
+    if not has_fraction or len(numeric) <= len(values) / 2:
+        return SINGLE_LABEL
+    if listed := _list_of_ids(numeric):
+        raise VLGBertError(
+            f"{source}: is the label {listed!r} several classes or one number? "
+            f"Pass --label_separator , or --problem_type {REGRESSION}."
+        )
+    spellings = defaultdict(list)
+    for text in sorted(text for text in numeric if re.fullmatch(r"\d+\.\d+", text)):
+        spellings[float(text)].append(text)
+    if twins := next((texts for texts in spellings.values() if len(texts) > 1), None):
+        raise VLGBertError(
+            f"{source}: are {twins[0]} and {twins[1]} two classes or one number? "
+            f"Pass --problem_type {SINGLE_LABEL} or --problem_type {REGRESSION}."
+        )
+    return REGRESSION
+
+
+def _list_of_ids(numeric: Sequence[str]) -> str | None:
+    """A label that may be ids with commas between them, if all may be."""
+    if not all(re.fullmatch(r"(0|[1-9]\d{0,3})(, ?(0|[1-9]\d?))*", text) for text in numeric):
+        return None
+    lists = {text: list(map(int, text.split(","))) for text in sorted(numeric) if "," in text}
+    firsts = {int(text.split(",")[0]) for text in numeric}
+    is_halves = all(ids[1:] == [5] for ids in lists.values())
+    are_sets = all(len(set(ids)) == len(ids) and (ids == sorted(ids) or set(ids) <= firsts) for ids in lists.values())
+    is_unreadable = any(as_number(text) is None for text in lists)
+    return next(iter(lists), None) if is_unreadable or (are_sets and not is_halves) else None
+
+
+def _has_decimal_commas(source: str, cells: Sequence[object]) -> bool:
+    """Whether 1.200 is twelve hundred, by the numbers around it."""
+    texts = [as_text(cell).strip() for cell in cells if isinstance(cell, str)]
+    doubtful = [text for text in texts if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text)]
+    others = set(texts) - set(doubtful)
+    if any(re.fullmatch(r"-?[\d, ']*\.\d+([eE].*)?", text) for text in others):
+        return False
+    if any(re.fullmatch(r"-?[\d. ]+,(\d{1,2}|\d{4,})|-?0,\d+|-?\d+(\.\d{3}){2,}", text) for text in others):
+        return True
+    # A program that pads 1.2 to 1.200 would have padded 950 too.
+    if (padded := [text for text in doubtful if text.endswith("0")]) and any(
+        re.fullmatch(r"-?[1-9]\d+", t) for t in others
+    ):
+        raise VLGBertError(f"{source}: does the target {padded[0]} have a fraction, or thousands? Save it ungrouped.")
+    return False
+
+
+def _meaning_of_minus_one(source: str, labels: list[str], names: Sequence[str]) -> str:
+    """Hub datasets hide labels as -1, but on a scale around zero it is a class."""
+    if "-1" not in labels or names:
+        return "hidden"
+    numbers = [number for label in set(labels) if (number := as_number(label)) is not None]
+    is_scale = min(numbers) == -max(numbers) and labels.count("-1") >= len(labels) / 10
+    meaning, other = ("class", "hidden") if is_scale else ("hidden", "class")
+    log.warning(
+        f"{source}: {labels.count('-1'):,} label(s) of -1 are read as '{meaning}'; --minus_one {other} overrules that."
+    )
+    return meaning
+
+
+def _listing(source: str) -> tuple[str, ...]:
+    path = Path(source).parent / "classes.txt"
+    return (
+        tuple(spelling(line) for line in read_lines(path) if line.strip())
+        if Path(source).is_file() and path.is_file()
+        else ()
+    )
+
+
+def with_listed_names(source: str, labels: Sequence[str], schema: Schema) -> Schema:
+    """With the names in a `classes.txt` beside the file, where the labels are its line numbers."""
+    if schema.numbered or not all(map(str.isdecimal, labels)) or not (names := _listing(source)):
+        return schema
+    first, last = int("0" not in labels), max(map(int, labels), default=0)
+    if last >= first + len(names):
+        raise VLGBertError(
+            f"{source} has the label {last}, but classes.txt names only {len(names)} classes, from {first}."
+        )
+    is_doubtful = first and last < len(names)
+    if is_doubtful and schema.classes:
+        raise VLGBertError(
+            f"{source} has neither the label 0 nor {len(names)}, so is the first line of classes.txt 0 or 1? "
+            "Put the names in the file."
+        )
+    (log.warning if is_doubtful else log.info)(f"{source}: label {first} is {names[0]!r}, and so on down classes.txt.")
+    return replace(schema, numbered=names, first_number=first)

@@ -1,0 +1,60 @@
+"""Stages that were built on the way, kept for the next run under a key of all that shaped them."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from vlgbert.hub.folders import FORMAT_VERSION, digest
+from vlgbert.logs import log
+
+_PACKAGE = Path(__file__).parent.parent
+_WORDS = ("segmentation_vlgbert.py", "tokenization_vlgbert.py")
+# The code whose rules shape each stage. Its text is their version, which nobody can forget to raise.
+_RULES = {
+    "table": ("grounding/*.py", *_WORDS),
+    "corpus": ("corpora/*.py", "syntax/*.py", *_WORDS),
+    "encoder": ("*_vlgbert.py", "grounding/*.py", "syntax/*.py", "training/*.py", "pretraining/**/*.py"),
+    "features": ("probing/encoder.py", "modeling_vlgbert.py"),
+    "bigrams": ("probing/bigrams.py", "corpora/*.py", *_WORDS),
+    "probes": ("probing/*.py",),
+}
+_LIBRARIES = {"corpus": ("spacy",), "encoder": ("spacy",)}
+
+
+@cache
+def rules_version(stage: str) -> str:
+    files = sorted(path for pattern in _RULES[stage] for path in _PACKAGE.glob(pattern))
+    libraries = list(map(version, _LIBRARIES.get(stage, ())))
+    return digest([FORMAT_VERSION, libraries, [path.read_text(encoding="utf-8") for path in files]])
+
+
+def cache_folder(stage: str, *inputs: object) -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vlgbert"
+    return Path(os.environ.get("VLGBERT_CACHE") or default) / f"{stage}-{digest([*inputs, rules_version(stage)])[:12]}"
+
+
+def stamps(*paths: str | Path) -> list[tuple[str, int, int]]:
+    """What changes when one of these files does, or a file in one of these folders."""
+    files = [file for path in map(Path, paths) for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
+    return [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+
+
+@contextmanager
+def building(entry: Path, share: int = 0) -> Iterator[None]:
+    """One process at a time, or one for each `share`. Another waits, since it wants the very same result."""
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(entry.with_name(f".{entry.name}-{share}.lock"))
+    try:
+        lock.acquire(timeout=1)
+    except Timeout:
+        log.warning(f"Waiting for another run that is building {entry}.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
