@@ -38,6 +38,22 @@ class Head(nn.Module):
         raise NotImplementedError
 
 
+def mean_state(states: Tensor, attention_mask: Tensor | None) -> Tensor:
+    if attention_mask is None:
+        return states.mean(dim=1)
+    weights = attention_mask.unsqueeze(-1).to(states.dtype)
+    return (states * weights).sum(dim=1) / weights.sum(dim=1)
+
+
+class FixedLength(nn.Module):
+    """A module, so that relevance can hold its divisor constant."""
+
+    length = 10  # At 1, the layer above would need a far higher learning rate than the other heads.
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return self.length * nn.functional.normalize(vectors, dim=-1)
+
+
 class MaskedWordHead(BertOnlyMLMHead, Head):
     """BERT's own, run only on the masked tokens."""
 

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import platform
+import re
 import shlex
 import subprocess
 import sys
@@ -55,7 +56,9 @@ def hardware() -> str:
 
     if torch.cuda.is_available():
         return torch.cuda.get_device_name()
-    return f"{platform.machine()} CPU, {torch.get_num_threads()} thread(s) of {os.cpu_count()} cores"
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")
+    return f"{named[1] if named else platform.machine()}, {torch.get_num_threads()} thread(s) of {os.cpu_count()} cores"
 
 
 def once(name: str, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:

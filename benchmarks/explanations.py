@@ -20,8 +20,9 @@ from vlgbert.corpora.columns import KNOWN_NAMES
 from vlgbert.corpora.tables import open_table
 from vlgbert.explain.methods import attention_maps, explain_texts
 from vlgbert.explanation_vlgbert import rank_subtrees, read_text, sum_by_word
+from vlgbert.inference.confidence import label_scores
 from vlgbert.inference.encoding import Encoded
-from vlgbert.inference.predictor import Predictor, label_scores
+from vlgbert.inference.predictor import Predictor
 from vlgbert.inference.torch_backend import compute_logits
 
 SHARE = 0.2

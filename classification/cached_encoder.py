@@ -1,16 +1,17 @@
-"""When fine-tuning names no checkpoint: ground and pretrain one on the user's own texts, once."""
+"""When fine-tuning names no checkpoint: ground and pretrain one on built-in text, once for each recipe."""
 
-import random
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
+from accelerate.utils import broadcast_object_list
 from transformers import TrainingArguments
 
 from vlgbert.corpora.examples import Text
 from vlgbert.errors import VLGBertError
-from vlgbert.grounding.wordnet_text import example_sentences
+from vlgbert.grounding.wordnet_text import varied_sentences
 from vlgbert.hub import cache, folders
 from vlgbert.hub.stored import StoredModel
 from vlgbert.logs import log
@@ -18,13 +19,14 @@ from vlgbert.pretraining.pretrain import pretrain
 from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE, load_pipeline
 from vlgbert.training.flags import load_recipe
 
-_OWN_WORDS = 80_000
-_BUILT_IN_SENTENCES = 4000
+_BUILT_IN_SENTENCES = 8000
+# The first fit lives on what the backbone knows, so the encoder is held closer to it than a parser needs to be.
+_DISTILLATION = 10
 _PIECES_PER_WORD = 1.4
 _TABLE_SECONDS = 45
 # Training reaches about this share of the speed of a bare matrix product.
 _EFFICIENCY = 0.6
-_DEVICE_FLAGS = ("seed", "use_cpu", "bf16", "fp16", "disable_tqdm", "ddp_backend")
+_DEVICE_FLAGS = ("use_cpu", "bf16", "fp16", "disable_tqdm", "ddp_backend")
 
 
 def _flat(text: Text) -> str:
@@ -51,34 +53,27 @@ def tell_duration(stored: StoredModel, trained_words: float, args: TrainingArgum
     log.info(f"Expect this to take roughly {max(1, round(minutes)):,} minute(s) on this machine.")
 
 
-def cached_encoder(recipe: str, texts: Sequence[Text], args: TrainingArguments, finetuning_words: float) -> Path:
+def cached_encoder(recipe: str, args: TrainingArguments, finetuning_words: float) -> Path:
     settings = load_recipe(recipe, "pretrain")
     if settings.get("from_scratch") or not settings.get("model_name_or_path"):
         raise VLGBertError(f"The {recipe} recipe pretrains from scratch. Do that first, and pass --model_name_or_path.")
-    load_pipeline(DEFAULT_PIPELINE)
-    own = sorted(set(map(_flat, texts)))
-    random.Random(0).shuffle(own)
-    lines, words = example_sentences(_BUILT_IN_SENTENCES, seed=0), 0
-    while own and words < _OWN_WORDS:
-        lines.append(" ".join(own.pop().split()[:500]))
-        words += len(lines[-1].split())
+    own = {"num_train_epochs": 1, "distillation_weight": _DISTILLATION * settings.get("distillation_weight", 0)}
     backbone = StoredModel(settings["model_name_or_path"])
-    folder = cache.cache_folder("encoder", lines, settings, args.seed, backbone.revision)
-    if folders.is_finished(folder / "pretrained"):
-        log.info(f"Starting from the encoder in {folder}, which an earlier run made from these texts.")
-        tell_duration(backbone, finetuning_words, args)
-        return folder / "pretrained"
+    folder = cache.cache_folder("encoder", settings, own, _BUILT_IN_SENTENCES, backbone.revision)
+    with cache.building(folder) if args.process_index == 0 else nullcontext():
+        if broadcast_object_list([folders.is_finished(folder / "pretrained")])[0]:
+            log.info(f"Starting from the encoder in {folder}, which an earlier run made.")
+            tell_duration(backbone, finetuning_words, args)
+            return folder / "pretrained"
 
-    log.info(
-        f"No checkpoint is named, so first: the lookup table, and syntax from your texts and WordNet's, "
-        f"kept in {folder}."
-    )
-    tell_duration(backbone, 1.4 * count_words(lines, 500) + finetuning_words, args, _TABLE_SECONDS)
-    source = folder / "own-and-built-in-texts.txt"
-    if args.should_save and not source.exists():
-        with folders.replacing(source) as scratch:
-            scratch.write_text("\n".join(lines), encoding="utf-8")
-    args.distributed_state.wait_for_everyone()
-    shared = {name: getattr(args, name) for name in _DEVICE_FLAGS}
-    pretrain(folder / "pretrained", recipe=recipe, train_file=source, num_train_epochs=1, overwrite=True, **shared)
+        load_pipeline(DEFAULT_PIPELINE)
+        log.info(f"No checkpoint is named, so first, and only this once: the lookup table and an encoder, in {folder}.")
+        lines, source = varied_sentences(_BUILT_IN_SENTENCES, seed=0), folder / "built-in-texts.txt"
+        tell_duration(backbone, 1.4 * count_words(lines, 500) + finetuning_words, args, _TABLE_SECONDS)
+        if args.should_save and not source.exists():
+            with folders.replacing(source) as scratch:
+                scratch.write_text("\n".join(lines), encoding="utf-8")
+        args.distributed_state.wait_for_everyone()
+        shared = {name: getattr(args, name) for name in _DEVICE_FLAGS}
+        pretrain(folder / "pretrained", recipe=recipe, train_file=source, overwrite=True, **own, **shared)
     return folder / "pretrained"

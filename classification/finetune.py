@@ -1,22 +1,24 @@
 """`vlgbert finetune`: from labelled files to a calibrated classifier with its scores and its card."""
 
-import math
 from pathlib import Path
 
 import numpy as np
-from torch import nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments, set_seed
 
-from vlgbert.classification.cached_encoder import cached_encoder, count_words, tell_duration
+from vlgbert.classification import plots
+from vlgbert.classification.cached_encoder import cached_encoder, tell_duration
+from vlgbert.classification.held_out import knows_its_rows, recall_logits, write_calibration, write_out_of_fold
+from vlgbert.classification.kept_trees import AddTrees, add_own_trees, add_parser_trees
 from vlgbert.classification.labelled_data import LabelledData, Splits
+from vlgbert.classification.learning import FOLDS, Learner, Outcome
 from vlgbert.classification.metrics import Scores, fit_temperature, score
-from vlgbert.classification.plots import plot_confusion
+from vlgbert.classification.planning import asks_for_validation, checkpointing, plan, usable_unlabelled
 from vlgbert.classification.starting_model import FinetuneSettings, load_classifier, output_layer, rescale_logits
-from vlgbert.classification.terms import LabelledRow, labelled_rows
-from vlgbert.classification.trainer import ClassifierTrainer
+from vlgbert.classification.terms import LabelledRow, LabelTerm, labelled_rows
 from vlgbert.corpora.examples import Examples
-from vlgbert.corpora.labels import REGRESSION
+from vlgbert.corpora.labels import REGRESSION, SINGLE_LABEL
 from vlgbert.corpora.schema import Schema
+from vlgbert.corpora.splits import deal_folds
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import folders
 from vlgbert.hub.cards import public_name
@@ -28,8 +30,7 @@ from vlgbert.training.runs import Run, machine_defaults
 
 KIND = "classifier"
 SETTINGS = (FinetuneSettings, LabelledData, TrainingArguments)
-_MOST_ADDED_EPOCHS = 20
-_MOST_STEPS_BETWEEN_SAVES = 600
+_LEAST_NEW_ROWS = 20
 _MOST_PLOTTED_CLASSES = 100
 
 
@@ -38,74 +39,140 @@ def finetune(output_dir: str | Path, *, recipe: str = DEFAULT_RECIPE, **override
     """Train a classifier into `output_dir`, resuming an unfinished run there.
 
     Keyword arguments are the flags of `vlgbert finetune --help`, `TrainingArguments` included, and override the recipe.
-    Returns the scores on the test split, or without one on the validation split.
+    Returns the scores on the test split, or without one on the validation split, whose `estimate` is "held-out" or
+    "out-of-fold". With no row to score, `split` is None.
     """
     settings = {**load_recipe(recipe, "finetune"), **overrides}
     check_names(SETTINGS, settings)
     options, data = fill(FinetuneSettings, settings), fill(LabelledData, settings)
-    defaults = {**machine_defaults(), **_checkpointing(overrides)}
+    defaults = {**machine_defaults(), **checkpointing(overrides)}
     args = fill(TrainingArguments, {**defaults, **settings, "output_dir": str(output_dir)})
     run = Run(args, options, {"recipe": recipe, **settings}, keeps_checkpoints="save_total_limit" in overrides)
-    with run.claiming([data.train_file, data.validation_file, data.test_file]):
+    with run.claiming([data.train_file, data.validation_file, data.test_file, data.classes_file]):
         return _finetune(run, recipe, options, data, overrides)
 
 
 def _finetune(
     run: Run, recipe: str, options: FinetuneSettings, data: LabelledData, overrides: dict[str, object]
 ) -> Scores:
-    args = run.args
-    splits = data.load(options.max_train_samples, args.seed if args.data_seed is None else args.data_seed)
-    schema = splits.train.schema
-    if options.class_weights and schema.problem_type == REGRESSION:
+    args, named_start = run.args, StoredModel(options.model_name_or_path) if options.model_name_or_path else None
+    options.first_fit = options.first_fit and (named_start is None or named_start.is_bert)
+    if (data.classes or data.classes_file) and not options.first_fit:
+        raise VLGBertError("Named classes need --first_fit, and a BERT to start from.")
+    seed = args.seed if args.data_seed is None else args.data_seed
+    splits = data.load(
+        options.max_train_samples,
+        seed,
+        options.first_fit and not asks_for_validation({**load_recipe(recipe, "finetune"), **overrides}),
+    )
+    if options.class_weights and splits.train.schema.problem_type == REGRESSION:
         raise VLGBertError("--class_weights needs classes, and this is regression.")
-    words = _plan_length(args, options, splits, overrides)
-    if options.model_name_or_path:
-        stored = StoredModel(options.model_name_or_path)
-        tell_duration(stored, words, args)
-    else:
-        stored = StoredModel(cached_encoder(recipe, splits.train.texts, args, words))
-        options.model_name_or_path = load_recipe(recipe, "pretrain")["model_name_or_path"]
+    words = plan(args, options, splits, overrides)
+    if named_start:
+        tell_duration(named_start, words, args)
+    stored = named_start or StoredModel(cached_encoder(recipe, args, words))
+    options.model_name_or_path = options.model_name_or_path or load_recipe(recipe, "pretrain")["model_name_or_path"]
 
     set_seed(args.seed)
+    learner = _learner(stored, args, options, splits, seed, add_own_trees if named_start else add_parser_trees)
+    test = _encode(splits.test, "test", learner.tokenizer)
+    parts = (splits.train, splits.validation)
+    run.begin([*((part.texts, part.labels) for part in parts if part), splits.names, splits.train.unlabelled])
+    outcome = learner.from_first_fit() if options.first_fit else learner.plainly()
+    return _finish(run, learner, outcome, splits, test, data)
+
+
+def _learner(
+    stored: StoredModel,
+    args: TrainingArguments,
+    options: FinetuneSettings,
+    splits: Splits,
+    seed: int,
+    add_trees: AddTrees,
+) -> Learner:
+    schema = splits.train.schema
     model, tokenizer = load_classifier(stored, schema, options)
-    head = output_layer(model)
-    train = _encode(splits.train, "training", tokenizer, schema)
-    held_out = {
-        part: _encode(examples, part, tokenizer, schema)
-        for part, examples in (("validation", splits.validation), ("test", splits.test))
-        if examples
-    }
-    run.begin([(part.texts, part.labels) for part in (splits.train, splits.validation)])
-    trainer = ClassifierTrainer(model, args, tokenizer, schema, options, train, held_out["validation"])
-    if head.bias is None:
-        trainer.label.centre = 0.0  # There would be no bias to fold it into.
-    runtime = trainer.train(args.resume_from_checkpoint or True).metrics["train_runtime"]
+    train = _encode(splits.train, "training", tokenizer)
+    label = LabelTerm(schema, train, options.class_weights, args)
+    if output_layer(model).bias is None:
+        label.centre = 0.0  # There would be no bias to fold it into.
+    encoded_names = zip(splits.names.items(), encode_texts(tokenizer, list(splits.names.values()))[0], strict=True)
+    return Learner(
+        model.to(args.device),
+        tokenizer,
+        args,
+        options,
+        label,
+        train=train,
+        validation=_encode(splits.validation, "validation", tokenizer),
+        names={index: {**row, "text": words, "target": index} for (index, words), row in encoded_names},
+        unlabelled=encode_texts(tokenizer, usable_unlabelled(splits.train, options.first_fit, seed))[0],
+        folds=np.array(deal_folds(splits.train, FOLDS, seed), int),
+        is_new=_new_rows(stored, splits),
+        add_trees=add_trees,
+    )
 
-    temperature, scores = _calibrate_and_score(trainer, head, held_out)
-    split = "test" if splits.test else "validation"
-    if args.should_save:
-        source = data.test_file if splits.test else data.validation_file
+
+def _new_rows(start: StoredModel, splits: Splits) -> np.ndarray:
+    """An earlier classifier has learnt its own training rows, so those cannot judge its successor."""
+    is_new = np.ones(len(splits.train), bool)
+    if start.kind != "classifier" or splits.validation or not splits.train:
+        return is_new
+    is_new[list(recall_logits(start, splits.train.texts))] = False
+    if knows_its_rows(start) and is_new.sum() >= min(_LEAST_NEW_ROWS, len(is_new)):
+        return is_new
+    log.warning(f"{start.name} may have learnt these rows, which would flatter the scores. Check with a --test_file.")
+    splits.summary["may_flatter"] = True
+    return np.ones_like(is_new)
+
+
+def _encode(examples: Examples | None, part: str, tokenizer: PreTrainedTokenizerBase) -> list[LabelledRow]:
+    if not examples:
+        return []
+    rows, cut = encode_texts(tokenizer, examples.texts)
+    if cut:
+        log.warning(
+            f"{cut:,} of {len(rows):,} {part} texts are over {tokenizer.model_max_length} tokens and are cut; "
+            "see --max_seq_length."
+        )
+    return labelled_rows(examples, rows, examples.schema)
+
+
+def _finish(
+    run: Run, learner: Learner, outcome: Outcome, splits: Splits, test: list[LabelledRow], data: LabelledData
+) -> Scores:
+    """Fold the held-out rows' temperature into the head, score each split as the saved model would, and save."""
+    model, label, schema = learner.model, learner.label, splits.train.schema
+    targets = label.targets(outcome.judged)["targets"]
+    temperature = fit_temperature(outcome.logits, targets, schema)
+    scores: dict[str, Scores] = {}
+    if outcome.judged:
+        estimate = "held-out" if splits.validation else "out-of-fold"
+        scores["validation"] = {**score(outcome.logits / temperature, targets, schema), "estimate": estimate}
+    if test:
+        scores["test"] = score(learner.logits(test) / temperature, label.targets(test)["targets"], schema)
+    rescale_logits(output_layer(model), label.scale / temperature, label.centre)
+    split = next(reversed(scores), None)
+    if run.args.should_save:
+        source = data.test_file if test else data.validation_file
         scored_on = {"data": public_name(source) if source else splits.summary["source"], "split": split}
-        evaluation = {**scored_on, "metrics": _headline_metrics(scores[split])}
-        facts = {"temperature": temperature, "data": splits.summary, "scores": scores[split], "evaluation": evaluation}
-        with run.finishing(KIND, model, tokenizer, **_description(model, tokenizer, schema), **facts) as scratch:
-            _write_results(scratch, scores, split, schema, steps=trainer.state.global_step, train_runtime=runtime)
-    trainer.accelerator.wait_for_everyone()
-    return {"split": split, **scores[split]}
-
-
-def _calibrate_and_score(
-    trainer: ClassifierTrainer, head: nn.Linear, held_out: dict[str, list[LabelledRow]]
-) -> tuple[float, dict[str, Scores]]:
-    """Fold the validation split's temperature into `head`, and score each split as the saved model would."""
-    schema = trainer.label.schema
-    logits = {part: trainer.logits(rows) for part, rows in held_out.items()}
-    targets = {part: np.array([row["target"] for row in rows]) for part, rows in held_out.items()}
-    temperature = 1.0
-    if schema.problem_type != REGRESSION:
-        temperature = fit_temperature(logits["validation"], targets["validation"], schema)
-    rescale_logits(head, trainer.label.scale / temperature, trainer.label.centre)
-    return temperature, {part: score(logits[part] / temperature, targets[part], schema) for part in held_out}
+        facts = {
+            "temperature": temperature,
+            "data": splits.summary,
+            "estimate": scores.get("validation", {}).get("estimate"),
+            "method": outcome.method(),
+            "scores": split and scores[split],
+            "evaluation": split and {**scored_on, "metrics": _headline_metrics(scores[split])},
+            **_description(model, learner.tokenizer, schema),
+        }
+        with run.finishing(KIND, model, learner.tokenizer, **facts) as scratch:
+            _write_results(scratch, scores, schema, steps=outcome.steps, train_runtime=outcome.runtime)
+            if outcome.judged and schema.problem_type != REGRESSION:
+                is_cosine = outcome.fit is not None and schema.problem_type == SINGLE_LABEL
+                write_calibration(scratch, outcome.logits / temperature, targets, schema, is_cosine)
+            write_out_of_fold(scratch, splits.train.texts, outcome.out_of_fold)
+    run.args.distributed_state.wait_for_everyone()
+    return {"split": split, **(scores[split] if split else {"rows": 0})}
 
 
 def _description(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, schema: Schema) -> dict[str, object]:
@@ -120,47 +187,6 @@ def _description(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, sch
     }
 
 
-def _checkpointing(overrides: dict[str, object]) -> dict[str, object]:
-    """Keep the best checkpoint, unless the user's own strategies leave no way to."""
-    given = {overrides[name] for name in ("eval_strategy", "save_strategy") if name in overrides}
-    strategy = next(iter(given - {"no", "best"}), "steps" if {"eval_steps", "save_steps"} & set(overrides) else "epoch")
-    steps = overrides.get("eval_steps") or overrides.get("save_steps") or _MOST_STEPS_BETWEEN_SAVES
-    defaults = {"eval_strategy": strategy, "save_strategy": strategy, "eval_steps": steps, "save_steps": steps}
-    keeps_best = given <= {strategy, "best"}
-    best = {"load_best_model_at_end": keeps_best, "metric_for_best_model": "score"}
-    return {**defaults, **best, "save_total_limit": 1, "logging_steps": 50}
-
-
-def _plan_length(
-    args: TrainingArguments, options: FinetuneSettings, splits: Splits, overrides: dict[str, object]
-) -> float:
-    """Fit epochs and saves to the size of the data, and return about how many words will be trained on."""
-    steps = math.ceil(len(splits.train) / (args.train_batch_size * args.gradient_accumulation_steps * args.world_size))
-    wanted = min(_MOST_ADDED_EPOCHS, math.ceil(options.min_steps / steps))
-    if not {"num_train_epochs", "max_steps"} & set(overrides) and wanted > args.num_train_epochs:
-        log.info(f"Few rows, so training for {wanted} epochs; --num_train_epochs overrules that.")
-        args.num_train_epochs = wanted
-    if steps > _MOST_STEPS_BETWEEN_SAVES and not {"eval_strategy", "save_strategy"} & set(overrides):
-        args.eval_strategy, args.save_strategy = type(args.eval_strategy)("steps"), type(args.save_strategy)("steps")
-    epochs = args.max_steps / steps if args.max_steps > 0 else args.num_train_epochs
-    words = [
-        count_words(part.texts, options.max_seq_length)
-        for part in (splits.train, splits.validation, splits.test)
-        if part
-    ]
-    return epochs * words[0] + sum(words) / 3  # Reading without training costs a third.
-
-
-def _encode(examples: Examples, part: str, tokenizer: PreTrainedTokenizerBase, schema: Schema) -> list[LabelledRow]:
-    rows, cut = encode_texts(tokenizer, examples.texts)
-    if cut:
-        log.warning(
-            f"{cut:,} of {len(rows):,} {part} texts are over {tokenizer.model_max_length} tokens and are cut; "
-            "see --max_seq_length."
-        )
-    return labelled_rows(examples, rows, schema)
-
-
 def _headline_metrics(scores: Scores) -> dict[str, float]:
     names = {
         "accuracy": "accuracy",
@@ -173,10 +199,10 @@ def _headline_metrics(scores: Scores) -> dict[str, float]:
     return {hub_name: scores[name] for name, hub_name in names.items() if name in scores}
 
 
-def _write_results(folder: Path, scores: dict[str, Scores], split: str, schema: Schema, **run: float) -> None:
-    folders.write_json(folder / "eval_results.json", scores["validation"])
-    if "test" in scores:
-        folders.write_json(folder / "test_results.json", scores["test"])
+def _write_results(folder: Path, scores: dict[str, Scores], schema: Schema, **run: float) -> None:
+    for split, own in scores.items():
+        folders.write_json(folder / f"{'test' if split == 'test' else 'eval'}_results.json", own)
     folders.write_json(folder / "all_results.json", {**run, **scores})
-    if "confusion" in scores[split] and len(schema.classes) <= _MOST_PLOTTED_CLASSES:
-        plot_confusion(scores[split]["confusion"], schema.classes, folder / "confusion.png")
+    confusion = next(reversed(scores.values()), {}).get("confusion")
+    if confusion and len(schema.classes) <= _MOST_PLOTTED_CLASSES:
+        plots.save(plots.confusion_figure(confusion, schema.classes), folder / "confusion.png")

@@ -8,22 +8,29 @@ from typing import Literal
 from datasets import Dataset
 
 from vlgbert.corpora import splits
+from vlgbert.corpora.classes import class_words, read_classes
 from vlgbert.corpora.columns import KNOWN_NAMES
 from vlgbert.corpora.examples import Examples, Reading, read_examples, read_like
 from vlgbert.corpora.files import as_list
 from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL
+from vlgbert.corpora.schema import Schema
 from vlgbert.corpora.tables import Table, hub_table, load_hub_dataset, open_table
 from vlgbert.errors import VLGBertError
 from vlgbert.hub.cards import public_name
 from vlgbert.logs import log
 from vlgbert.training.flags import flag
 
+FEW_ROWS = 2000
+
 
 @dataclass
 class Splits:
+    """Without `validation`, every row trains. `names` has the words that stand for each class, where it has any."""
+
     train: Examples
-    validation: Examples
+    validation: Examples | None
     test: Examples | None
+    names: dict[int, str]
     # What the card says of the data.
     summary: dict[str, str | int]
 
@@ -33,8 +40,10 @@ class LabelledData:
     train_file: str | None = flag(
         None, "CSV, TSV, JSON, JSON Lines, Parquet, xlsx, fastText, or a folder for each class."
     )
-    validation_file: str | None = flag(None, "By default a stratified part of the training rows.")
+    validation_file: str | None = flag(None, "By default folds of a small file, or a part of a large one.")
     test_file: str | None = flag(None, "Scored once, at the end.")
+    classes: list[str] | None = flag(None, "The classes' names. They are enough alone, with no labelled row.")
+    classes_file: str | None = flag(None, "A class on each line or row, with a description if you like.")
     dataset_name: str | None = flag(None, "A Hub dataset, in place of files.")
     dataset_config_name: str | None = flag(None, "Its config.")
     train_split: str = flag("train", "Its training split.")
@@ -52,24 +61,30 @@ class LabelledData:
         None, "By default lists are multi-label, and numbers with fractions are regression."
     )
     minus_one: Literal["hidden", "class"] | None = flag(None, "What the label -1 means.")
-    validation_share: float = flag(0.1, "The part held out without a validation file; at most 2,000 rows.")
+    validation_share: float = flag(0.1, "The part held out of a large file, or if given, of any; at most 2,000 rows.")
 
     def __post_init__(self) -> None:
-        if bool(self.train_file) == bool(self.dataset_name):
-            raise VLGBertError("Name the training data with either --train_file or --dataset_name.")
+        if bool(self.train_file) == bool(self.dataset_name) and (
+            self.train_file or not (self.classes or self.classes_file)
+        ):
+            raise VLGBertError("Name the training data with either --train_file or --dataset_name, or give --classes.")
         if not 0 < self.validation_share < 1:
             raise VLGBertError("--validation_share must lie between 0 and 1.")
         if self.problem_type not in (None, SINGLE_LABEL, MULTI_LABEL, REGRESSION) or self.label_separator == "":
             raise VLGBertError("--problem_type or --label_separator has no valid value; see --help.")
         self.text_column, self.label_column = as_list(self.text_column), as_list(self.label_column)
 
-    def load(self, max_train_samples: int | None, seed: int) -> Splits:
+    def load(self, max_train_samples: int | None, seed: int, may_fold: bool) -> Splits:
+        """With `may_fold`, no row of a small file is held out."""
+        described = read_classes(as_list(self.classes), self.classes_file)
         hub = load_hub_dataset(self.dataset_name, self.dataset_config_name) if self.dataset_name else {}
         reading = Reading(**{name: getattr(self, name) for name in Reading.__dataclass_fields__})
         first = self._table(self.train_file, self.sheet, hub, self.train_split)
-        assert first is not None
-        whole = read_examples(first, reading)
-        train = splits.with_classes(splits.sample(whole, max_train_samples, seed))
+        whole = read_examples(first, reading, list(described)) if first else Examples("--classes", Schema())
+        if not whole and (self.text_pair or self.problem_type not in (None, SINGLE_LABEL)):
+            raise VLGBertError("Without labelled rows, only a single-label classifier of single texts can be made.")
+        train = splits.with_classes(splits.sample(whole, max_train_samples, seed), list(described))
+        names = class_words(train, described)
 
         held_out: dict[str, Examples] = {}
         overlap = 0
@@ -85,18 +100,19 @@ class LabelledData:
             else:
                 log.warning(f"{table.source} has no labelled row, so it is not scored.")
         validation = held_out.get("validation")
-        if validation is None:
+        if validation is None and train and not (may_fold and len(train) < FEW_ROWS):
             train, validation = splits.cut_validation(train, self.validation_share, seed)
         test = held_out.get("test")
         summary: dict[str, str | int] = {
-            "source": public_name(self.dataset_name or str(self.train_file)),
+            "source": public_name(self.dataset_name or str(self.train_file or "the classes' names")),
             "available_rows": len(whole),
             "train_rows": len(train),
-            "validation_rows": len(validation),
+            "validation_rows": len(validation or ()),
+            "unlabelled_rows": len(train.unlabelled),
             "test_rows": len(test or ()),
             "test_rows_in_train": overlap if test else 0,
         }
-        return Splits(train, validation, test, summary)
+        return Splits(train, validation, test, names, summary)
 
     def _table(
         self, file: str | Path | None, sheet: str | None, hub: Mapping[str, Dataset], split: str | None

@@ -68,6 +68,12 @@ def score(logits: np.ndarray, targets: np.ndarray, schema: Schema) -> Scores:
     return {**scores, "loss": negative_log_likelihood(logits, targets, schema), "rows": len(targets)}
 
 
+def are_right(logits: np.ndarray, targets: np.ndarray, schema: Schema) -> np.ndarray:
+    if schema.problem_type == MULTI_LABEL:
+        return ((logits > 0) == targets).all(axis=1)
+    return logits.argmax(axis=1) == targets
+
+
 def selection_score(scores: Scores) -> float:
     """What makes a checkpoint the best. Small validation sets tie often, and then the lower loss wins."""
     if "mse" in scores:
@@ -87,13 +93,23 @@ def negative_log_likelihood(logits: np.ndarray, targets: np.ndarray, schema: Sch
 
 
 def fit_temperature(logits: np.ndarray, targets: np.ndarray, schema: Schema) -> float:
-    """The divisor of the logits under which the validation labels are likeliest.
+    """The divisor of the logits under which held-out labels are likeliest.
 
     The labels are smoothed by one row's worth, so that a few rows without an error do not buy certainty.
     """
+    if schema.problem_type == REGRESSION or not len(targets):
+        return 1.0
     smoothing = 1 / (len(targets) + 1)
     best = optimize.minimize_scalar(
         lambda log: negative_log_likelihood(logits / np.exp(log), targets, schema, smoothing),
         bounds=np.log(_TEMPERATURES),
     )
     return float(np.exp(best.x))
+
+
+def calibrated_loss(logits: np.ndarray, targets: np.ndarray, schema: Schema) -> float:
+    """How unlikely a row's label is, in nats, once the logits are calibrated. It is far less noisy than accuracy."""
+    if schema.problem_type == REGRESSION:
+        return float(np.log(np.mean((logits[:, 0] - targets) ** 2) + 1e-12) / 2)
+    loss = negative_log_likelihood(logits / fit_temperature(logits, targets, schema), targets, schema)
+    return loss * (targets.shape[1] if schema.problem_type == MULTI_LABEL else 1)

@@ -1,18 +1,21 @@
 """Pictures of a classifier's scores."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import IO
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from vlgbert.logs import visible
 
 _MOST_ANNOTATED_CLASSES = 20
 
 
-def plot_confusion(confusion: Sequence[Sequence[int]], labels: Sequence[str], path: Path) -> None:
+def confusion_figure(confusion: Sequence[Sequence[int]], labels: Sequence[str]) -> Figure:
     counts = np.array(confusion)
     shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
     side = min(4 + 0.3 * len(labels), 24)
@@ -28,6 +31,34 @@ def plot_confusion(confusion: Sequence[Sequence[int]], labels: Sequence[str], pa
         for (row, column), count in np.ndenumerate(counts):
             colour = "white" if shares[row, column] > 0.5 else "black"
             axes.text(column, row, str(count), ha="center", va="center", color=colour)
+    return figure
+
+
+def _shares(across: str, up: str) -> Axes:
+    axes = Figure(figsize=(4.4, 3.2), layout="constrained").subplots()
+    axes.set(xlabel=across, ylabel=up, ylim=(0, 1.05))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def calibration_figure(bins: Sequence[Mapping[str, float]]) -> Figure:
+    axes = _shares("score", "share that is right")
+    scores, accuracies, rows = (np.array([own[name] for own in bins]) for name in ("score", "accuracy", "rows"))
+    axes.plot([0, 1], [0, 1], "--", color="grey", linewidth=1, label="honest")
+    axes.scatter(scores, accuracies, 12 + 240 * rows / rows.max(), clip_on=False, label="this model; area is rows")
+    axes.legend(frameon=False, markerscale=0.5, loc="lower right", fontsize="small")
+    return axes.figure
+
+
+def coverage_figure(levels: Sequence[Mapping[str, float]]) -> Figure:
+    axes = _shares("share of answers that must be right", "rows answered")
+    bars = axes.bar([f"{level['precision']:.0%}" for level in levels], [level["coverage"] for level in levels])
+    axes.bar_label(bars, fmt="{:.0%}")
+    return axes.figure
+
+
+def save(figure: Figure, target: Path | IO[bytes], dpi: int = 100) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(path, dpi=100)
+        figure.savefig(target, format="png", dpi=dpi)

@@ -25,8 +25,11 @@ class FinetuneSettings(RunSettings):
     class_weights: bool = flag(False, "Weigh each class by the inverse of its frequency.")
     keep_syntax: bool = flag(True, "Keep the syntax head, by a joint loss on the training texts' trees.")
     syntax_weight: float = flag(1.0, "Weight of that loss.")
+    first_fit: bool = flag(
+        True, "Start the head from a fit on frozen states, and keep that if fine-tuning is no better."
+    )
     min_steps: int = flag(
-        0, "Add epochs, up to 20, until a small file gets this many steps. Off if you set the length."
+        0, "Add epochs until a small file gets this many steps, or a third of them after a first fit."
     )
     trust_remote_code: bool = flag(False, "Run the code that another architecture's checkpoint brings.")
 
@@ -59,8 +62,12 @@ def load_classifier(
         )
     check_loaded(name, new, (f"{model.base_model_prefix}.", "syntax."))
     model.config.update(settled)
-    if "label" in stored.heads:
-        _carry_classes_over(model, stored, schema, options.trust_remote_code)
+    if options.first_fit:  # It tells the rows of an earlier classifier by their not being zero.
+        for weights in output_layer(model).parameters():
+            torch.nn.init.zeros_(weights)
+    reads_alike = stored.config.get("classifier_pooling") == options.pooling
+    if "label" in stored.heads and (reads_alike or not options.first_fit):
+        _carry_classes_over(model, stored, schema, options)
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token
         model.config.pad_token_id = tokenizer.pad_token_id
@@ -71,13 +78,17 @@ def load_classifier(
 
 
 @torch.no_grad()
-def _carry_classes_over(model: PreTrainedModel, earlier: StoredModel, schema: Schema, trust_remote_code: bool) -> None:
+def _carry_classes_over(
+    model: PreTrainedModel, earlier: StoredModel, schema: Schema, options: FinetuneSettings
+) -> None:
     """An earlier classifier's rows follow their classes' names, wherever those now stand. Other rows start anew."""
-    old, head = output_layer(TorchBackend.load(earlier, "cpu", trust_remote_code).model), output_layer(model)
+    old, head = output_layer(TorchBackend.load(earlier, "cpu", options.trust_remote_code).model), output_layer(model)
     is_alike = earlier.schema.problem_type == schema.problem_type != REGRESSION
     sources = [earlier.schema.id_of(name) if is_alike else UNSEEN for name in schema.classes]
     for row, source in enumerate(sources):
-        head.weight[row] = torch.randn(head.in_features) * 0.02 if source == UNSEEN else old.weight[source]
+        head.weight[row] = (
+            torch.randn(head.in_features) * 0.02 * (not options.first_fit) if source == UNSEEN else old.weight[source]
+        )
         if head.bias is not None:
             head.bias[row] = 0 if source == UNSEEN else old.bias[source]
     new = [name for name, source in zip(schema.classes, sources, strict=True) if source == UNSEEN]
@@ -85,6 +96,7 @@ def _carry_classes_over(model: PreTrainedModel, earlier: StoredModel, schema: Sc
     if new or gone:
         log.warning(
             f"{earlier.name}: {len(sources) - len(new)} class(es) are kept by name. New: {new[:10]}. Gone: {gone[:10]}."
+            + " Name those in --classes to keep them." * bool(gone and options.first_fit and is_alike)
         )
 
 

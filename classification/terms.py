@@ -1,4 +1,4 @@
-"""The terms of fine-tuning: the label, and the model's own trees, which keep its syntax head good."""
+"""The terms that teach a classifier its labels."""
 
 from collections.abc import Sequence
 from typing import NotRequired, TypedDict
@@ -7,21 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments
+from transformers import TrainingArguments
 from transformers.utils import ModelOutput
 
 from vlgbert.corpora.examples import Examples, Text
-from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION
+from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from vlgbert.corpora.schema import Schema
-from vlgbert.heads_vlgbert import torch_scorer
-from vlgbert.inference.encoding import Encoded, encode_texts, padded_inputs
-from vlgbert.inference.torch_backend import batch_budget
-from vlgbert.logs import progress
-from vlgbert.parsing_vlgbert import batches_by_length, pad
-from vlgbert.segmentation_vlgbert import LocatedWords, locate_words
-from vlgbert.training.terms import IGNORED, Batch, Term, summed_cross_entropy
-from vlgbert.training.trainer import from_all_ranks, own_share
-from vlgbert.trees_vlgbert import decode_forest
+from vlgbert.inference.encoding import Encoded
+from vlgbert.training.terms import Batch, Term
 
 
 class KeptTree(TypedDict):
@@ -54,7 +47,8 @@ class LabelTerm(Term[LabelledRow]):
         self.centre, self.scale = 0.0, 1.0
         if schema.problem_type == REGRESSION:
             self.centre, self.scale = float(targets.mean()), float(targets.std()) or 1.0
-        self._weights = torch.tensor(self._class_weights(targets)).float().to(args.device) if class_weights else None
+        is_weighed = class_weights and len(rows)
+        self.weights = torch.tensor(self._class_weights(targets)).float().to(args.device) if is_weighed else None
 
     def _class_weights(self, targets: np.ndarray) -> np.ndarray:
         if self.schema.problem_type == MULTI_LABEL:
@@ -63,74 +57,44 @@ class LabelTerm(Term[LabelledRow]):
         return len(targets) / classes / np.bincount(targets, minlength=classes).clip(min=1)
 
     def targets(self, rows: Sequence[LabelledRow]) -> dict[str, np.ndarray]:
-        return {"targets": np.array([row["target"] for row in rows])}
+        kind = int if self.schema.problem_type == SINGLE_LABEL else float
+        return {"targets": np.array([row["target"] for row in rows], kind)}
+
+    def learnt_targets(self, rows: Sequence[LabelledRow]) -> Tensor:
+        targets = torch.from_numpy(self.targets(rows)["targets"])
+        return ((targets - self.centre) / self.scale).float() if targets.is_floating_point() else targets
+
+    def in_own_units(self, logits: np.ndarray) -> np.ndarray:
+        return logits.astype(float) * self.scale + self.centre
 
     def summed_loss(self, output: ModelOutput, batch: Batch) -> Tensor:
         logits, targets = output.logits.float(), batch["targets"]
         if self.schema.problem_type == REGRESSION:
             return functional.mse_loss(logits[:, 0], (targets - self.centre) / self.scale, reduction="sum")
-        if self.schema.problem_type == MULTI_LABEL:
-            return functional.binary_cross_entropy_with_logits(
-                logits, targets, pos_weight=self._weights, reduction="sum"
-            )
-        return functional.cross_entropy(
-            logits, targets, self._weights, reduction="sum", label_smoothing=self._smoothing
-        )
+        return label_loss(logits, targets, self.schema, self.weights, self._smoothing)
 
 
-class KeptTreeTerm(Term[LabelledRow]):
-    """Its targets are the trees that `add_own_trees` gave the rows."""
+def label_loss(logits: Tensor, targets: Tensor, schema: Schema, weights: Tensor | None, smoothing: float = 0) -> Tensor:
+    if schema.problem_type == MULTI_LABEL:
+        return functional.binary_cross_entropy_with_logits(logits, targets, pos_weight=weights, reduction="sum")
+    return functional.cross_entropy(logits, targets, weights, reduction="sum", label_smoothing=smoothing)
 
-    name = "tree"
 
-    def __init__(self, weight: float):
-        self.weight = weight
+class PairTerm(Term[LabelledRow]):
+    """Pulls the cosine of two rows to 1 within a class and to 0 between classes, as SetFit does, for a whole batch.
 
-    def targets(self, rows: Sequence[LabelledRow]) -> dict[str, np.ndarray]:
-        trees = [row["tree"] for row in rows]
-        return {
-            "word_positions": pad([tree["word_positions"] for tree in trees], 0),
-            "heads": pad([tree["heads"] for tree in trees], IGNORED),
-            "relations": pad([tree["relations"] for tree in trees], IGNORED),
-        }
+    A head alone soon fits a few rows, and then teaches the encoder nothing. Among many classes, though, some are
+    rightly alike, so the term fades with their number.
+    """
 
-    def count(self, batch: Batch) -> Tensor:
-        return (batch["heads"] != IGNORED).sum()
+    name = "pair"
+
+    def __init__(self, classes: int):
+        self.weight = min(8.0, (16 / classes) ** 2)
 
     def summed_loss(self, output: ModelOutput, batch: Batch) -> Tensor:
-        loss = summed_cross_entropy(output.arc_logits, batch["heads"])
-        if output.relation_logits is None:
-            return loss
-        return loss + summed_cross_entropy(output.relation_logits, batch["relations"])
-
-
-def add_own_trees(
-    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, rows: Sequence[LabelledRow], args: TrainingArguments
-) -> None:
-    """Before training, have the model parse its training texts."""
-    names, score = model.config.syntax_relations or [], torch_scorer(model.eval())
-    root = names.index("root") if "root" in names else IGNORED
-    own = [rows[index] for index in own_share(len(rows), args)]
-    trees: dict[int, KeptTree] = {}
-    batches = list(batches_by_length([len(row["input_ids"]) for row in own], batch_budget(model.device)))
-    for batch in progress(batches, "Parsing the training texts", "batches"):
-        texts = [own[index]["text"] for index in batch]
-        encoded = encode_texts(tokenizer, texts, with_offsets=True)[0]
-        words = list(map(_first_words, texts, encoded))
-        positions = pad([located.positions for located in words], 0)
-        arc_logits, relation_ids = score({**padded_inputs(tokenizer, encoded), "word_positions": positions})
-        for place, (index, located) in enumerate(zip(batch, words, strict=True)):
-            heads = decode_forest(arc_logits[place], located.sentence_lengths)
-            relations = [
-                root if not head or relation_ids is None else int(relation_ids[place, word, head])
-                for word, head in enumerate(heads)
-            ]
-            trees[index] = KeptTree(word_positions=located.positions, heads=heads, relations=relations)
-    for row, tree in zip(rows, from_all_ranks([trees[index] for index in range(len(own))]), strict=True):
-        row["tree"] = tree
-
-
-def _first_words(text: Text, row: Encoded) -> LocatedWords:
-    """Of a pair, only the first text gets a tree."""
-    offsets = [span for span, part in zip(row["offset_mapping"], row["token_type_ids"], strict=True) if part == 0]
-    return locate_words(text if isinstance(text, str) else text[0], offsets)
+        vectors, targets = functional.normalize(output.pooled.float()), batch["targets"]
+        same = targets[:, None] == targets
+        errors = (vectors @ vectors.T - same.float()).square()
+        sides = (same & ~torch.eye(len(same), dtype=torch.bool, device=same.device), ~same)
+        return len(same) * torch.stack([(errors * side).sum() / side.sum().clamp(min=1) for side in sides]).sum()

@@ -1,21 +1,34 @@
 """The one Trainer, given the terms of fine-tuning."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments
+from transformers.utils import ModelOutput
 
 from vlgbert.classification.metrics import score, selection_score
-from vlgbert.classification.starting_model import FinetuneSettings
-from vlgbert.classification.terms import KeptTreeTerm, LabelledRow, LabelTerm, add_own_trees
-from vlgbert.corpora.schema import Schema
-from vlgbert.inference.encoding import padded_inputs
-from vlgbert.inference.torch_backend import compute_logits
+from vlgbert.classification.terms import LabelledRow, LabelTerm, PairTerm
+from vlgbert.inference.encoding import Encoded, in_batches, padded_inputs
+from vlgbert.inference.torch_backend import TorchBackend, batch_budget
 from vlgbert.training.batching import Collator
 from vlgbert.training.cpu_kernels import attends_per_input
-from vlgbert.training.terms import Term
+from vlgbert.training.terms import Batch, Term
 from vlgbert.training.trainer import Trainer, from_all_ranks, own_share
+
+
+def on_all_ranks(
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    rows: Sequence[Encoded],
+    args: TrainingArguments,
+    run: Callable[[dict[str, np.ndarray]], np.ndarray] | None = None,
+) -> np.ndarray:
+    """What `run` gives for each row, by default its logits. The ranks share the work."""
+    model.eval()
+    own = [rows[index] for index in own_share(len(rows), args)]
+    found = in_batches(run or TorchBackend(model).logits, tokenizer, own, batch_budget(model.device))
+    return np.array(from_all_ranks(list(found)))
 
 
 class ClassifierTrainer(Trainer):
@@ -24,35 +37,31 @@ class ClassifierTrainer(Trainer):
         model: PreTrainedModel,
         args: TrainingArguments,
         tokenizer: PreTrainedTokenizerBase,
-        schema: Schema,
-        options: FinetuneSettings,
+        label: LabelTerm,
+        others: Sequence[Term[LabelledRow]],
+        head_learning_rate: float | None,
         train: Sequence[LabelledRow],
-        validation: Sequence[LabelledRow] | None = None,
+        validation: Sequence[LabelledRow] = (),
     ):
-        self.label = LabelTerm(schema, train, options.class_weights, args)
-        keeps_trees = getattr(model, "syntax", None) is not None
-        terms: list[Term[LabelledRow]] = [self.label, *[KeptTreeTerm(options.syntax_weight)] * keeps_trees]
+        self.label, terms = label, [label, *others]
+        self._asked = {"output_pooled": True} if any(isinstance(term, PairTerm) for term in others) else {}
         super().__init__(
             model,
             args,
             terms=terms,
             score=self._scores,
-            head_learning_rate=options.head_learning_rate,
+            head_learning_rate=head_learning_rate,
             data_collator=Collator(partial(padded_inputs, tokenizer), terms, attends_per_input(model, args)),
             train_dataset=train,
-            eval_dataset=validation,
+            eval_dataset=validation or None,
             processing_class=tokenizer,
         )
-        if keeps_trees:
-            add_own_trees(model, tokenizer, train, args)
 
-    def logits(self, rows: Sequence[LabelledRow]) -> np.ndarray:
-        """A regressor's are in the target's own units."""
-        own = [rows[index] for index in own_share(len(rows), self.args)]
-        logits = from_all_ranks(compute_logits(self.model.eval(), self.processing_class, own).tolist())
-        return np.array(logits) * self.label.scale + self.label.centre
+    def run_model(self, model: Callable[..., ModelOutput], batch: Batch) -> ModelOutput:
+        return super().run_model(partial(model, **self._asked), batch)
 
     def _scores(self, rows: Sequence[LabelledRow]) -> dict[str, float]:
-        scores = score(self.logits(rows), self.label.targets(rows)["targets"], self.label.schema)
+        logits = self.label.in_own_units(on_all_ranks(self.model, self.processing_class, rows, self.args))
+        scores = score(logits, self.label.targets(rows)["targets"], self.label.schema)
         plain = {name: value for name, value in scores.items() if isinstance(value, float)}
         return {**plain, "score": selection_score(scores)}

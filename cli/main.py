@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
+from typing import Any
 
 from tqdm import tqdm
 
@@ -28,6 +29,9 @@ COMMANDS = {
     "pretrain": ("train", "Train an encoder to predict dependency trees."),
     "finetune": ("train", "Train a classifier on your files."),
     "predict": ("use", "Label each row of a file."),
+    "evaluate": ("use", "Score a classifier on a labelled file, and find labels to check."),
+    "embed": ("use", "Write a vector for each row of a file."),
+    "serve": ("use", "Serve a classifier as a live page and as POST /predict."),
     "parse": ("use", "Parse a file into CoNLL-U."),
     "explain": ("use", "Show why a text got its label."),
     "probe": ("probing", "Probe encoders for what they know, and compare them."),
@@ -46,6 +50,18 @@ def print_summary(title: str, rows: Mapping[str, str]) -> None:
     """For people, on standard error."""
     width = max(map(len, rows))
     log.info("\n".join(["", title, *(f"  {name:<{width}}  {value}" for name, value in rows.items())]))
+
+
+def score_rows(scores: Mapping[str, Any]) -> dict[str, str]:
+    if "mse" in scores:
+        return {"Mean absolute error": f"{scores['mae']:.4g}", "Pearson correlation": f"{scores['pearson']:.3f}"}
+    low, high = scores["accuracy_interval"]
+    scored = [(row["f1"], name) for name, row in scores["per_class"].items() if row["support"]]
+    return {
+        "Accuracy": f"{scores['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%})",
+        "Macro F1": f"{scores['macro_f1']:.1%}",
+        "Lowest F1": ", ".join(f"{name} {f1:.0%}" for f1, name in sorted(scored)[:3]),
+    }
 
 
 def print_result(result: object) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from vlgbert.cli.allocator import keep_freed_memory
-from vlgbert.cli.main import print_result, print_summary
+from vlgbert.cli.main import print_result, print_summary, score_rows
 
 _OVERWRITE = "Replace a finished result."
 
@@ -74,19 +74,8 @@ def finetune(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     keep_freed_memory()
     flags = _given_flags(parser, SETTINGS, arguments)
     print_result(scores := finetune(**flags))
-    print_summary(
-        f"Saved {flags['output_dir']}",
-        {"Scored on": f"{scores['rows']:,} {scores['split']} rows", **score_rows(scores)},
-    )
-
-
-def score_rows(scores: dict[str, Any]) -> dict[str, str]:
-    if "mse" in scores:
-        return {"Mean absolute error": f"{scores['mae']:.4g}", "Pearson correlation": f"{scores['pearson']:.3f}"}
-    low, high = scores["accuracy_interval"]
-    scored = [(row["f1"], name) for name, row in scores["per_class"].items() if row["support"]]
-    return {
-        "Accuracy": f"{scores['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%})",
-        "Macro F1": f"{scores['macro_f1']:.1%}",
-        "Lowest F1": ", ".join(f"{name} {f1:.0%}" for f1, name in sorted(scored)[:3]),
-    }
+    rows = {"Scored on": "no rows; `vlgbert evaluate` scores it once you have labelled some"}
+    if scores["split"]:
+        kind = "rows, each out of fold" if scores.get("estimate") == "out-of-fold" else f"{scores['split']} rows"
+        rows = {"Scored on": f"{scores['rows']:,} {kind}", **score_rows(scores)}
+    print_summary(f"Saved {flags['output_dir']}", rows)

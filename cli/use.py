@@ -8,9 +8,17 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from vlgbert.cli.main import print_result
+from vlgbert.cli.main import print_result, print_summary, score_rows
 from vlgbert.errors import VLGBertError
 from vlgbert.logs import log
+
+_FORMAT = {
+    "dest": "file_format",
+    "choices": ["csv", "tsv", "json", "jsonl", "txt"],
+    "help": "If the name does not tell.",
+}
+_DEVICE = "Such as cpu or cuda; by default a GPU if there is one."
+_REMOTE_CODE = "Run the code of another architecture's checkpoint."
 
 
 def _boolean(text: str) -> bool:
@@ -23,12 +31,12 @@ def _add_model_flags(parser: argparse.ArgumentParser, classifies: bool) -> Calla
     add = parser.add_argument
     add("model", metavar="MODEL", help="A folder or a Hub id.")
     add("--text_column", nargs="+", help="Names, or numbers from 1, where the text column is not obvious.")
-    add("--device", help="Such as cpu or cuda; by default a GPU if there is one.")
+    add("--device", help=_DEVICE)
     add("--overwrite", action="store_true", help="Replace an existing output file.")
     if classifies:
         add("--sheet", help="The sheet of a workbook that has several.")
         add("--header", type=_boolean, metavar="true|false", help="Whether the file starts with column names.")
-        add("--trust_remote_code", action="store_true", help="Run the code of another architecture's checkpoint.")
+        add("--trust_remote_code", action="store_true", help=_REMOTE_CODE)
     return add
 
 
@@ -40,22 +48,66 @@ def predict(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
         nargs="?",
         help="CSV, TSV, JSON, JSON Lines, Parquet, xlsx or lines; by default standard input.",
     )
-    add(
-        "--format",
-        dest="file_format",
-        choices=["csv", "tsv", "json", "jsonl", "txt"],
-        help="If the name does not tell.",
-    )
+    add("--format", **_FORMAT)
     add("--dataset_name", help="A Hub dataset, in place of FILE.")
     add("--dataset_config_name", help="Its config.")
     add("--split", help="Its split (test).")
     add("--output_file", help="Ending in .jsonl, .csv, .tsv or .xlsx. By default JSON Lines on standard output.")
     add("--keep_columns", action="store_true", help="Copy the input's columns into the output.")
     add("--top_k", type=int, help="Also give this many of the best labels.")
+    add("--min_score", type=float, metavar="P", help="Give no label where the answer is less likely than this.")
+    add("--precision", type=float, metavar="P", help="Give only so many labels that this share of them is right.")
     flags = vars(parser.parse_intermixed_args(arguments))
     from vlgbert.inference.files import predict
 
     predict(**flags)
+
+
+def evaluate(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    add = _add_model_flags(parser, classifies=True)
+    add("file", metavar="FILE", help="Texts and labels, in any format that finetune reads.")
+    add("--label_column", nargs="+", help="Where the file keeps its labels, if that is not obvious.")
+    add("--html", metavar="FILE", help="Also write one self-contained page, with plots.")
+    flags = vars(parser.parse_intermixed_args(arguments))
+    from vlgbert.explain.evaluation import evaluate
+
+    print_result(result := evaluate(**flags))
+    rows = score_rows(result)
+    if "coverage" in result:
+        rows["Calibration error"] = f"{result['calibration_error']:.1%}"
+        rows["Rows answered"] = ", ".join(
+            f"{at['coverage']:.0%} at {at['precision']:.0%} right" for at in result["coverage"][1:3]
+        )
+    for pair in result.get("confused_pairs", ())[:1]:
+        rows["Most confused"] = f"{pair['label']} taken for {pair['predicted_label']}, {pair['count']:,} time(s)"
+    first = ", ".join(str(suspect["row"]) for suspect in result["suspects"][:5])
+    rows["Labels to check"] = f"{len(result['suspects']):,}, first in rows {first}" if first else "none"
+    print_summary(f"On {result['rows']:,} rows of {flags['file']}", rows)
+
+
+def embed(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    add = _add_model_flags(parser, classifies=True)
+    add("file", metavar="FILE", help="A file of texts, as for predict; - is standard input.")
+    add("--format", **_FORMAT)
+    add("--output_file", required=True, help="Ending in .npy.")
+    add("--space", choices=["text"], help="The mean of the last layer's states.")
+    flags = vars(parser.parse_intermixed_args(arguments))
+    from vlgbert.inference.files import embed
+
+    embed(**flags)
+
+
+def serve(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="A classifier or its export: a folder or a Hub id.")
+    add("--host", help="The address to listen on (127.0.0.1, which only this machine reaches).")
+    add("--port", type=int, help="7860 by default; 0 takes any that is free.")
+    add("--device", help=_DEVICE)
+    add("--trust_remote_code", action="store_true", help=_REMOTE_CODE)
+    flags = vars(parser.parse_args(arguments))
+    from vlgbert.explain.server import serve
+
+    serve(**flags)
 
 
 def parse(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:

@@ -15,8 +15,10 @@ from vlgbert.errors import VLGBertError
 from vlgbert.logs import log
 
 
-def settle_labels(source: str, cells: Sequence[object], given: Schema, problem_type: str | None) -> Schema:
-    """`given`, with all that the user and the table's own description left open."""
+def settle_labels(
+    source: str, cells: Sequence[object], given: Schema, problem_type: str | None, classes: Sequence[str] = ()
+) -> Schema:
+    """`given`, with all that the user and the table's own description left open. `classes` are the user's names."""
     split = [given.split(cell) for cell in cells]
     if problem_type is None:
         problem_type = MULTI_LABEL if any(map(is_structure, split)) else _classes_or_numbers(source, cells)
@@ -24,7 +26,7 @@ def settle_labels(source: str, cells: Sequence[object], given: Schema, problem_t
     if problem_type == REGRESSION:
         return replace(schema, decimal_comma=_has_decimal_commas(source, cells))
     if width := _multi_hot_width(split):
-        names = schema.numbered or _listing(source)
+        names = schema.numbered or tuple(classes) or _listing(source)
         names = names if len(names) == width else tuple(map(str, range(width)))
         log.info(f"{source}: each label is a row of {width} zeros and ones, one for each of {list(names[:10])}.")
         return replace(schema, multi_hot=True, classes=names, numbered=names)
@@ -33,7 +35,7 @@ def settle_labels(source: str, cells: Sequence[object], given: Schema, problem_t
     labels = [label for label in map(spelling, cells) if label]
     schema = replace(schema, minus_one=schema.minus_one or _meaning_of_minus_one(source, labels, schema.numbered))
     return with_listed_names(
-        source, [label for label in labels if label != "-1" or schema.minus_one == "class"], schema
+        source, [label for label in labels if label != "-1" or schema.minus_one == "class"], schema, classes
     )
 
 
@@ -118,20 +120,22 @@ def _listing(source: str) -> tuple[str, ...]:
     )
 
 
-def with_listed_names(source: str, labels: Sequence[str], schema: Schema) -> Schema:
-    """With the names in a `classes.txt` beside the file, where the labels are its line numbers."""
-    if schema.numbered or not all(map(str.isdecimal, labels)) or not (names := _listing(source)):
+def with_listed_names(source: str, labels: Sequence[str], schema: Schema, classes: Sequence[str] = ()) -> Schema:
+    """With the user's `classes`, or those in a `classes.txt` beside the file, where the labels are places in it."""
+    is_numbered = labels and all(map(str.isdecimal, labels)) and set(labels).isdisjoint(classes)
+    if schema.numbered or not is_numbered or not (names := tuple(classes) or _listing(source)):
         return schema
-    first, last = int("0" not in labels), max(map(int, labels), default=0)
+    listing = "your list of classes" if classes else "classes.txt"
+    first, last = int("0" not in labels), max(map(int, labels))
     if last >= first + len(names):
         raise VLGBertError(
-            f"{source} has the label {last}, but classes.txt names only {len(names)} classes, from {first}."
+            f"{source} has the label {last}, but {listing} names only {len(names)} classes, from {first}."
         )
     is_doubtful = first and last < len(names)
     if is_doubtful and schema.classes:
         raise VLGBertError(
-            f"{source} has neither the label 0 nor {len(names)}, so is the first line of classes.txt 0 or 1? "
+            f"{source} has neither the label 0 nor {len(names)}, so is the first line of {listing} 0 or 1? "
             "Put the names in the file."
         )
-    (log.warning if is_doubtful else log.info)(f"{source}: label {first} is {names[0]!r}, and so on down classes.txt.")
+    (log.warning if is_doubtful else log.info)(f"{source}: label {first} is {names[0]!r}, and so on down {listing}.")
     return replace(schema, numbered=names, first_number=first)

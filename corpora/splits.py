@@ -1,13 +1,14 @@
-"""Cut a validation split, and check the splits against each other before training."""
+"""Cut a validation split or folds, and check the splits against each other before training."""
 
 import random
 import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 from vlgbert.corpora.examples import Examples, Text
 from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION, key, merge_spellings
-from vlgbert.corpora.schema import UNSEEN, Label
+from vlgbert.corpora.schema import UNSEEN, Label, Schema
 from vlgbert.errors import VLGBertError
 from vlgbert.logs import log
 
@@ -15,7 +16,8 @@ MAX_CLASSES = 1000
 _MOST_VALIDATION_ROWS = 2000
 
 
-def _fingerprint(text: Text) -> str:
+def plain_form(text: Text) -> str:
+    """What copies of a text share."""
     return " ".join((text if isinstance(text, str) else " \0 ".join(text)).casefold().split())
 
 
@@ -23,7 +25,7 @@ def _names(label: Label) -> list[str]:
     return label if isinstance(label, list) else [str(label)]
 
 
-def _class_names(examples: Examples) -> list[str]:
+def class_names(examples: Examples) -> list[str]:
     return [name for label in examples.labels for name in _names(label)]
 
 
@@ -34,35 +36,39 @@ def sample(examples: Examples, count: int | None, seed: int) -> Examples:
     return examples.select(sorted(random.Random(seed).sample(range(len(examples)), count)))
 
 
-def with_classes(train: Examples) -> Examples:
-    """The rows that will train settle the last of the schema."""
+def with_classes(train: Examples, named: Sequence[str] = ()) -> Examples:
+    """The rows that will train, and the classes that the user `named`, settle the last of the schema."""
     schema, problem_type = train.schema, train.schema.problem_type
     if problem_type == REGRESSION:
+        if named:
+            raise VLGBertError(f"{train.source} is read as regression, which has no classes. See --problem_type.")
         if len(set(train.labels)) < 2:
             raise VLGBertError(f"{train.source}: every target is {train.labels[0]}, so there is nothing to learn.")
         log.info(f"{train.source}: regression, on targets from {min(train.labels):g} to {max(train.labels):g}.")
         return replace(train, schema=replace(schema, classes=schema.label_columns))
     spellings = merge_spellings(
-        [*_class_names(train), *(schema.classes if schema.multi_hot else ())], schema.classes or schema.numbered
+        [*class_names(train), *(schema.classes if schema.multi_hot else ()), *named],
+        schema.classes or schema.numbered or named,
     )
     names = list(spellings)
     if len(names) < 2:
         raise VLGBertError(f"{train.source} has only one class, {names}. Training needs two; is --label_column right?")
-    if len(names) > MAX_CLASSES or (problem_type != MULTI_LABEL and len(names) > max(20, len(train) / 2)):
+    if len(names) > MAX_CLASSES or (problem_type != MULTI_LABEL and len(names) - len(named) > max(20, len(train) / 2)):
         raise VLGBertError(
             f"{train.source} has {len(names):,} different labels in {len(train):,} rows (the limit is half the "
             "rows, and "
-            f"{MAX_CLASSES:,}). Check --label_column, or pass --problem_type regression or --label_separator."
+            f"{MAX_CLASSES:,}). Check --label_column, or pass --problem_type regression, --label_separator or "
+            "--classes."
         )
-    counts = Counter(map(key, _class_names(train)))
+    counts = Counter(map(key, class_names(train)))
     listing = ", ".join(f"{name!r} {counts[key(name)]:,}" for name in names[:30]) + (", ..." if len(names) > 30 else "")
     log.info(f"{train.source}: {len(train):,} rows, {len(names)} classes: {listing}.")
     if merged := [forms for forms in spellings.values() if len(forms) > 1]:
         log.warning(f"{train.source}: read as one class each: {merged[:10]}.")
+    if named and train and (absent := [name for name in names if not counts[key(name)]]):
+        log.warning(f"{train.source}: {len(absent)} named class(es) have no row, only their names: {absent[:10]}.")
     if single := [name for name in names if counts[key(name)] == 1]:
-        log.warning(
-            f"{train.source}: {len(single)} class(es) have one row, too few to learn or to validate: {single[:10]}."
-        )
+        log.warning(f"{train.source}: {len(single)} class(es) have one row, too few to validate: {single[:10]}.")
     joined = (
         name for name in names if len(parts := re.split(r"\s*[;,|]\s*", key(name))) > 1 and counts.keys() >= set(parts)
     )
@@ -73,20 +79,11 @@ def with_classes(train: Examples) -> Examples:
 
 def cut_validation(examples: Examples, share: float, seed: int) -> tuple[Examples, Examples]:
     """Hold out about `share` of each class. Copies of a text stay together, and every class keeps a training row."""
-    copies: dict[str, list[int]] = defaultdict(list)
-    for index, text in enumerate(examples.texts):
-        copies[_fingerprint(text)].append(index)
     classes = _classes_by_row(examples)
     remaining = Counter(name for names in classes for name in names)
-    strata: dict[str | None, list[list[int]]] = defaultdict(list)
-    for group in copies.values():
-        strata[min(classes[group[0]], key=lambda name: (remaining[name], name), default=None)].append(group)
-
     share = min(share, _MOST_VALIDATION_ROWS / len(examples))
-    generator = random.Random(seed)
     held: set[int] = set()
-    for groups in strata.values():
-        generator.shuffle(groups)
+    for groups in _strata(examples, seed):
         wanted = len(held) + max(1, round(share * sum(map(len, groups))))
         for group in groups:
             taken = Counter(name for index in group for name in classes[index])
@@ -102,6 +99,29 @@ def cut_validation(examples: Examples, share: float, seed: int) -> tuple[Example
     )
 
 
+def deal_folds(examples: Examples, count: int, seed: int) -> list[int]:
+    """Each row's fold. Every class is spread evenly over them, and copies of a text stay together."""
+    groups = (group for groups in _strata(examples, seed) for group in groups)
+    folds = {index: place % count for place, group in enumerate(groups) for index in group}
+    return [folds[index] for index in range(len(examples))]
+
+
+def _strata(examples: Examples, seed: int) -> list[list[list[int]]]:
+    """For each class, its texts in random order, each as the rows that hold it. A row goes with its rarest class."""
+    copies: dict[str, list[int]] = defaultdict(list)
+    for index, text in enumerate(examples.texts):
+        copies[plain_form(text)].append(index)
+    classes = _classes_by_row(examples)
+    counts = Counter(name for names in classes for name in names)
+    strata: dict[str | None, list[list[int]]] = defaultdict(list)
+    for group in copies.values():
+        strata[min(classes[group[0]], key=lambda name: (counts[name], name), default=None)].append(group)
+    generator = random.Random(seed)
+    for groups in strata.values():
+        generator.shuffle(groups)
+    return list(strata.values())
+
+
 def _classes_by_row(examples: Examples) -> list[set[str]]:
     if examples.schema.problem_type == REGRESSION:
         bins = min(10, len(examples) // 10 + 1)
@@ -110,11 +130,10 @@ def _classes_by_row(examples: Examples) -> list[set[str]]:
     return [set(map(key, _names(label))) for label in examples.labels]
 
 
-def check_held_out(held_out: Examples, train: Examples) -> int:
-    """Tell of unseen labels, and return how many held-out texts are in the training file too."""
-    schema = train.schema
+def check_labels(held_out: Examples, schema: Schema) -> None:
+    """Tell of those that the model lacks."""
     if schema.problem_type != REGRESSION:
-        names = _class_names(held_out)
+        names = class_names(held_out)
         unseen = [name for name in names if schema.id_of(name) == UNSEEN]
         if unseen and len(unseen) == len(names):
             raise VLGBertError(
@@ -127,8 +146,13 @@ def check_held_out(held_out: Examples, train: Examples) -> int:
                 f"{held_out.source}: {len(unseen):,} label(s) are unseen in training, and {fate}: "
                 f"{sorted(set(unseen))[:10]}."
             )
-    seen = set(map(_fingerprint, train.texts))
-    if overlap := sum(_fingerprint(text) in seen for text in held_out.texts):
+
+
+def check_held_out(held_out: Examples, train: Examples) -> int:
+    """Tell of unseen labels, and return how many held-out texts are in the training file too."""
+    check_labels(held_out, train.schema)
+    seen = set(map(plain_form, train.texts))
+    if overlap := sum(plain_form(text) in seen for text in held_out.texts):
         log.warning(
             f"{held_out.source}: {overlap:,} of {len(held_out):,} texts also stand in the training file, "
             "which flatters the scores."

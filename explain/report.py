@@ -1,6 +1,6 @@
 """Results that show themselves: in a terminal, in a notebook, and as one self-contained page."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -23,9 +23,14 @@ def _environment() -> Environment:
     return environment
 
 
-def render(explanations: Sequence["Explanation"], overview: "Overview | None" = None, page: bool = True) -> str:
+def render(
+    explanations: Sequence["Explanation"],
+    overview: "Overview | None" = None,
+    page: bool = True,
+    evaluation: Mapping[str, object] | None = None,
+) -> str:
     template = _environment().get_template("page.html" if page else "report.html")
-    return template.render(explanations=explanations, overview=overview)
+    return template.render(explanations=explanations, overview=overview, evaluation=evaluation)
 
 
 class Explanation(dict):

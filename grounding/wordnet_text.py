@@ -15,7 +15,30 @@ def example_sentences(count: int, seed: int) -> list[str]:
     quoted = re.findall(r'"([^"\n]+)"', wordnet.raw("data.verb") + wordnet.raw("data.noun"))
     examples = sorted({text.strip() for text in quoted if len(text.split()) in _WORDS})
     chosen = random.Random(seed).sample(examples, min(count, len(examples)))
-    return [text[0].upper() + text[1:] + "." * text[-1].isalnum() for text in chosen]
+    return list(map(_as_sentence, chosen))
+
+
+def _as_sentence(text: str) -> str:
+    return text[0].upper() + text[1:] + "." * text[-1].isalnum()
+
+
+def varied_sentences(count: int, seed: int) -> list[str]:
+    """For a parser that will meet any text: the longer examples, the questions, short ones, and long definitions."""
+    glosses = "".join(load_wordnet().raw(f"data.{part}") for part in ("noun", "verb", "adj", "adv"))
+    examples = sorted({text.strip() for text in re.findall(r'"([^"\n]+)"', glosses) if len(text.split()) > 2})
+    defined = re.findall(r'^\d{8} \d\d n \w\w (\S+) .*? \| ([^;"\n]{90,})', glosses, flags=re.MULTILINE)
+    shares = (
+        (0.5, [text for text in examples if len(text.split()) >= 10]),
+        (0.05, [text for text in examples if text.endswith("?")]),
+        (0.25, [text for text in examples if len(text.split()) < 10]),
+        (0.2, [f"{name.replace('_', ' ')} is {text.strip()}" for name, text in defined]),
+    )
+    generator = random.Random(seed)
+    chosen = [
+        text for share, texts in shares for text in generator.sample(texts, min(len(texts), round(share * count)))
+    ]
+    # People also write without capitals and full stops.
+    return [_as_sentence(text) if generator.random() < 0.8 else text for text in generator.sample(chosen, len(chosen))]
 
 
 def definitions(per_class: int, seed: int) -> list[tuple[str, str]]:

@@ -1,6 +1,7 @@
 """`vlgbert export`: write a model as ONNX, and check what was written against its source."""
 
 import copy
+import shutil
 from itertools import islice
 from operator import itemgetter
 from pathlib import Path
@@ -14,6 +15,8 @@ from vlgbert.corpora.labels import REGRESSION
 from vlgbert.errors import VLGBertError, first_line
 from vlgbert.hub import folders
 from vlgbert.hub.cards import public_name, write_card
+from vlgbert.hub.stored import stored_file
+from vlgbert.inference.confidence import CALIBRATION_FILE
 from vlgbert.inference.encoding import encode_texts, padded_inputs
 from vlgbert.inference.files import open_for, row_texts
 from vlgbert.inference.onnx_backend import GRAPH_FILE, needing_onnx
@@ -113,6 +116,8 @@ def _write_settings(source: Predictor, folder: Path, int8: bool) -> None:
     # Stored in tokenizer.json, for those who use it without transformers.
     source.tokenizer.backend_tokenizer.enable_truncation(source.tokenizer.model_max_length)
     source.tokenizer.save_pretrained(folder)
+    if calibration := stored_file(source.stored.name, CALIBRATION_FILE):
+        shutil.copyfile(calibration, folder / CALIBRATION_FILE)
 
 
 def _compare_labels(source: Predictor, exported: Predictor, texts: list[Text]) -> dict[str, float]:

@@ -1,10 +1,11 @@
-"""`vlgbert predict` and `vlgbert parse`: stream a file through a model."""
+"""`vlgbert predict`, `parse` and `embed`: stream a file through a model."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, count, islice, tee
 from pathlib import Path
+from typing import Literal
 
 from vlgbert.corpora import documents, tables, treebanks
 from vlgbert.corpora.columns import KNOWN_NAMES, find_text_columns
@@ -12,7 +13,7 @@ from vlgbert.corpora.examples import Examples, Text, read_like, text_of
 from vlgbert.corpora.files import STANDARD_INPUT, as_list, read_lines, suffix, windows
 from vlgbert.errors import VLGBertError
 from vlgbert.inference.predictor import Predictor
-from vlgbert.inference.writers import check_destination, text_output, write_rows
+from vlgbert.inference.writers import check_destination, text_output, write_rows, write_vectors
 from vlgbert.logs import log, progress
 from vlgbert.segmentation_vlgbert import split_sentences
 
@@ -44,9 +45,12 @@ def open_for(
     sheet: str | None = None,
     header: bool | None = None,
     file_format: str | None = None,
+    needs_labels: bool = False,
 ) -> tables.Table:
     names = [*KNOWN_NAMES, *named_only([*predictor.stored.schema.text_columns, *named])]
-    return tables.open_table(file, names, sheet=sheet, header=header, file_format=file_format)
+    return tables.open_table(
+        file, names, sheet=sheet, header=header, file_format=file_format, needs_labels=needs_labels
+    )
 
 
 def row_texts(
@@ -92,6 +96,8 @@ def predict(
     file_format: str | None = None,
     keep_columns: bool = False,
     top_k: int | None = None,
+    min_score: float | None = None,
+    precision: float | None = None,
     overwrite: bool = False,
     device: str | None = None,
     trust_remote_code: bool = False,
@@ -100,6 +106,7 @@ def predict(
 
     Writes JSON Lines to standard output, or by its extension JSON Lines, CSV, TSV or xlsx to `output_file`.
     With `keep_columns`, an input column called like an output one gets the prefix `input_`.
+    `min_score` and `precision` are those of `Predictor.predict`.
     """
     if file and dataset_name:
         raise VLGBertError("Give a file or --dataset_name, not both.")
@@ -127,7 +134,7 @@ def predict(
     def results() -> Iterator[tables.Record]:
         for_model, for_output = tee(row_texts(predictor, table, text_column))
         empty = 0
-        predictions = predictor.stream((text for text, _ in for_model), top_k)
+        predictions = predictor.stream((text for text, _ in for_model), top_k, min_score=min_score, precision=precision)
         for prediction, (text, row) in zip(progress(predictions, "Predicting", "rows"), for_output, strict=True):
             empty += not any(text)
             for rank, ranked in enumerate(prediction.pop("top", ()) if is_flat else (), start=1):
@@ -137,6 +144,32 @@ def predict(
             log.warning(f"{table.source}: {empty:,} row(s) have no text; their labels mean nothing.")
 
     write_rows(results(), output_file, [*(map(kept_name, table.columns) if keep_columns else ()), *own])
+
+
+def embed(
+    model: Model,
+    file: str | Path,
+    *,
+    output_file: str | Path,
+    space: Literal["text"] = "text",
+    text_column: str | Sequence[str] | None = None,
+    sheet: str | None = None,
+    header: bool | None = None,
+    file_format: str | None = None,
+    overwrite: bool = False,
+    device: str | None = None,
+    trust_remote_code: bool = False,
+) -> None:
+    """Write `Predictor.embed` of a file's rows, in order, as one float32 array in numpy's format."""
+    predictor = as_predictor(model, device=device, trust_remote_code=trust_remote_code)
+    if space != "text":
+        raise VLGBertError(f"{predictor.stored.name} has no {space} head, so its only space is text.")
+    check_destination(output_file, overwrite, file, predictor.stored, (".npy",))
+    width = predictor.model.config.hidden_size
+    table = open_for(predictor, file, as_list(text_column), sheet, header, file_format)
+    vectors = predictor.vectors(text for text, _ in row_texts(predictor, table, text_column))
+    rows = write_vectors(progress(vectors, "Embedding", "rows"), output_file, width)
+    log.info(f"Wrote {rows:,} vectors of {width} numbers to {output_file}.")
 
 
 def parse(

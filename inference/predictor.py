@@ -1,6 +1,6 @@
-"""`Predictor`: load a checkpoint once, then label or parse any number of texts."""
+"""`Predictor`: load a checkpoint once, then label, parse or embed any number of texts."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeGuard
@@ -14,6 +14,7 @@ from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION
 from vlgbert.corpora.structures import is_structure
 from vlgbert.errors import VLGBertError
 from vlgbert.hub.stored import StoredModel
+from vlgbert.inference.confidence import abstention, label_scores
 from vlgbert.inference.encoding import SharedTokenizer, encode_texts, in_batches
 from vlgbert.inference.onnx_backend import ExportTokenizer, OnnxBackend
 from vlgbert.logs import log
@@ -51,14 +52,15 @@ def each_text(texts: object) -> Iterable[object]:
     return texts if _is_several(texts) else [texts]
 
 
-def label_scores(logits: np.ndarray, problem_type: str) -> np.ndarray:
-    """Probabilities, or for regression the values themselves."""
-    logits = logits.astype(float)
-    if problem_type == REGRESSION:
-        return logits
+def _prediction(scores: np.ndarray, labels: Sequence[str], problem_type: str, top_k: int | None) -> Prediction:
+    ranked = [(labels[index], float(scores[index])) for index in np.argsort(-scores, kind="stable")]
+    result: Prediction = {"label": ranked[0][0], "score": ranked[0][1]}
     if problem_type == MULTI_LABEL:
-        return np.exp(-np.logaddexp(0, -logits))
-    return np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
+        chosen = {label: score for label, score in ranked if score > 0.5}
+        result = {"label": list(chosen), "score": list(chosen.values())}
+    if top_k:
+        result["top"] = [{"label": label, "score": score} for label, score in ranked[:top_k]]
+    return result
 
 
 class Predictor:
@@ -132,32 +134,70 @@ class Predictor:
             return list(self.stored.schema.classes)
         return [self.config.id2label[index] for index in range(self.config.num_labels)]
 
-    def predict(self, texts: str | Iterable[Text], top_k: int | None = None) -> list[Prediction]:
+    def predict(
+        self,
+        texts: str | Iterable[Text],
+        top_k: int | None = None,
+        *,
+        min_score: float | None = None,
+        precision: float | None = None,
+    ) -> list[Prediction]:
         """For each text, or tuple of two, its `label` and `score`; with `top_k`, also the best labels as `top`.
 
         A multi-label model gives lists of the labels over one half. A regressor's value is its `score`.
-        """
-        return list(self.stream(texts, top_k))
 
-    def stream(self, texts: str | Iterable[Text], top_k: int | None = None) -> Iterator[Prediction]:
+        Args:
+            min_score: The label is None where the answer is less likely than this.
+            precision: The label is None wherever it must be for this share of the answers to be right.
+        """
+        return list(self.stream(texts, top_k, min_score=min_score, precision=precision))
+
+    def stream(
+        self,
+        texts: str | Iterable[Text],
+        top_k: int | None = None,
+        *,
+        min_score: float | None = None,
+        precision: float | None = None,
+    ) -> Iterator[Prediction]:
         """As `predict`, holding only one window of texts in memory. Within it, they are sorted by length."""
         labels, kind = self.labels, self.stored.schema.problem_type
         if top_k is not None and (top_k < 1 or kind == REGRESSION):
             raise VLGBertError("--top_k must be at least 1, and needs a model with classes.")
+        rule = abstention(self.stored, min_score, precision)
+        seen = declined = 0
+        for text, logits in self._each(self._backend.logits, texts):
+            result = _prediction(label_scores(logits, kind), labels, kind, top_k)
+            seen += 1
+            if rule and not (any(text) and rule.answers(logits, kind)):
+                result["label"], declined = None, declined + 1
+            yield result
+        if rule and seen:
+            log.info(f"{declined:,} of {seen:,} rows ({declined / seen:.0%}) are left for a person, with no label.")
+
+    def logits(self, texts: str | Iterable[Text]) -> Iterator[np.ndarray]:
+        """Each text's, in the order of `labels`."""
+        self._need_classifier()
+        return (logits for _, logits in self._each(self._backend.logits, texts))
+
+    def embed(self, texts: str | Iterable[Text]) -> np.ndarray:
+        """A row for each text: the mean of its tokens' last states, as sentence-transformers gives it."""
+        return np.array(list(self.vectors(texts)), dtype=np.float32).reshape(-1, self.model.config.hidden_size)
+
+    def vectors(self, texts: str | Iterable[Text]) -> Iterator[np.ndarray]:
+        """As `embed`, one at a time."""
+        from vlgbert.inference.torch_backend import TorchBackend
+
+        return (vector for _, vector in self._each(TorchBackend(self.model).vectors, texts))
+
+    def _each(
+        self, run: Callable[[dict[str, np.ndarray]], np.ndarray], texts: str | Iterable[Text]
+    ) -> Iterator[tuple[Text, np.ndarray]]:
         all_cut = 0
         for window in windows(map(checked, each_text(texts)), text_length):
             rows, cut = encode_texts(self.shared_tokenizer, window)
             all_cut += cut
-            logits = in_batches(self._backend.logits, self.shared_tokenizer, rows, self._backend.budget)
-            for scores in label_scores(logits, kind):
-                ranked = [(labels[index], float(scores[index])) for index in np.argsort(-scores, kind="stable")]
-                result: Prediction = {"label": ranked[0][0], "score": ranked[0][1]}
-                if kind == MULTI_LABEL:
-                    chosen = {label: score for label, score in ranked if score > 0.5}
-                    result = {"label": list(chosen), "score": list(chosen.values())}
-                if top_k:
-                    result["top"] = [{"label": label, "score": score} for label, score in ranked[:top_k]]
-                yield result
+            yield from zip(window, in_batches(run, self.shared_tokenizer, rows, self._backend.budget), strict=True)
         if all_cut:
             log.warning(
                 f"{all_cut:,} text(s) are over the model's {self.shared_tokenizer.model_max_length} tokens; "

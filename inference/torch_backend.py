@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from transformers import AutoModelForSequenceClassification, PreTrainedModel, PreTrainedTokenizerBase
 
-from vlgbert.heads_vlgbert import torch_scorer
+from vlgbert.heads_vlgbert import mean_state, torch_scorer
 from vlgbert.hub.loading import choose_device, load_complete
 from vlgbert.hub.stored import StoredModel
 from vlgbert.inference.encoding import GPU_TOKENS, Encoded, in_batches
@@ -48,6 +48,13 @@ class TorchBackend:
     @torch.no_grad()
     def logits(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
         return self.model(**on_device(inputs, self.model)).logits.float().cpu().numpy()
+
+    @torch.no_grad()
+    def vectors(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
+        given = on_device(inputs, self.model)
+        return (
+            mean_state(self.model.base_model(**given).last_hidden_state, given["attention_mask"]).float().cpu().numpy()
+        )
 
     def trees(self, inputs: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray | None]:
         return torch_scorer(self.model)(inputs)

@@ -1,4 +1,4 @@
-"""Write rows of results as JSON Lines, CSV or xlsx. In a spreadsheet, a user's text never becomes a formula."""
+"""Write rows of results as JSON Lines, CSV, xlsx or npy. In a spreadsheet, a user's text never becomes a formula."""
 
 import csv
 import json
@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from datetime import date, time
 from pathlib import Path
 from typing import IO, Any
+
+import numpy as np
 
 from vlgbert.corpora.files import STANDARD_INPUT
 from vlgbert.corpora.formats import Formatted, as_shown
@@ -69,6 +71,17 @@ def write_rows(rows: Iterable[dict[str, object]], path: str | Path | None, colum
             for row in rows:
                 plain = {name: None if isinstance(v, float) and not math.isfinite(v) else v for name, v in row.items()}
                 print(json.dumps(plain, default=str), file=stream)
+
+
+def write_vectors(vectors: Iterable[np.ndarray], path: str | Path, width: int) -> int:
+    """Without holding them: numpy's header leaves room for the number of rows to grow. Returns that number."""
+    header = {"descr": "<f4", "fortran_order": False}
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, {**header, "shape": (0, width)})
+        rows = sum(bool(file.write(vector.astype("<f4").tobytes())) for vector in vectors)
+        file.seek(0)
+        np.lib.format.write_array_header_1_0(file, {**header, "shape": (rows, width)})
+    return rows
 
 
 def _as_cells(rows: Iterable[dict[str, object]], columns: list[str]) -> Iterator[list[object]]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -129,3 +130,16 @@ def exported(classifier, home):
     check = json.loads(toys.run("-m", "vlgbert.cli", "export", classifier, "--output_dir", home / "exported").stdout)
     assert check["largest_score_difference"] < 1e-4 and check["same_heads"] == 1
     return home / "exported"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    found = os.environ.get("CHROMIUM") or next(
+        filter(None, map(shutil.which, ("chromium", "google-chrome", "chromium-browser"))), None
+    )
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium on PATH, or its path in CHROMIUM")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=found, args=toys.QUIET_BROWSER)

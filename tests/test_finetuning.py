@@ -9,10 +9,11 @@ import toys
 from huggingface_hub import ModelCard
 from safetensors.torch import load_file, save_file
 from scipy import special
-from transformers import AutoTokenizer, DistilBertConfig, DistilBertModel, pipeline
+from transformers import AutoTokenizer, DistilBertConfig, DistilBertModel, TrainingArguments, pipeline
 
 import vlgbert
 from vlgbert.classification import cached_encoder
+from vlgbert.classification.kept_trees import add_parser_trees
 from vlgbert.classification.metrics import fit_temperature, score
 from vlgbert.classification.starting_model import FinetuneSettings, load_classifier
 from vlgbert.cli.main import main
@@ -145,13 +146,23 @@ def test_missing_stages_are_built_once(bert, table_folder, finetuning, tmp_path,
     monkeypatch.setattr(starting_model, "cached_table", lambda: table_folder)
     monkeypatch.setattr(cached_encoder, "_BUILT_IN_SENTENCES", 20)
     told = []
-    for name in ("first", "second"):
-        vlgbert.finetune(tmp_path / name, recipe=str(tmp_path / "tiny.toml"), train_file=finetuning["train_file"])
+    odd = [("the  dog\n\tsleeps \u200b . Don't\xa0wait", "animal"), ("\x07", "food"), ("dog " * 90, "tool")]
+    other = toys.write_csv(tmp_path / "other.csv", toys.labelled_rows(30, seed=1) + odd)
+    for name, file in (("first", finetuning["train_file"]), ("second", other)):
+        vlgbert.finetune(tmp_path / name, recipe=str(tmp_path / "tiny.toml"), train_file=file)
         told.append(capsys.readouterr().err)
     assert told[0].index("Expect this to take") < told[0].index("Prepared")
     assert "an earlier run made" in told[1] and "Prepared" not in told[1]
     (explanation,) = vlgbert.explain_texts(tmp_path / "second", "the dog sleeps")
     assert len(explanation["arcs"]) == 3 and explanation["words"][1]["concept"]
+
+
+def test_spacy_s_trees_land_on_their_words_pieces(predictor, tmp_path):
+    texts = ["the shiny dog sleeps. The cat\nwaits.", "\x07", ("the dog waits", "the cat")]
+    rows = [{"text": text} for text in texts]
+    add_parser_trees(predictor.model, predictor.tokenizer, rows, TrainingArguments(tmp_path))
+    assert [row["tree"]["word_positions"] for row in rows] == [[1, 2, 7, 8, 9, 10, 11, 12, 13], [], [1, 2, 3]]
+    assert rows[0]["tree"]["heads"] == [3, 3, 4, 0, 4, 7, 8, 0, 8]
 
 
 def test_weights_under_other_names_are_refused(finetuning, pretrained, tmp_path):

@@ -1,23 +1,12 @@
 """The report in a real browser."""
 
-import os
-import shutil
-
 import pytest
 import toys
-from playwright.sync_api import sync_playwright
 
 import vlgbert
 
 HOSTILE = "<script>alert(1)</script></svg>{{x}}\"'<img src=x>"
 TEXT = "The old dog sleeps. שלום עולם 👨‍👩‍👧 <script>x</script> </svg> {{x}} waits."
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--no-first-run",
-]
 # Each arc's relation, and the words that its two ends stand over on the screen, the arrowhead's first.
 DRAWN_ARCS = """arcs => arcs.map(arc => {
   const box = arc.getBoundingClientRect();
@@ -26,17 +15,6 @@ DRAWN_ARCS = """arcs => arcs.map(arc => {
   const ends = arc.classList.contains('rightward') ? [box.right, box.left] : [box.left, box.right];
   return [under(ends[0]), arc.classList.contains('root') ? 0 : under(ends[1]), arc.textContent.split(' ')[0]];
 })"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    found = os.environ.get("CHROMIUM") or next(
-        filter(None, map(shutil.which, ("chromium", "google-chrome", "chromium-browser"))), None
-    )
-    if not found:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium on PATH, or its path in CHROMIUM")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=found, args=QUIET)
 
 
 @pytest.fixture
@@ -48,9 +26,14 @@ def show(browser, tmp_path):
         page = browser.new_page(viewport={"width": width, "height": 800}, offline=True)
         page.on("console", lambda message: faults.append(message.text))
         page.on("pageerror", faults.append)
-        page.on("request", lambda request: request.url.endswith("report.html") or faults.append(request.url))
+        page.on(
+            "request",
+            lambda request: (
+                request.url.endswith("report.html") or request.url.startswith("data:") or faults.append(request.url)
+            ),
+        )
         page.goto((tmp_path / "report.html").as_uri())
-        assert not faults and page.locator("script, img").count() == 0
+        assert not faults and page.locator("script, img:not([src^='data:'])").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         return page
 
@@ -81,3 +64,11 @@ def test_the_overview_and_the_notebook_view(show, renamed, tmp_path):
     )
     page = show('<meta charset="utf-8"><link rel="icon" href="data:,">' + overview._repr_html_(), 360)
     assert page.text_content(".confusion th[scope=row]") == HOSTILE
+
+
+def test_the_evaluation_s_page(show, classifier, tmp_path):
+    file = toys.write_csv(tmp_path / "a.csv", [*toys.labelled_rows(9), (TEXT, HOSTILE)])
+    vlgbert.evaluate(classifier, file, html=tmp_path / "page.html")
+    page = show((tmp_path / "page.html").read_text(encoding="utf-8"), 360)
+    assert page.eval_on_selector_all("img", "all => all.map(picture => picture.naturalWidth > 0)") == [True] * 3
+    assert (page.text_content(".cards h3 bdi"), page.text_content(".cards p bdi")) == (HOSTILE, TEXT)

@@ -70,6 +70,11 @@ def test_pretraining(name, pretraining, logged, tmp_path):
 def test_fine_tuning(recipe, kind, untrained, logged, tmp_path):
     rows = [{"text": text, "label": LABELS[kind](text, label)} for text, label in toys.labelled_rows(120)]
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    settings = {"model_name_or_path": untrained, "train_file": tmp_path / "a.jsonl", "learning_rate": 1e-3}
+    settings = {
+        "model_name_or_path": untrained,
+        "train_file": tmp_path / "a.jsonl",
+        "learning_rate": 1e-3,
+        "first_fit": False,
+    }
     vlgbert.finetune(tmp_path / "out", recipe=recipe, class_weights=kind == "sets", **settings, **SHORT)
     hold_against_record(f"finetune {recipe} {kind}", logged)

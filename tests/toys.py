@@ -23,6 +23,13 @@ VOCABULARY = [
     *VERBS,
     *("the", "do", "don", "can", "not", "cannot", "dogs", "mice", "’"),
 ]
+QUIET_BROWSER = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--no-first-run",
+]
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
 
 

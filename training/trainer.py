@@ -111,7 +111,9 @@ class Trainer(transformers.Trainer):
             term.before_step(self.state.global_step)
         return batches, None
 
-    def run_model(self, model: nn.Module, batch: Batch) -> transformers.utils.ModelOutput:
+    def run_model(
+        self, model: Callable[..., transformers.utils.ModelOutput], batch: Batch
+    ) -> transformers.utils.ModelOutput:
         return model(**{name: tensor for name, tensor in batch.items() if name in self._input_names})
 
     def compute_loss(

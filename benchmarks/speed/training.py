@@ -14,8 +14,9 @@ import vlgbert
 from benchmarks.ag_news import rows
 from benchmarks.common import DATA
 from benchmarks.speed.rounds import Round, Setting, clock
+from vlgbert.classification.kept_trees import KeptTreeTerm, add_own_trees
 from vlgbert.classification.starting_model import FinetuneSettings, load_classifier
-from vlgbert.classification.terms import labelled_rows
+from vlgbert.classification.terms import LabelTerm, labelled_rows
 from vlgbert.classification.trainer import ClassifierTrainer
 from vlgbert.cli.allocator import keep_freed_memory
 from vlgbert.corpora.examples import Examples
@@ -68,6 +69,7 @@ def stock(setting: Setting, sampling: str) -> Epoch:
 def ours(setting: Setting, start: Any, keep_syntax: bool) -> Epoch:
     recipe = load_recipe(setting.recipe, "finetune")
     options = FinetuneSettings(
+        first_fit=False,
         keep_syntax=keep_syntax,
         max_seq_length=_LENGTH,
         attention_dropout=recipe["attention_dropout"],
@@ -79,7 +81,11 @@ def ours(setting: Setting, start: Any, keep_syntax: bool) -> Epoch:
     def epoch(data: Rows) -> Any:
         examples = Examples("AG News", SCHEMA, [text for text, _ in data], [label for _, label in data])
         train = labelled_rows(examples, encode_texts(tokenizer, examples.texts)[0], SCHEMA)
-        trainer = ClassifierTrainer(model, _arguments(setting, **machine_defaults()), tokenizer, SCHEMA, options, train)
+        args = _arguments(setting, **machine_defaults())
+        if keep_syntax:
+            add_own_trees(model.to(args.device), tokenizer, train, args)
+        label, others = LabelTerm(SCHEMA, train, False, args), [KeptTreeTerm(options.syntax_weight)] * keep_syntax
+        trainer = ClassifierTrainer(model, args, tokenizer, label, others, options.head_learning_rate, train)
         trainer.train()
         return trainer
 

@@ -1,0 +1,269 @@
+"""From a starting model to a trained one: the first fit, fine-tuning, and the evidence on which of the two to keep."""
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn import functional
+from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments, set_seed
+
+from vlgbert.classification.first_fit import FirstFit, Head, States
+from vlgbert.classification.kept_trees import AddTrees, KeptTreeTerm
+from vlgbert.classification.labelled_data import FEW_ROWS
+from vlgbert.classification.metrics import calibrated_loss, fit_temperature
+from vlgbert.classification.starting_model import FinetuneSettings, output_layer
+from vlgbert.classification.terms import LabelledRow, LabelTerm, PairTerm
+from vlgbert.classification.trainer import ClassifierTrainer, on_all_ranks
+from vlgbert.corpora.labels import SINGLE_LABEL
+from vlgbert.heads_vlgbert import FixedLength
+from vlgbert.inference.encoding import Encoded
+from vlgbert.inference.torch_backend import on_device
+from vlgbert.logs import log
+from vlgbert.training.terms import Term
+
+FOLDS = 8
+_ENOUGH_TO_JUDGE = 200
+# A head that fits its rows leaves them no gradient, so fine-tuning starts from one that is less sure.
+_SOFTENING = 2
+# In nats a row. What judges fine-tuning has seen half the rows, and so understates it.
+_HANDICAP = 0.05
+
+
+@dataclass
+class Outcome:
+    """`logits` are for the `judged` rows, which the model had not learnt; `out_of_fold` has every training row's."""
+
+    is_tuned: bool
+    judged: Sequence[LabelledRow]
+    logits: np.ndarray
+    out_of_fold: np.ndarray | None = None
+    fit: FirstFit | None = None
+    steps: int = 0
+    runtime: float = 0.0
+
+    def method(self) -> dict[str, object]:
+        """For the manifest and the card."""
+        settings = ("name_weight", "penalty", "uses_unlabelled")
+        return {
+            "fine_tuned": self.is_tuned,
+            "first_fit": self.fit and {name: getattr(self.fit, name) for name in settings},
+        }
+
+
+@dataclass
+class Learner:
+    """Trains `model` in place.
+
+    Args:
+        names: A row for each class whose name or description says something.
+        folds: Each training row's.
+        is_new: Which training rows the starting model has not learnt already.
+    """
+
+    model: PreTrainedModel
+    tokenizer: PreTrainedTokenizerBase
+    args: TrainingArguments
+    options: FinetuneSettings
+    label: LabelTerm
+    train: list[LabelledRow]
+    validation: list[LabelledRow]
+    names: dict[int, LabelledRow]
+    unlabelled: list[Encoded]
+    folds: np.ndarray
+    is_new: np.ndarray
+    add_trees: AddTrees
+
+    def plainly(self) -> Outcome:
+        """Fine-tune from the head as it is."""
+        return self._tune(self.train, None)
+
+    def from_first_fit(self) -> Outcome:
+        fit, states = self._first_fit()
+        can_judge = len(np.unique(self.folds)) > 1
+        out_of_fold = self.label.in_own_units(fit.out_of_fold(states, self.folds)) if can_judge else None
+        self._set_head(self.model, fit.head(states))
+        if self.validation:
+            frozen = Outcome(False, self.validation, self.logits(self.validation), fit=fit)
+        else:
+            judged = self._judged(np.full(len(self.train), can_judge))
+            logits = np.zeros((0, len(states.names))) if out_of_fold is None else out_of_fold[judged]
+            frozen = Outcome(False, self._rows(judged), logits, fit=fit)
+        frozen.out_of_fold = None if out_of_fold is None else self._calibrated(out_of_fold, self.train)
+        if reason := self._reason_not_to_tune(frozen, can_judge):
+            log.info(f"{reason}, so the encoder stays as it is.")
+            return frozen
+
+        start = copy.deepcopy(self.model).cpu()
+        self._set_head(self.model, fit.head(states), 1 / self._softening)
+        tuned = replace(self._tune([*self.train, *self._name_rows], fit), out_of_fold=frozen.out_of_fold, fit=fit)
+        rival = frozen.logits
+        if not self.validation and out_of_fold is not None:
+            logits, held = self._tuned_out_of_fold(start, fit, states)
+            judged = self._judged(held)
+            tuned.judged, tuned.logits, rival = self._rows(judged), logits[judged], out_of_fold[judged]
+            tuned.out_of_fold = np.where(held[:, None], self._calibrated(logits, self.train, held), frozen.out_of_fold)
+        if self._helps(tuned, rival, fit):
+            return tuned
+        log.info("Fine-tuning did not help on rows that it had not seen, so the first fit is kept.")
+        self.model.load_state_dict(start.state_dict())
+        return replace(frozen, steps=tuned.steps, runtime=tuned.runtime)
+
+    def logits(self, rows: Sequence[Encoded]) -> np.ndarray:
+        return self.label.in_own_units(on_all_ranks(self.model, self.tokenizer, rows, self.args))
+
+    def _first_fit(self) -> tuple[FirstFit, States]:
+        log.info(f"Fitting a head on the frozen states of {len(self.train) + len(self.unlabelled):,} texts.")
+        pooled = self._pooled(self.model, self.train)
+        states = self._states(self.model, pooled)
+        if self.unlabelled:
+            states = replace(states, unlabelled=functional.normalize(self._pooled(self.model, self.unlabelled)))
+        layer, earlier = output_layer(self.model), None
+        if layer.weight.any():  # Only an earlier classifier's rows are not zero.
+            is_fixed = isinstance(self.model.normalize, FixedLength) or not len(pooled)
+            length = FixedLength.length if is_fixed else pooled.norm(dim=1).mean()
+            earlier = Head(layer.weight.detach().cpu() * length, layer.bias.detach().cpu().clone())
+        self.model.normalize, self.model.config.classifier_normalizes = FixedLength(), True
+        weights = None if self.label.weights is None else self.label.weights.cpu()
+        fit = FirstFit(self.label.schema, self.label.learnt_targets(self.train), earlier, weights)
+        fit = fit.settled(states, self.folds)
+        if self.unlabelled:
+            verdict = "help, and join the fit" if fit.uses_unlabelled else "show no sign of helping, and are not used"
+            log.info(f"The {len(self.unlabelled):,} unlabelled rows {verdict}.")
+        return fit, states
+
+    def _reason_not_to_tune(self, frozen: Outcome, can_judge: bool) -> str | None:
+        if not self.train or not (can_judge and frozen.judged or self.validation):
+            return "No rows could show whether fine-tuning helps"
+        if (
+            self._is_single
+            and not self.validation
+            and len({row["target"] for row in self.train}) < len(self.label.schema.classes)
+        ):
+            return "Fine-tuning would forget the classes that have no rows"
+        return None
+
+    def _helps(self, tuned: Outcome, frozen_logits: np.ndarray, fit: FirstFit) -> bool:
+        if not tuned.judged:
+            return False
+        targets = self.label.targets(tuned.judged)["targets"]
+        own, frozen = (calibrated_loss(logits, targets, self.label.schema) for logits in (tuned.logits, frozen_logits))
+        # Where few rows leave it open, each side keeps what speaks for it beforehand.
+        doubt = 1 / math.sqrt(len(targets)) * (-1 if fit.uses_unlabelled else 1)
+        return own < frozen + doubt + _HANDICAP * (not self.validation)
+
+    def _tune(self, rows: Sequence[LabelledRow], fit: FirstFit | None) -> Outcome:
+        if self._keeps_trees:
+            self.add_trees(self.model, self.tokenizer, rows, self.args)
+        trainer = self._trainer(self.model, self.args, rows, fit, self.validation)
+        runtime = trainer.train(self.args.resume_from_checkpoint or True).metrics["train_runtime"]
+        logits = self.logits(self.validation)
+        return Outcome(True, self.validation, logits, steps=trainer.state.global_step, runtime=runtime)
+
+    def _trainer(
+        self,
+        model: PreTrainedModel,
+        args: TrainingArguments,
+        rows: Sequence[LabelledRow],
+        fit: FirstFit | None,
+        validation: Sequence[LabelledRow] = (),
+    ) -> ClassifierTrainer:
+        terms: list[Term[LabelledRow]] = [KeptTreeTerm(self.options.syntax_weight)] if self._keeps_trees else []
+        if fit and len(self.train) < FEW_ROWS:
+            model.base_model.embeddings.requires_grad_(False)  # So few rows would move only their own words.
+            if self._is_single and not fit.earlier:
+                terms.append(PairTerm(len(self.label.schema.classes)))
+        return ClassifierTrainer(
+            model, args, self.tokenizer, self.label, terms, self.options.head_learning_rate, rows, validation
+        )
+
+    def _tuned_out_of_fold(
+        self, start: PreTrainedModel, fit: FirstFit, states: States
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Logits for the training rows, and which rows have them.
+
+        An encoder for each fold would cost eight runs. One is tuned on half the folds instead, and for each of the
+        others gets a head from all rows outside that fold.
+        """
+        args = copy.copy(self.args)
+        args.save_strategy, args.logging_strategy = type(args.save_strategy)("no"), type(args.logging_strategy)("no")
+        args.output_dir, args.max_steps = str(Path(args.output_dir, ".partial-half")), (args.max_steps + 1) // 2 or -1
+        args.report_to = []
+        logits, judged = np.zeros((len(self.train), len(states.names))), np.zeros(len(self.train), bool)
+        for half in (0, 1):
+            held = self.folds % 2 == half
+            if judged.sum() < _ENOUGH_TO_JUDGE:
+                log.info(f"Tuning a copy on {(~held).sum():,} of the rows, to judge it on the others.")
+                set_seed(args.seed)
+                model = copy.deepcopy(start).to(args.device)
+                self._set_head(model, fit.head(states, torch.from_numpy(~held)), 1 / self._softening)
+                self._trainer(model, args, [*self._rows(~held), *self._name_rows], fit).train()
+                own, trained = self._states(model), self._trained_head(model)
+                found = fit.out_of_fold(own, self.folds, self.folds[held], trained)[held]
+                if self._is_single:  # The temperature is fitted on these, so they must be on the real model's scale.
+                    learnt = np.flatnonzero(~held)[:: 1 + len(held) // _ENOUGH_TO_JUDGE]
+                    real = self.logits([self.train[index] for index in learnt]).std(axis=1).mean()
+                    found *= real / fit.head(own, trained=trained)(own.rows[learnt]).numpy().std(axis=1).mean()
+                logits[held], judged[held] = self.label.in_own_units(found), True
+        return logits, judged
+
+    @property
+    def _keeps_trees(self) -> bool:
+        return getattr(self.model, "syntax", None) is not None
+
+    @property
+    def _is_single(self) -> bool:
+        return self.label.schema.problem_type == SINGLE_LABEL
+
+    @property
+    def _softening(self) -> float:
+        return _SOFTENING if self._is_single else 1
+
+    @property
+    def _name_rows(self) -> list[LabelledRow]:
+        return list(self.names.values()) if self._is_single else []
+
+    def _rows(self, chosen: np.ndarray) -> list[LabelledRow]:
+        return [self.train[index] for index in np.flatnonzero(chosen)]
+
+    def _judged(self, held: np.ndarray) -> np.ndarray:
+        """Without its fold, a row whose class has no other row and no name cannot be right, however good the model."""
+        if not self._is_single:
+            return held & self.is_new
+        targets = self.label.targets(self.train)["targets"]
+        has_others = [
+            target in self.names or (self.folds[targets == target] != fold).any()
+            for target, fold in zip(targets, self.folds, strict=True)
+        ]
+        return held & self.is_new & np.array(has_others, bool)
+
+    def _calibrated(
+        self, logits: np.ndarray, rows: Sequence[LabelledRow], chosen: np.ndarray | slice = slice(None)
+    ) -> np.ndarray:
+        return logits / fit_temperature(logits[chosen], self.label.targets(rows)["targets"][chosen], self.label.schema)
+
+    def _pooled(self, model: PreTrainedModel, rows: Sequence[Encoded]) -> torch.Tensor:
+        @torch.no_grad()
+        def pool(inputs: dict[str, np.ndarray]) -> np.ndarray:
+            return model(**on_device(inputs, model), output_pooled=True).pooled.float().cpu().numpy()
+
+        found = on_all_ranks(model, self.tokenizer, rows, self.args, pool)
+        return torch.from_numpy(found).float().view(len(rows), model.config.hidden_size)
+
+    def _states(self, model: PreTrainedModel, pooled: torch.Tensor | None = None) -> States:
+        names = torch.zeros(len(self.label.schema.classes), model.config.hidden_size)
+        names[list(self.names)] = self._pooled(model, list(self.names.values()))
+        rows = self._pooled(model, self.train) if pooled is None else pooled
+        return States(functional.normalize(rows), functional.normalize(names))
+
+    def _trained_head(self, model: PreTrainedModel) -> Head:
+        weight, bias = (part.detach().cpu() for part in output_layer(model).parameters())
+        return Head(weight * FixedLength.length, bias)
+
+    @torch.no_grad()
+    def _set_head(self, model: PreTrainedModel, head: Head, scale: float = 1) -> None:
+        output_layer(model).weight.copy_(head.weight * scale / FixedLength.length)
+        output_layer(model).bias.copy_(head.bias * scale)

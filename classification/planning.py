@@ -1,0 +1,83 @@
+"""Fit a run's length, checkpoints and rate to the size of its data, wherever the user has left them open."""
+
+import math
+import random
+from collections.abc import Mapping
+
+from transformers import TrainingArguments
+
+from vlgbert.classification.cached_encoder import count_words
+from vlgbert.classification.labelled_data import Splits
+from vlgbert.classification.starting_model import FinetuneSettings
+from vlgbert.corpora.examples import Examples, Text
+from vlgbert.corpora.labels import SINGLE_LABEL
+from vlgbert.logs import log
+
+_MOST_STEPS_BETWEEN_SAVES = 600
+_MOST_UNLABELLED_ROWS = 5000
+_NEED_VALIDATION = (
+    "validation_share",
+    "eval_steps",
+    "eval_on_start",
+    "load_best_model_at_end",
+    "metric_for_best_model",
+)
+
+
+def asks_for_validation(settings: Mapping[str, object]) -> bool:
+    """Whether the user wants scores during training, which only rows that are held out can give."""
+    by_strategy = settings.get("eval_strategy", "no") != "no" or settings.get("save_strategy") == "best"
+    return by_strategy or any(map(settings.get, _NEED_VALIDATION))
+
+
+def checkpointing(overrides: dict[str, object]) -> dict[str, object]:
+    """Keep the best checkpoint, unless the user's own strategies leave no way to."""
+    given = {overrides[name] for name in ("eval_strategy", "save_strategy") if name in overrides}
+    strategy = next(iter(given - {"no", "best"}), "steps" if {"eval_steps", "save_steps"} & set(overrides) else "epoch")
+    steps = overrides.get("eval_steps") or overrides.get("save_steps") or _MOST_STEPS_BETWEEN_SAVES
+    defaults = {"eval_strategy": strategy, "save_strategy": strategy, "eval_steps": steps, "save_steps": steps}
+    keeps_best = given <= {strategy, "best"}
+    best = {"load_best_model_at_end": keeps_best, "metric_for_best_model": "score"}
+    return {**defaults, **best, "save_total_limit": 1, "logging_steps": 50}
+
+
+def plan(args: TrainingArguments, options: FinetuneSettings, splits: Splits, overrides: Mapping[str, object]) -> float:
+    """Change `args`, and return about how many words will be trained on."""
+    rows = len(splits.train) + len(splits.names) * options.first_fit
+    steps = math.ceil(rows / (args.train_batch_size * args.gradient_accumulation_steps * args.world_size))
+    wanted = (
+        min(10, math.ceil(options.min_steps / 3 / steps))
+        if options.first_fit
+        else min(20, math.ceil(options.min_steps / steps))
+    )
+    if splits.train and not {"num_train_epochs", "max_steps"} & set(overrides) and wanted > args.num_train_epochs:
+        log.info(f"Few rows, so training for {wanted} epochs; --num_train_epochs overrules that.")
+        args.num_train_epochs = wanted
+        if options.first_fit and "learning_rate" not in overrides:
+            args.learning_rate *= 2  # So few steps must each go further.
+    evaluating, saving = type(args.eval_strategy), type(args.save_strategy)
+    if steps > _MOST_STEPS_BETWEEN_SAVES and not {"eval_strategy", "save_strategy"} & set(overrides):
+        args.eval_strategy, args.save_strategy = evaluating("steps"), saving("steps")
+    if not splits.validation:
+        args.eval_strategy, args.do_eval, args.load_best_model_at_end = evaluating("no"), False, False
+        args.metric_for_best_model = None
+        if not {"save_strategy", "save_steps"} & set(overrides):  # An epoch of a few rows is shorter than a save.
+            args.save_strategy, args.save_steps = saving("steps"), max(steps, 50)
+
+    epochs = args.max_steps / steps if args.max_steps > 0 else args.num_train_epochs
+    parts = (splits.train, splits.validation, splits.test)
+    trained, *others = (count_words(part.texts, options.max_seq_length) if part else 0 for part in parts)
+    read = trained + sum(others) + count_words(splits.train.unlabelled[:_MOST_UNLABELLED_ROWS], options.max_seq_length)
+    return epochs * trained * (1 if splits.validation else 2) + read / 3  # Reading without training costs a third.
+
+
+def usable_unlabelled(train: Examples, has_first_fit: bool, seed: int) -> list[Text]:
+    texts = train.unlabelled
+    if texts and not (has_first_fit and train.schema.problem_type == SINGLE_LABEL):
+        log.warning(
+            f"{len(texts):,} unlabelled row(s) are left out: only the first fit of one label a row can use them."
+        )
+        return []
+    if len(texts) > _MOST_UNLABELLED_ROWS:
+        log.warning(f"Reading {_MOST_UNLABELLED_ROWS:,} of the {len(texts):,} unlabelled rows, drawn at random.")
+    return random.Random(seed).sample(texts, min(len(texts), _MOST_UNLABELLED_ROWS))

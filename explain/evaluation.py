@@ -1,0 +1,73 @@
+"""`vlgbert evaluate`: a classifier's assessment on a labelled file, as data and as a page."""
+
+import base64
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from vlgbert.classification import plots
+from vlgbert.classification.evaluation import assess
+from vlgbert.corpora.files import as_list
+from vlgbert.explain.report import render
+from vlgbert.inference.files import Model, as_predictor, labelled_for, open_for
+from vlgbert.inference.writers import check_destination, text_output
+from vlgbert.logs import log
+
+_MOST_PLOTTED_CLASSES = 30
+
+
+class Evaluation(dict):
+    """Plain data, which docs/evaluation.md describes. It shows itself in a notebook."""
+
+    def to_html(self) -> str:
+        return render([], evaluation=self)
+
+    def _repr_html_(self) -> str:
+        return render([], evaluation=self, page=False)
+
+    def pictures(self) -> dict[str, str]:
+        """Each plot's title, and the plot as a data address."""
+        figures = {}
+        if "calibration" in self:
+            figures["Are the scores honest?"] = plots.calibration_figure(self["calibration"])
+            figures["How much can it answer?"] = plots.coverage_figure(self["coverage"])
+        if 0 < len(self.get("confusion", ())) <= _MOST_PLOTTED_CLASSES:
+            figures["Confusion matrix"] = plots.confusion_figure(self["confusion"], list(self["per_class"]))
+        return {title: _as_address(figure) for title, figure in figures.items()}
+
+
+def _as_address(figure: Figure) -> str:
+    plots.save(figure, picture := io.BytesIO(), dpi=150)
+    return f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"
+
+
+def evaluate(
+    model: Model,
+    file: str | Path,
+    *,
+    html: str | Path | None = None,
+    text_column: str | Sequence[str] | None = None,
+    label_column: str | Sequence[str] | None = None,
+    sheet: str | None = None,
+    header: bool | None = None,
+    overwrite: bool = False,
+    device: str | None = None,
+    trust_remote_code: bool = False,
+) -> Evaluation:
+    """Score a classifier on a labelled file, and find the rows whose label is probably wrong.
+
+    Args:
+        html: Also write one self-contained page here.
+    """
+    predictor = as_predictor(model, device=device, trust_remote_code=trust_remote_code)
+    predictor.logits([])  # Refuses an encoder before the file is read.
+    check_destination(html, overwrite, file, predictor.stored)
+    table = open_for(predictor, file, [*as_list(text_column), *as_list(label_column)], sheet, header, needs_labels=True)
+    result = Evaluation(assess(predictor, labelled_for(predictor, table, text_column, label_column)))
+    if html:
+        with text_output(html) as page:
+            page.write(result.to_html())
+        log.info(f"Wrote {html}.")
+    return result
