@@ -19,7 +19,7 @@ from benchmarks.common import DATA, once
 from vlgbert.corpora.columns import KNOWN_NAMES
 from vlgbert.corpora.tables import open_table
 from vlgbert.explain.methods import attention_maps, explain_texts
-from vlgbert.explanation_vlgbert import rank_subtrees, read_text, sum_by_word
+from vlgbert.explanation_vlgbert import read_text, sum_by_word
 from vlgbert.inference.confidence import label_scores
 from vlgbert.inference.encoding import Encoded
 from vlgbert.inference.predictor import Predictor
@@ -60,10 +60,9 @@ def by_phrase(case: Case) -> Sequence[float]:
     """Whole phrases, strongest first. Within one, and after the last, the stronger word goes first."""
     (explanation,) = explain_texts(case.predictor, case.text)
     contributions = [word["contribution"] for word in explanation["words"]]
-    phrases = rank_subtrees(contributions, [arc["head"] for arc in explanation["arcs"]])
-    helpful = [members for _, members in phrases if sum(contributions[word] for word in members) > 0]
-    rank = {word: place for place, members in enumerate(helpful) for word in members}
-    return [value - 1e3 * rank.get(word, len(helpful)) for word, value in enumerate(contributions)]
+    phrases = explanation["phrases"]
+    rank = {word - 1: place for place, phrase in enumerate(phrases) for word in phrase["words"]}
+    return [value - 1e3 * rank.get(word, len(phrases)) for word, value in enumerate(contributions)]
 
 
 def by_attention(case: Case) -> Sequence[float]:

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import vlgbert
 from vlgbert.cli.main import main
-from vlgbert.explanation_vlgbert import evidence, rank_subtrees, read_text, relevance
+from vlgbert.explanation_vlgbert import evidence, read_text, relevance, top_phrases
 
 TEXT = "the old banana falls ."
 
@@ -54,15 +55,31 @@ def test_relevance_is_conserved_in_a_network_without_biases(classifier):
     assert all(parameter.grad is None for parameter in model.parameters())
 
 
-def test_phrases_are_subtrees_and_grow_only_by_words_that_help():
-    # the(1) <- dog(2) <- chased(3) -> red(4) <- cars(5)
-    ranked = rank_subtrees([-1, 1.5, -3, 2, 2], [2, 3, 0, 5, 3])
-    assert ranked == [(4, [3, 4]), (1, [0, 1])]
+def phrases(rows):
+    """From lines of: word, head, relation, contribution."""
+    table = [row.split() for row in rows.split("|")]
+    text = " ".join(row[0] for row in table)
+    words = [
+        {"text": found[0], "start": found.start(), "end": found.end(), "contribution": float(row[3])}
+        for found, row in zip(re.finditer(r"\S+", text), table, strict=True)
+    ]
+    arcs = [{"head": int(row[1]), "relation": row[2]} for row in table]
+    return [phrase["text"] for phrase in top_phrases(text, words, arcs)]
 
 
-def test_the_head_of_a_long_sentence_is_in_a_phrase():
-    # a(1), small(2) <- fish(3) -> a chain of eight more words
-    assert rank_subtrees([-1, 1, 2, *[0] * 8], [3, 3, 0, *range(3, 11)])[0] == (2, [1, 2])
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ("the 2 det 1|dog 3 nsubj 2|chased 0 ROOT -3|red 5 amod 2|cars 3 dobj 2", ["red cars"]),
+        ("the 2 det 1|dog 3 nsubj 2|chased 0 ROOT -3|red 5 amod -1|cars 3 dobj 2", []),
+        ("we 2 nsubj 0|lost 0 ROOT 3|my 4 poss 0|card 2 dobj 3|today 2 npadvmod -1|. 2 punct 1", ["lost my card"]),
+        ("tea 0 root -9|, 5 punct 1|and 5 cc 1|hot 5 amod 1|soup 1 conj 1|! 5 punct 1", ["hot soup"]),
+        ("oil 2 compound 1|prices 0 ROOT 1|and 2 cc -9|oil 5 compound 2|prices 2 conj 2", ["oil prices"]),
+        ("a 3 det 0|small 3 amod 1|fish 0 ROOT 2|" + "|".join(f"w {n} dep 0" for n in range(3, 11)), ["a small fish"]),
+    ],
+)
+def test_phrases_are_whole_constituents_that_add_to_their_words(rows, expected):
+    assert phrases(rows) == expected
 
 
 def test_the_tree_and_the_matrix_cover_several_sentences(predictor):
