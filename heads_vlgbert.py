@@ -51,7 +51,8 @@ class FixedLength(nn.Module):
     length = 10  # At 1, the layer above would need a far higher learning rate than the other heads.
 
     def forward(self, vectors: Tensor) -> Tensor:
-        return self.length * nn.functional.normalize(vectors, dim=-1)
+        # ONNX Runtime cannot infer the shapes of `normalize`.
+        return self.length * vectors * (vectors.square().sum(dim=-1, keepdim=True) + 1e-12).rsqrt()
 
 
 class MaskedWordHead(BertOnlyMLMHead, Head):

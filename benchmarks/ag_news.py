@@ -54,7 +54,7 @@ def encoder(recipe: str, flags: Sequence[str]) -> dict[str, Any]:
 
 
 def classifier(name: str, start: str | Path, flags: Sequence[Any]) -> dict[str, Any]:
-    result = trained("finetune", RUNS / name, "--model_name_or_path", start, *AG_NEWS, *flags)
+    result = trained("finetune", RUNS / name, "--model_name_or_path", start, *AG_NEWS, "--no_first_fit", *flags)
     predictor = Predictor(RUNS / name)
     result["hits"] = packed_hits([row["label"] for row in predictor.predict(rows("test")[0])])
     if predictor.model.syntax is not None:

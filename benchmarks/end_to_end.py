@@ -16,7 +16,7 @@ def one_epoch() -> dict[str, Any]:
 def ag_news() -> dict[str, Any]:
     one_epoch()
     start = ("--recipe", "laptop", "--model_name_or_path", RUNS / "one-epoch")
-    return trained("finetune", RUNS / "ag-news-2000", *start, *AG_NEWS, "--max_train_samples", 2000)
+    return trained("finetune", RUNS / "ag-news-2000", *start, *AG_NEWS, "--max_train_samples", 2000, "--no_first_fit")
 
 
 def kept_syntax() -> dict[str, Any]:

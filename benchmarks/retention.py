@@ -15,17 +15,8 @@ def measure(arm: str) -> dict[str, Any]:
         start = RUNS / arm
     train, validation = ag_news_validation()
     data = ("--train_file", train, "--validation_file", validation)
-    budget = (
-        "--recipe",
-        "laptop",
-        "--num_train_epochs",
-        1,
-        "--no_keep_syntax",
-        "--eval_strategy",
-        "no",
-        "--save_strategy",
-        "no",
-    )
+    budget: tuple = ("--recipe", "laptop", "--num_train_epochs", 1, "--no_keep_syntax", "--no_first_fit")
+    budget += ("--eval_strategy", "no", "--save_strategy", "no")
     result = trained("finetune", RUNS / f"{arm}-ag-news", *budget, *data, "--model_name_or_path", start)
     scores = result.pop("validation")
     return {**result, **{name: scores[name] for name in ("accuracy", "accuracy_interval", "loss", "rows")}}

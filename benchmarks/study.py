@@ -106,9 +106,8 @@ def classified(encoder: Path, name: str, rows: int, seed: int, budget: Budget) -
     if not folders.is_finished(folder):
         size = {"max_train_samples": rows, "num_train_epochs": budget.epochs_by_rows[rows]}
         data = {"model_name_or_path": str(encoder), "train_file": str(train)}
-        vlgbert.finetune(
-            folder, seed=seed, learning_rate=budget.finetuning_rate, keep_syntax=False, **COMMON, **size, **data
-        )
+        plain = {"keep_syntax": False, "first_fit": False, "learning_rate": budget.finetuning_rate}
+        vlgbert.finetune(folder, seed=seed, **plain, **COMMON, **size, **data)
     examples = read_examples(open_table(test), Reading())
     examples = examples.select(sample(list(range(len(examples))), budget.most_test_rows))
     predicted = [row["label"] for row in vlgbert.Predictor(folder).predict(examples.texts)]

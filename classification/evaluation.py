@@ -90,7 +90,7 @@ def _doubts(logits: np.ndarray, targets: np.ndarray, schema: Schema) -> np.ndarr
 
 def _mistake(examples: Examples, index: int, logits: np.ndarray) -> Mistake:
     schema = examples.schema
-    predicted: Label = float(logits[0]) if schema.problem_type == REGRESSION else schema.classes[logits.argmax()]
+    predicted: Label = float(logits[0]) if schema.problem_type == REGRESSION else schema.classes[int(logits.argmax())]
     if schema.problem_type == MULTI_LABEL:
         predicted = [name for name, logit in zip(schema.classes, logits, strict=True) if logit > 0]
     return Mistake(

@@ -9,7 +9,7 @@ from vlgbert.classification import plots
 from vlgbert.classification.cached_encoder import cached_encoder, tell_duration
 from vlgbert.classification.held_out import knows_its_rows, recall_logits, write_calibration, write_out_of_fold
 from vlgbert.classification.kept_trees import AddTrees, add_own_trees, add_parser_trees
-from vlgbert.classification.labelled_data import LabelledData, Splits
+from vlgbert.classification.labelled_data import FEW_ROWS, LabelledData, Splits
 from vlgbert.classification.learning import FOLDS, Learner, Outcome
 from vlgbert.classification.metrics import Scores, fit_temperature, score
 from vlgbert.classification.planning import asks_for_validation, checkpointing, plan, usable_unlabelled
@@ -75,6 +75,8 @@ def _finetune(
 
     set_seed(args.seed)
     learner = _learner(stored, args, options, splits, seed, add_own_trees if named_start else add_parser_trees)
+    if not named_start and len(splits.train) < FEW_ROWS:  # So few rows cannot better this encoder's embeddings.
+        learner.model.base_model.embeddings.requires_grad_(False)
     test = _encode(splits.test, "test", learner.tokenizer)
     parts = (splits.train, splits.validation)
     run.begin([*((part.texts, part.labels) for part in parts if part), splits.names, splits.train.unlabelled])

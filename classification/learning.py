@@ -2,6 +2,7 @@
 
 import copy
 import math
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -101,8 +102,8 @@ class Learner:
         self._set_head(self.model, fit.head(states), 1 / self._softening)
         tuned = replace(self._tune([*self.train, *self._name_rows], fit), out_of_fold=frozen.out_of_fold, fit=fit)
         rival = frozen.logits
-        if not self.validation and out_of_fold is not None:
-            logits, held = self._tuned_out_of_fold(start, fit, states)
+        if not self.validation and out_of_fold is not None and frozen.out_of_fold is not None:
+            logits, held = self._tuned_out_of_fold(start, fit, states, self._refit_head(fit))
             judged = self._judged(held)
             tuned.judged, tuned.logits, rival = self._rows(judged), logits[judged], out_of_fold[judged]
             tuned.out_of_fold = np.where(held[:, None], self._calibrated(logits, self.train, held), frozen.out_of_fold)
@@ -172,16 +173,20 @@ class Learner:
         validation: Sequence[LabelledRow] = (),
     ) -> ClassifierTrainer:
         terms: list[Term[LabelledRow]] = [KeptTreeTerm(self.options.syntax_weight)] if self._keeps_trees else []
-        if fit and len(self.train) < FEW_ROWS:
-            model.base_model.embeddings.requires_grad_(False)  # So few rows would move only their own words.
-            if self._is_single and not fit.earlier:
-                terms.append(PairTerm(len(self.label.schema.classes)))
+        if fit and not fit.earlier and self._is_single and len(self.train) < FEW_ROWS:
+            terms.append(PairTerm(len(self.label.schema.classes)))
         return ClassifierTrainer(
             model, args, self.tokenizer, self.label, terms, self.options.head_learning_rate, rows, validation
         )
 
+    def _refit_head(self, fit: FirstFit) -> np.ndarray:
+        """Finish the head as the copies' are, or their scores would flatter it. Returns the training rows' logits."""
+        states = self._states(self.model)
+        self._set_head(self.model, head := fit.head(states, trained=self._trained_head(self.model)))
+        return head(states.rows).numpy()
+
     def _tuned_out_of_fold(
-        self, start: PreTrainedModel, fit: FirstFit, states: States
+        self, start: PreTrainedModel, fit: FirstFit, states: States, real_logits: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Logits for the training rows, and which rows have them.
 
@@ -190,8 +195,8 @@ class Learner:
         """
         args = copy.copy(self.args)
         args.save_strategy, args.logging_strategy = type(args.save_strategy)("no"), type(args.logging_strategy)("no")
-        args.output_dir, args.max_steps = str(Path(args.output_dir, ".partial-half")), (args.max_steps + 1) // 2 or -1
-        args.report_to = []
+        args.max_steps, args.report_to = (args.max_steps + 1) // 2 or -1, []
+        args.output_dir = str(Path(args.output_dir, ".partial-half"))  # SIGTERM saves there, and nothing resumes it.
         logits, judged = np.zeros((len(self.train), len(states.names))), np.zeros(len(self.train), bool)
         for half in (0, 1):
             held = self.folds % 2 == half
@@ -204,10 +209,10 @@ class Learner:
                 own, trained = self._states(model), self._trained_head(model)
                 found = fit.out_of_fold(own, self.folds, self.folds[held], trained)[held]
                 if self._is_single:  # The temperature is fitted on these, so they must be on the real model's scale.
-                    learnt = np.flatnonzero(~held)[:: 1 + len(held) // _ENOUGH_TO_JUDGE]
-                    real = self.logits([self.train[index] for index in learnt]).std(axis=1).mean()
-                    found *= real / fit.head(own, trained=trained)(own.rows[learnt]).numpy().std(axis=1).mean()
+                    learnt = fit.head(own, trained=trained)(own.rows).numpy()
+                    found *= real_logits[~held].std(axis=1).mean() / learnt[~held].std(axis=1).mean()
                 logits[held], judged[held] = self.label.in_own_units(found), True
+        shutil.rmtree(args.output_dir, ignore_errors=True)
         return logits, judged
 
     @property

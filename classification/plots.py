@@ -34,28 +34,29 @@ def confusion_figure(confusion: Sequence[Sequence[int]], labels: Sequence[str]) 
     return figure
 
 
-def _shares(across: str, up: str) -> Axes:
-    axes = Figure(figsize=(4.4, 3.2), layout="constrained").subplots()
+def _shares(across: str, up: str) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(4.4, 3.2), layout="constrained")
+    axes = figure.subplots()
     axes.set(xlabel=across, ylabel=up, ylim=(0, 1.05))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.spines[["top", "right"]].set_visible(False)
-    return axes
+    return figure, axes
 
 
 def calibration_figure(bins: Sequence[Mapping[str, float]]) -> Figure:
-    axes = _shares("score", "share that is right")
+    figure, axes = _shares("score", "share that is right")
     scores, accuracies, rows = (np.array([own[name] for own in bins]) for name in ("score", "accuracy", "rows"))
     axes.plot([0, 1], [0, 1], "--", color="grey", linewidth=1, label="honest")
     axes.scatter(scores, accuracies, 12 + 240 * rows / rows.max(), clip_on=False, label="this model; area is rows")
     axes.legend(frameon=False, markerscale=0.5, loc="lower right", fontsize="small")
-    return axes.figure
+    return figure
 
 
 def coverage_figure(levels: Sequence[Mapping[str, float]]) -> Figure:
-    axes = _shares("share of answers that must be right", "rows answered")
+    figure, axes = _shares("share of answers that must be right", "rows answered")
     bars = axes.bar([f"{level['precision']:.0%}" for level in levels], [level["coverage"] for level in levels])
     axes.bar_label(bars, fmt="{:.0%}")
-    return axes.figure
+    return figure
 
 
 def save(figure: Figure, target: Path | IO[bytes], dpi: int = 100) -> None:

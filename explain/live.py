@@ -80,8 +80,8 @@ def mount_page(app: FastAPI, predictor: Predictor, most_upload_bytes: int) -> Fa
                 folder,
                 f"{source.stem}-labelled{source.suffix if source.suffix in ('.xlsx', '.tsv', '.jsonl') else '.csv'}",
             )
-            given = {"text_column": column.strip() or None, "min_score": min_score or None}
-            predict(predictor, upload, output_file=output, keep_columns=True, **given)
+            named, least = column.strip() or None, min_score or None
+            predict(predictor, upload, output_file=output, keep_columns=True, text_column=named, min_score=least)
             yield str(output)
 
     with gradio.Blocks(title="VLG-BERT", analytics_enabled=False, delete_cache=(_SECONDS_KEPT, _SECONDS_KEPT)) as page:

@@ -144,7 +144,7 @@ def test_overwriting_keeps_the_old_result_until_the_new_one_is_whole(finetuning,
     vlgbert.finetune(tmp_path, test_file=finetuning["train_file"], **settings)
     old = state(tmp_path)
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr("vlgbert.classification.finetune.plot_confusion", lambda *_: sys.exit())
+        patch.setattr("vlgbert.classification.plots.save", lambda *_: sys.exit())
         vlgbert.finetune(tmp_path, overwrite=True, seed=1, **settings)
     torch.testing.assert_close(state(tmp_path), old, atol=0, rtol=0)
     vlgbert.finetune(tmp_path, overwrite=True, seed=1, **settings)
@@ -175,6 +175,7 @@ def test_fine_tuning_agrees_across_ranks_and_after_a_stop(finetuning, tmp_path, 
         "dropout": 0,
         "num_train_epochs": 2,
         "train_sampling_strategy": "sequential",
+        "first_fit": False,  # Its pairs are those within a rank's batch.
     }
     settings.update(validation_file=finetuning["train_file"], class_weights=True)
     vlgbert.finetune(tmp_path / "one", **settings)

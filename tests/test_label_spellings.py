@@ -241,7 +241,7 @@ def test_a_test_file_s_ids_are_not_its_labels(tmp_path):
     train = toys.write_csv(tmp_path / "train.csv", [(f"text number {n}", n % 3) for n in range(30)])
     for header, cells, is_scored in ((("id", "text"), range(3), False), (("gold", "text"), [0, 1, 1], True)):
         test = toys.write_csv(tmp_path / "test.csv", zip(cells, TEXTS, strict=False), header)
-        assert bool(LabelledData(train, test_file=test).load(None, 0).test) == is_scored
+        assert bool(LabelledData(train, test_file=test).load(None, 0, may_fold=False).test) == is_scored
 
 
 def test_the_training_file_settles_numbering_and_decimals_for_all(tmp_path):

@@ -174,7 +174,9 @@ def test_what_cannot_be_read_is_named(tmp_path, name, content, message):
 
 def splits_of(tmp_path, rows, test_rows=None, **flags):
     test_file = test_rows and toys.write_csv(tmp_path / "test.csv", test_rows)
-    return LabelledData(toys.write_csv(tmp_path / "train.csv", rows), test_file=test_file, **flags).load(None, 0)
+    return LabelledData(toys.write_csv(tmp_path / "train.csv", rows), test_file=test_file, **flags).load(
+        None, 0, may_fold=False
+    )
 
 
 def numbered(labels):

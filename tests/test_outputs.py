@@ -88,7 +88,8 @@ def test_a_finished_run_leaves_a_short_log_a_summary_and_no_checkpoint(finetunin
     done = toys.run("-m", "vlgbert.cli", "finetune", "--output_dir", tmp_path, *flags)
     assert len(done.stderr.splitlines()) < 30 and re.search(r"Accuracy +\d+\.\d%", done.stderr)
     assert "accuracy" in json.loads(done.stdout)
-    assert {path.name for path in tmp_path.iterdir()} == {*folders.read_manifest(tmp_path)["files"], "README.md"}
+    unlisted = {path.name for path in tmp_path.iterdir()} - set(folders.read_manifest(tmp_path)["files"])
+    assert unlisted == {"README.md", ".out_of_fold.safetensors"}
 
 
 FILLING_THE_DISK = """

@@ -120,7 +120,7 @@ def test_features_are_keyed_by_weights_and_data(bert, tmp_path):
     def cached_after(model, text):
         encoder = Encoder(model, cache_dir=tmp_path / "cache")
         encoder.states(encoder.encode([text]), [[1]])
-        return len(list((tmp_path / "cache").iterdir()))
+        return len(list((tmp_path / "cache").glob("[!.]*")))
 
     copy = shutil.copytree(bert, tmp_path / "copy")
     assert [cached_after(bert, "dog"), cached_after(copy, "dog"), cached_after(copy, "cat")] == [1, 1, 2]

@@ -33,7 +33,8 @@ def classifier(recipe: str) -> Path:
     if not is_finished(RUNS / "base"):
         trained("pretrain", RUNS / "base", "--recipe", "base", *EWT)
     brief = ("--max_train_samples", 320, "--num_train_epochs", 1, "--eval_strategy", "no", "--save_strategy", "no")
-    trained("finetune", RUNS / "base-ag-news-320", "--model_name_or_path", RUNS / "base", *AG_NEWS[:2], *brief)
+    start = ("--model_name_or_path", RUNS / "base", "--no_first_fit")
+    trained("finetune", RUNS / "base-ag-news-320", *start, *AG_NEWS[:2], *brief)
     return RUNS / "base-ag-news-320"
 
 
