@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from functools import cache
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
@@ -18,6 +19,13 @@ def _scored(task: str, predicted: list[str], seconds: float) -> dict[str, float]
     }
 
 
+@cache
+def _test_vectors(task: str) -> np.ndarray:
+    from sentence_transformers import SentenceTransformer
+
+    return SentenceTransformer(BACKBONE).encode([text for text, _ in rows(task, "test")])
+
+
 def frozen(task: str, seed: int) -> dict[str, float]:
     from sentence_transformers import SentenceTransformer
 
@@ -26,7 +34,7 @@ def frozen(task: str, seed: int) -> dict[str, float]:
     encoder = SentenceTransformer(BACKBONE)
     head = LogisticRegression(C=100, max_iter=1000).fit(encoder.encode(list(texts)), labels)
     seconds = time.perf_counter() - started
-    return _scored(task, head.predict(encoder.encode([text for text, _ in rows(task, "test")])), seconds)
+    return _scored(task, head.predict(_test_vectors(task)), seconds)
 
 
 def setfit(task: str, seed: int) -> dict[str, float]:

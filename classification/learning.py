@@ -19,7 +19,7 @@ from vlgbert.classification.metrics import calibrated_loss, fit_temperature
 from vlgbert.classification.starting_model import FinetuneSettings, output_layer
 from vlgbert.classification.terms import LabelledRow, LabelTerm, PairTerm
 from vlgbert.classification.trainer import ClassifierTrainer, on_all_ranks
-from vlgbert.corpora.labels import SINGLE_LABEL
+from vlgbert.corpora.labels import REGRESSION, SINGLE_LABEL
 from vlgbert.heads_vlgbert import FixedLength
 from vlgbert.inference.encoding import Encoded
 from vlgbert.inference.torch_backend import on_device
@@ -99,7 +99,7 @@ class Learner:
             return frozen
 
         start = copy.deepcopy(self.model).cpu()
-        self._set_head(self.model, fit.head(states), 1 / self._softening)
+        self._set_head(self.model, self._softened(fit.head(states)))
         tuned = replace(self._tune([*self.train, *self._name_rows], fit), out_of_fold=frozen.out_of_fold, fit=fit)
         rival = frozen.logits
         if not self.validation and out_of_fold is not None and frozen.out_of_fold is not None:
@@ -204,7 +204,7 @@ class Learner:
                 log.info(f"Tuning a copy on {(~held).sum():,} of the rows, to judge it on the others.")
                 set_seed(args.seed)
                 model = copy.deepcopy(start).to(args.device)
-                self._set_head(model, fit.head(states, torch.from_numpy(~held)), 1 / self._softening)
+                self._set_head(model, self._softened(fit.head(states, torch.from_numpy(~held))))
                 self._trainer(model, args, [*self._rows(~held), *self._name_rows], fit).train()
                 own, trained = self._states(model), self._trained_head(model)
                 found = fit.out_of_fold(own, self.folds, self.folds[held], trained)[held]
@@ -224,12 +224,14 @@ class Learner:
         return self.label.schema.problem_type == SINGLE_LABEL
 
     @property
-    def _softening(self) -> float:
-        return _SOFTENING if self._is_single else 1
-
-    @property
     def _name_rows(self) -> list[LabelledRow]:
         return list(self.names.values()) if self._is_single else []
+
+    def _softened(self, head: Head) -> Head:
+        divisor = _SOFTENING if self._is_single else 1.0
+        if self.label.schema.problem_type == REGRESSION:  # Ridge's weights can be so large that any step overshoots.
+            divisor = max(1, float(head.weight.norm()) / FixedLength.length)
+        return Head(head.weight / divisor, head.bias / divisor)
 
     def _rows(self, chosen: np.ndarray) -> list[LabelledRow]:
         return [self.train[index] for index in np.flatnonzero(chosen)]
@@ -269,6 +271,6 @@ class Learner:
         return Head(weight * FixedLength.length, bias)
 
     @torch.no_grad()
-    def _set_head(self, model: PreTrainedModel, head: Head, scale: float = 1) -> None:
-        output_layer(model).weight.copy_(head.weight * scale / FixedLength.length)
-        output_layer(model).bias.copy_(head.bias * scale)
+    def _set_head(self, model: PreTrainedModel, head: Head) -> None:
+        output_layer(model).weight.copy_(head.weight / FixedLength.length)
+        output_layer(model).bias.copy_(head.bias)

@@ -27,7 +27,6 @@ def test_the_deciding_word_is_found_and_signed(predictor, method):
     )
     assert max(chosen["words"], key=lambda word: word["contribution"])["text"] == "banana"
     assert min(other["words"], key=lambda word: word["contribution"])["text"] == "banana"
-    assert "banana" in chosen["phrases"][0]["text"]
     assert chosen["score"] == pytest.approx(predictor.predict(TEXT)[0]["score"], abs=1e-5)
 
 

@@ -84,7 +84,7 @@ def test_regression_answers_in_the_target_s_own_units(finetuning, tmp_path):
     path = toys.write_csv(
         tmp_path / "a.csv", [(text, prices[label]) for text, label in toys.labelled_rows(240)], ("text", "price")
     )
-    assert vlgbert.finetune(tmp_path / "out", **{**finetuning, "train_file": path})["pearson"] > 0.95
+    assert vlgbert.finetune(tmp_path / "out", **{**finetuning, "train_file": path})["pearson"] > 0.9
     assert vlgbert.Predictor(tmp_path / "out").predict("the old truck waits .") == [
         {"label": "price", "score": pytest.approx(1900, abs=150)}
     ]

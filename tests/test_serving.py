@@ -96,7 +96,7 @@ def test_the_page_on_a_phone(port, browser, tmp_path):
 
 
 def test_an_export_shows_its_label_and_its_tree(exported, predictor):
-    text = "the dog sleeps. the cat waits."
+    text = "the old dog sleeps."
     ours, theirs = (explanation_of(model, text) for model in (vlgbert.Predictor(exported), predictor))
     assert ours["label"] == theirs["label"] and ours["arcs"] == [pytest.approx(arc, abs=1e-3) for arc in theirs["arcs"]]
-    assert "cannot give reasons" in ours.to_html() and ours.to_html().count("data-dependent") == 8
+    assert "cannot give reasons" in ours.to_html() and ours.to_html().count("data-dependent") == 5
