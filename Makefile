@@ -18,7 +18,7 @@ demo: $(VENV)/.installed
 	@echo "First put vlgbert on your PATH: source $(VENV)/bin/activate"
 
 test: setup
-	"$(BIN)/python" -m pytest
+	"$(BIN)/python" -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # mypy and import-linter take the package's name from its folder, so they are shown the checkout under that name.
 lint: $(VENV)/.installed
