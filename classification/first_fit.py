@@ -20,7 +20,7 @@ _PENALTIES = (0.3, 0.03, 3)
 # In nats over all rows. A few rows favour some setting by luck, so the first of a list stays unless it loses by this.
 _CLEARLY_BETTER = 1.0
 _ROUNDS, _ATTRACTION, _UNLABELLED_ROWS_A_CLASS = 10, 40, 40
-_LEAST_AGREEMENT = 0.75
+_LEAST_AGREEMENT, _LEAST_ROWS_A_CLUSTER = 0.75, 5
 
 
 class Head(NamedTuple):
@@ -99,6 +99,8 @@ class FirstFit:
         """Whether unlabelled rows leave the surer half of the answers alone. They may cluster by something else."""
         if states.unlabelled is None or self.schema.problem_type != SINGLE_LABEL or self.earlier:
             return False
+        if len(states.unlabelled) < max(len(states.rows), _LEAST_ROWS_A_CLUSTER * len(states.names)):
+            return False  # A few empty cells are no clusters.
         before, after = (replace(self, uses_unlabelled=uses).head(states)(states.unlabelled) for uses in (False, True))
         leads = -before.topk(2).values.diff()[:, 0]
         return bool((before.argmax(1) == after.argmax(1))[leads >= leads.median()].float().mean() >= _LEAST_AGREEMENT)

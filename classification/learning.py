@@ -132,7 +132,9 @@ class Learner:
         fit = FirstFit(self.label.schema, self.label.learnt_targets(self.train), earlier, weights)
         fit = fit.settled(states, self.folds)
         if self.unlabelled:
-            verdict = "help, and join the fit" if fit.uses_unlabelled else "show no sign of helping, and are not used"
+            verdict = (
+                "fit the classes, and are used" if fit.uses_unlabelled else "show no sign of helping, and are not used"
+            )
             log.info(f"The {len(self.unlabelled):,} unlabelled rows {verdict}.")
         return fit, states
 

@@ -24,6 +24,7 @@ def as_words(name: str) -> str:
     """`card_arrival`, `cardArrival` and `Sci/Tech` as words. Codes such as `0`, `A3` and `LABEL_1` give nothing."""
     words = re.sub(r"[_/.:|\\-]+|(?<=[a-z])(?=[A-Z][a-z])", " ", name).split()
     telling = [word for word in words if not any(map(str.isdigit, word)) and (len(word) > 1 or not word.isascii())]
+    telling = [word for word in telling if any(map(str.isalpha, word))]
     is_code = len(telling) < len(words) and all(word.lower() in _FILLERS or word.isupper() for word in telling)
     return "" if not telling or is_code or name.lower() in _NOT_WORDS else " ".join(words).lower()
 
@@ -77,6 +78,7 @@ def _described(file: str | Path) -> list[tuple[str, str]]:
     named = [column for name in _NAME_COLUMNS for column in table.columns if name_key(column) == name]
     name = (named or table.columns or [""])[0]
     others = [column for column in table.columns if column != name and name_key(column) != "id"]
+    others = [column for column in others if name_key(column) == "description"] or others
     return [(spelling(row.get(name)), join_text(table, number, row, others)) for number, row in table.rows]
 
 

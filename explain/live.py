@@ -90,7 +90,8 @@ def mount_page(app: FastAPI, predictor: Predictor, most_upload_bytes: int) -> Fa
             boxes = [
                 gradio.Textbox(label=title, max_lines=8) for title in ["Text", "Second text"][: 1 + schema.text_pair]
             ]
-            ask, report = gradio.Button("Classify", variant="primary"), gradio.HTML(padding=False)
+            ask = gradio.Button("Classify", variant="primary")
+            report = gradio.HTML(padding=False, apply_default_css=False)
             gradio.on([ask.click, *(box.submit for box in boxes)], explain, boxes, report)
         with gradio.Tab("A table"):
             upload = gradio.File(label=f"CSV, xlsx, JSON Lines, Parquet or text, up to {most_upload_bytes // 10**6} MB")

@@ -84,7 +84,7 @@ def test_rows_that_an_earlier_classifier_learnt_do_not_judge_its_successor(small
             "Sci/Tech": "sci tech",
             "体育": "体育",
         }.items(),
-        *((code, "") for code in ("0", "A3", "LABEL_1", "class 2", "B", "true", "Other")),
+        *((code, "") for code in ("0", "A3", "LABEL_1", "class 2", "B", "true", "Other", "++")),
     ],
 )
 def test_names_are_read_as_words_and_codes_are_not(name, words):
@@ -99,6 +99,7 @@ def test_names_are_read_as_words_and_codes_are_not(name, words):
         ("a.tsv", "billing\tCharges, refunds\nlogin\t\n"),
         ("a.csv", '\ufeffdescription,label\n"Charges, refunds",billing\n,login\n'),
         ("a.csv", 'billing,"Charges, refunds"\nlogin,\n'),
+        ("a.csv", 'name,owner,description\nbilling,Ann,"Charges, refunds"\nlogin,Bo,\n'),
         ("a.json", '{"billing": "Charges, refunds", "login": null}'),
         ("a.jsonl", '{"name": "billing", "description": "Charges, refunds"}\n{"name": "login"}\n'),
     ],

@@ -72,6 +72,7 @@ def test_unlabelled_rows_are_used_only_where_they_cluster_by_class():
     assert settled.uses_unlabelled and accuracy(settled.head(states)) > accuracy(fit.head(states)) + 0.1
     by_topic = normalize(0.3 * alike + torch.eye(40)[20 + torch.arange(900) // 300])
     assert not fit.settled(States(rows, NO_NAMES, by_topic), folds).uses_unlabelled
+    assert not fit.settled(States(rows, NO_NAMES, alike[:2]), folds).uses_unlabelled
 
 
 def test_a_class_with_only_a_name_holds_its_own_beside_labelled_ones():
