@@ -1,4 +1,4 @@
-"""The README's path: one epoch of `laptop` on EWT, then 2,000 AG News rows; and the `paper` recipe at full size."""
+"""A short path: one epoch of `laptop` on EWT, then 2,000 AG News rows; and the `paper` recipe at full size."""
 
 import sys
 from typing import Any
