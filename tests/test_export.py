@@ -122,7 +122,7 @@ def test_a_graph_that_does_not_match_is_not_kept(classifier, exported, tmp_path,
     monkeypatch.setattr(onnx_graph, "write_graph", lambda _, __, path, ___: shutil.copy(exported / "model.onnx", path))
     with pytest.raises(vlgbert.VLGBertError, match="does not match its source"):
         vlgbert.export(tmp_path / "changed", tmp_path / "out")
-    assert not list((tmp_path / "out").iterdir())
+    assert not (tmp_path / "out").exists()
 
 
 def test_mistakes(classifier, exported, tmp_path):
