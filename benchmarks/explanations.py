@@ -93,9 +93,9 @@ def measure(model: str, count: int) -> dict[str, Any]:
     for text in tqdm(random.Random(0).sample(texts, count)):
         case = Case(predictor, text)
         for name, method in METHODS.items():
-            started = time.perf_counter()
+            started = time.process_time()
             scores = method(case)
-            seconds = time.perf_counter() - started
+            seconds = time.process_time() - started
             measured[name].append([*faithfulness(case, scores), seconds])
     columns = ("comprehensiveness", "sufficiency", "seconds_per_text")
     methods = {
