@@ -1,4 +1,4 @@
-"""What a head is, and the two that pretraining has: the tree (Eq. 2) and masked words."""
+"""What a head is, and those that pretraining has: the tree (Eq. 2), the visual vector and masked words."""
 
 from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
@@ -22,6 +22,7 @@ class HeadInputs(NamedTuple):
     word_positions: Tensor
     heads: Tensor | None = None
     masked_positions: Tensor | None = None
+    attention_mask: Tensor | None = None
 
 
 class Head(nn.Module):
@@ -68,6 +69,22 @@ class MaskedWordHead(BertOnlyMLMHead, Head):
         if given.masked_positions is None:
             return {}
         return {"masked_word_logits": self(given.states.flatten(0, 1)[given.masked_positions])}
+
+
+class VisualHead(Head):
+    """A direction in the vision model's space: a word's from its first piece's state, a text's from its mean state."""
+
+    name = "visual"
+
+    def __init__(self, config: VLGBertConfig):
+        super().__init__()
+        self.linear, self.normalize = nn.Linear(config.hidden_size, config.visual_size), FixedLength()
+
+    def forward(self, states: Tensor) -> Tensor:
+        return self.normalize(self.linear(states).float()) / FixedLength.length
+
+    def read(self, given: HeadInputs) -> dict[str, Tensor]:
+        return {"visual": self(mean_state(given.states, given.attention_mask))}
 
 
 def _features(config: VLGBertConfig) -> nn.Module:

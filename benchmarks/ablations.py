@@ -4,9 +4,9 @@ import sys
 from functools import partial
 from typing import Any
 
-from benchmarks.common import EWT, RUNS, once, trained
+from benchmarks.common import EWT, ROWS_ONLY, RUNS, once, trained
 
-BUDGET = ("--recipe", "laptop", *EWT, "--max_steps", 300, "--eval_strategy", "no", "--save_strategy", "no")
+BUDGET = ("--recipe", "laptop", *ROWS_ONLY, *EWT, "--max_steps", 300, "--eval_strategy", "no", "--save_strategy", "no")
 NO_RETENTION = ("--distillation_weight", 0, "--masked_word_weight", 0)
 ARMS = {
     "syntax-only": NO_RETENTION,

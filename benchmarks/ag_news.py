@@ -14,7 +14,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
-from benchmarks.common import AG_NEWS, DATA, EWT, RUNS, once, trained
+from benchmarks.common import AG_NEWS, DATA, EWT, ROWS_ONLY, RUNS, once, trained
 from benchmarks.parser import gold_word_scores
 from vlgbert.inference.predictor import Predictor
 from vlgbert.probing.measures import measure, paired_difference
@@ -48,7 +48,7 @@ def tf_idf() -> dict[str, Any]:
 
 def encoder(recipe: str, flags: Sequence[str]) -> dict[str, Any]:
     folder = RUNS / f"ag-news-{recipe}-encoder"
-    result = trained("pretrain", folder, "--recipe", recipe, *EWT, *flags)
+    result = trained("pretrain", folder, "--recipe", recipe, *ROWS_ONLY, *EWT, *flags)
     predictor = Predictor(folder)
     return {**result, **{part: gold_word_scores(predictor, DATA / f"ud_ewt/{part}.conllu") for part in ("dev", "test")}}
 

@@ -3,14 +3,14 @@
 import sys
 from typing import Any
 
-from benchmarks.common import AG_NEWS, DATA, EWT, RUNS, once, trained
+from benchmarks.common import AG_NEWS, DATA, EWT, ROWS_ONLY, RUNS, once, trained
 from benchmarks.parser import gold_word_scores
 from vlgbert.hub.folders import read_json
 from vlgbert.inference.predictor import Predictor
 
 
 def one_epoch() -> dict[str, Any]:
-    return trained("pretrain", RUNS / "one-epoch", "--recipe", "laptop", *EWT, "--num_train_epochs", 1)
+    return trained("pretrain", RUNS / "one-epoch", "--recipe", "laptop", *ROWS_ONLY, *EWT, "--num_train_epochs", 1)
 
 
 def ag_news() -> dict[str, Any]:

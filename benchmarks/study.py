@@ -1,13 +1,10 @@
-"""Does grounding help? Five arms with the same text, tokenizer and steps, three seeds, and two starts."""
+"""Does grounding help, and is it vision that does? Four conditions with the same text and steps, and their backbone."""
 
 import argparse
-import multiprocessing
+import random
 import shutil
 import time
-import traceback
-from concurrent.futures import Future, ProcessPoolExecutor
-from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -15,155 +12,116 @@ from typing import Any
 import numpy as np
 
 import vlgbert
-from benchmarks import study_data
 from benchmarks.common import DATA, RESULTS, RUNS, hardware
-from benchmarks.probes import BIGRAMS, PATHS
-from vlgbert.corpora.examples import Reading, read_examples
-from vlgbert.corpora.tables import open_table
+from benchmarks.few_labels_data import write
+from benchmarks.probes import PATHS
+from vlgbert.cli.allocator import keep_freed_memory
+from vlgbert.grounding.wordnet_text import varied_sentences
 from vlgbert.hub import folders
-from vlgbert.logs import log
 from vlgbert.probing.encoder import Encoder
-from vlgbert.probing.fitting import sample
 from vlgbert.probing.measures import Outcome, Task, measure, score
+from vlgbert.probing.readers.norms import read_things
 from vlgbert.probing.report import compare, write_report
 from vlgbert.probing.suite import joined, run_tasks
 from vlgbert.probing.tasks import TaskSettings, load_tasks
+from vlgbert.probing.words import Scored
+from vlgbert.training.flags import load_recipe
 
 FOLDER = RUNS / "study"
 SEEDS = (0, 1, 2)
-# All arms predict masked words and have the table's tokens, so they differ in nothing but these switches.
-ARMS: dict[str, dict[str, Any]] = {
-    "text-only": {"grounding_control": "tokens_only", "syntax_weight": 0},
-    "grounding": {"syntax_weight": 0},
-    "syntax": {"grounding_control": "tokens_only"},
-    "both": {},
-    "shuffled": {"grounding_control": "shuffled"},
+ARMS = ("vision", "random", "text", "ungrounded", "backbone")
+LEXICAL = DATA / "lexical"
+WORD_TASKS = {
+    "similarity": PATHS["similarity"],
+    "things": LEXICAL / "things",
+    "cslb": LEXICAL / "cslb.csv",
+    "coda": LEXICAL / "coda.csv",
+    "vicomte": LEXICAL / "vicomte",
 }
-CONTRASTS = [("grounding", "text-only"), ("syntax", "text-only"), ("both", "syntax"), ("both", "shuffled")]
+_SENTENCES, _EXAMPLES = 4000, 3
+# They repeat what the pooled measures say, and each would add to the correction.
+_LEFT_OUT = ("first layer", "last layer")
 
 
-@dataclass(frozen=True)
-class Budget:
-    """What every arm of one start gets. The larger model gets less, so that its 15 runs fit two cores."""
-
-    pretraining: dict[str, Any]
-    finetuning_rate: float
-    epochs_by_rows: dict[int, int]
-    most_piqa_items: int | None = None
-    most_test_rows: int | None = None
+def table(arm: str = "vision") -> Path:
+    folder = RUNS / ("table" if arm == "vision" else f"table-{arm}")
+    if not folders.is_finished(folder):
+        vlgbert.ground(folder, control=None if arm == "vision" else arm)
+    return folder
 
 
-STARTS = {
-    "pretrained": Budget(
-        {"max_steps": 200, "head_warmup_steps": 20},
-        finetuning_rate=2e-4,
-        epochs_by_rows={200: 5, 2000: 1},
-        most_piqa_items=2000,
-        most_test_rows=2000,
-    ),
-    "scratch": Budget(
-        {
-            "model_name_or_path": str(study_data.FOLDER / "small"),
-            "from_scratch": True,
-            "distillation_weight": 0,
-            "max_steps": 400,
-            "learning_rate": 1e-3,
-        },
-        finetuning_rate=1e-3,
-        epochs_by_rows={200: 8, 2000: 2},
-    ),
-}
-COMMON = {
-    "recipe": "laptop",
-    "per_device_train_batch_size": 32,
-    "eval_strategy": "no",
-    "save_strategy": "no",
-    "disable_tqdm": True,
-    "overwrite": True,
-}
-LABELLED = {
-    "ag-news": (DATA / "ag_news/train.csv", DATA / "ag_news/test.csv"),
-    "definitions": (study_data.FOLDER / "definitions-train.csv", study_data.FOLDER / "definitions-test.csv"),
-}
+def built_in_text(sentences: int) -> str:
+    path = FOLDER / f"{sentences}-sentences.txt"
+    if not path.exists():
+        with folders.replacing(path) as scratch:
+            scratch.write_text("\n".join(varied_sentences(sentences, seed=0)), encoding="utf-8")
+    return str(path)
 
 
 @cache
-def tasks(start: str) -> dict[str, Task]:
-    # A GPU that several runs share is slower at such small steps than each run's own core.
-    common: dict[str, Any] = {"probe_device": "cpu", "piqa_probes": ["linear", "mlp"], "max_edge_rounds": 6, **BIGRAMS}
-    whole = {name: PATHS[name] for name in ("composition", "similarity")}
+def tasks() -> dict[str, Task]:
+    small: dict[str, Any] = {"probe_device": "cpu", "piqa_probes": ["linear"], "pooling": "mean", "max_edge_rounds": 4}
     return {
-        **load_tasks({"piqa": PATHS["piqa"]}, TaskSettings(STARTS[start].most_piqa_items, **common)),
-        **load_tasks(whole, TaskSettings(**common)),
-        **load_tasks({"semeval": PATHS["semeval"]}, TaskSettings(max_train_samples=3000, **common)),
-        **load_tasks({"dependencies": PATHS["dependencies"]}, TaskSettings(1000, 600, **common)),
+        **load_tasks(WORD_TASKS, TaskSettings(word_half="reported", table=table())),
+        **load_tasks({"piqa": PATHS["piqa"]}, TaskSettings(800, 800, **small)),
+        **load_tasks({"semeval": PATHS["semeval"]}, TaskSettings(1500, 1000, **small)),
+        **load_tasks({"dependencies": PATHS["dependencies"]}, TaskSettings(400, 200, **small)),
     }
 
 
-def classified(encoder: Path, name: str, rows: int, seed: int, budget: Budget) -> Outcome:
-    train, test = LABELLED[name]
-    folder = encoder.parent / f"{name}-{rows}"
-    if not folders.is_finished(folder):
-        size = {"max_train_samples": rows, "num_train_epochs": budget.epochs_by_rows[rows]}
-        data = {"model_name_or_path": str(encoder), "train_file": str(train)}
-        plain = {"keep_syntax": False, "first_fit": False, "learning_rate": budget.finetuning_rate}
-        vlgbert.finetune(folder, seed=seed, **plain, **COMMON, **size, **data)
-    examples = read_examples(open_table(test), Reading())
-    examples = examples.select(sample(list(range(len(examples))), budget.most_test_rows))
-    predicted = [row["label"] for row in vlgbert.Predictor(folder).predict(examples.texts)]
-    return Outcome(measures={f"{name}, {rows} rows": measure(np.array(predicted) == examples.labels)}, curves={})
+def sorted_by_finetune(encoder: str, folder: Path, seed: int) -> Outcome:
+    """`finetune` with its defaults, on three concepts a category from one half of the words, scored on the other."""
+    categories, is_reported = read_things(LEXICAL / "things").categories, Scored("reported").has
+    rows = [
+        (word, name)
+        for name in sorted(set(categories.values()))
+        for word in random.Random(seed).sample(
+            [word for word, own in categories.items() if own == name and not is_reported(word)], _EXAMPLES
+        )
+    ]
+    file = write(f"things-{seed}", rows)
+    vlgbert.finetune(folder, recipe="laptop", model_name_or_path=encoder, train_file=file, seed=seed, overwrite=True)
+    words = list(filter(is_reported, categories))
+    predicted = np.array([row["label"] for row in vlgbert.Predictor(folder).predict(words)])
+    return Outcome(
+        measures={"things sorting by finetune": measure(predicted == list(map(categories.get, words)))}, curves={}
+    )
 
 
-def run(start: str, arm: str, seed: int, flags: dict[str, Any]) -> Outcome:
-    """Pretrain, probe and fine-tune. Only the encoder and the outcome stay on disk."""
-    name = f"{start}-{arm}-{seed}"
-    encoder, work, stored = FOLDER / name / "encoder", FOLDER / name, FOLDER / f"{name}.json"
-    if stored.exists():
-        return folders.read_json(stored)
-    budget, started = STARTS[start], time.process_time()
-    settings = {**COMMON, **budget.pretraining, **ARMS[arm], "masked_word_weight": 1, "seed": seed, **flags}
-    if not folders.is_finished(encoder):
-        vlgbert.pretrain(encoder, train_file=str(study_data.FOLDER / "trees"), **settings)
-    probed = run_tasks(Encoder(encoder, cache_dir=work / "features"), tasks(start), seed, work / "parts", name)
-    tuned = [classified(encoder, data, rows, seed, budget) for data, rows in product(LABELLED, budget.epochs_by_rows)]
-    outcome = joined([probed, *tuned])
-    log = [entry for entry in folders.read_json(encoder / "log_history.json") if "masked_word_loss" in entry]
-    scores = {measured: round(score(items), 5) for measured, items in outcome["measures"].items()}
-    cost = {"hardware": hardware(), "cpu_minutes": round((time.process_time() - started) / 60, 1)}
-    folders.write_json(RESULTS / f"study/{name}.json", {**cost, "last_log": log[-1], "scores": scores})
-    folders.write_json(stored, outcome)
-    for leftover in work.glob("[!e]*"):
-        shutil.rmtree(leftover)
+def run(arm: str, seed: int, flags: dict[str, Any]) -> Outcome:
+    work, started = FOLDER / f"{arm}-{seed}", time.process_time()
+    if (work / "outcome.json").exists():
+        return folders.read_json(work / "outcome.json")
+    encoder = load_recipe("laptop", "pretrain")["model_name_or_path"] if arm == "backbone" else str(work / "encoder")
+    if arm != "backbone" and not folders.is_finished(encoder):
+        grounding = "none" if arm == "ungrounded" else str(table(arm))
+        settings = {"train_file": built_in_text(_SENTENCES), "num_train_epochs": 1, "seed": seed, **flags}
+        vlgbert.pretrain(encoder, recipe="laptop", grounding=grounding, **settings)
+    features = FOLDER / "features" if arm == "backbone" else work / "features"
+    probed = run_tasks(Encoder(encoder, cache_dir=features), tasks(), seed, work / "parts", work.name)
+    outcome = joined([probed, sorted_by_finetune(encoder, work / "sorter", seed)])
+    outcome["measures"] = {name: own for name, own in outcome["measures"].items() if not name.endswith(_LEFT_OUT)}
+    scores = {name: round(score(items), 5) for name, items in outcome["measures"].items()}
+    cost = {"hardware": hardware(), "flags": flags, "cpu_minutes": round((time.process_time() - started) / 60, 1)}
+    folders.write_json(RESULTS / f"study/{work.name}.json", {**cost, "scores": scores})
+    folders.write_json(work / "outcome.json", outcome)
+    shutil.rmtree(work / "features", ignore_errors=True)
     return outcome
 
 
-def report(start: str, outcomes: dict[str, list[Outcome]]) -> None:
-    majority = joined([task.majority() for task in tasks(start).values()])
-    results = compare({**outcomes, "majority": [majority]}, CONTRASTS)
-    results["data"] = {name: task.counts for name, task in tasks(start).items()}
-    results["text"] = folders.read_json(study_data.FOLDER / "summary.json")
-    write_report(results, RESULTS / f"study/{start}")
-
-
-def _tell(job: tuple, future: Future) -> None:
-    """At once, since the report may wait hours for this run's turn."""
-    log.warning(f"{job}: {''.join(traceback.format_exception(error)) if (error := future.exception()) else 'done'}")
-
-
-def main(jobs: int, starts: list[str], flags: dict[str, Any]) -> None:
-    study_data.write_data()
-    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-        runs = {job: pool.submit(partial(run, *job), flags) for job in product(starts, ARMS, SEEDS)}
-        for job, future in runs.items():
-            future.add_done_callback(partial(_tell, job))
-        for start in starts:
-            report(start, {arm: [runs[start, arm, seed].result() for seed in SEEDS] for arm in ARMS})
+def main(arms: list[str], seeds: list[int], bf16: bool) -> None:
+    keep_freed_memory()
+    flags = {"bf16": True, "use_cpu": True} if bf16 else {}
+    outcomes = {(arm, seed): run(arm, seed, flags) for arm, seed in product(arms, seeds)}
+    if set(outcomes) == set(product(ARMS, SEEDS)):
+        by_arm = {arm: [outcomes[arm, seed] for seed in SEEDS] for arm in ARMS}
+        results = compare(by_arm, [("vision", control) for control in ("backbone", "random", "text")])
+        write_report({**results, "data": {name: task.counts for name, task in tasks().items()}}, RESULTS / "study")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=1, help="Runs at a time. Give each one thread: OMP_NUM_THREADS=1.")
-    parser.add_argument("--starts", nargs="+", choices=STARTS, default=list(STARTS))
-    parser.add_argument("--tf32", action="store_true", help="Use a GPU's faster matrix products.")
-    arguments = parser.parse_args()
-    main(arguments.jobs, arguments.starts, {"tf32": True} if arguments.tf32 else {})
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Parts may run side by side. The whole reports.")
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
+    parser.add_argument("--seeds", nargs="+", type=int, default=list(SEEDS))
+    parser.add_argument("--bf16", action="store_true", help="Pretrain in bfloat16, on a CPU that has it.")
+    main(**vars(parser.parse_args()))

@@ -3,74 +3,75 @@
 import argparse
 import csv
 import itertools
-import zlib
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import asdict
+from functools import cache
 from typing import Any
 
 import numpy as np
 from scipy.stats import spearmanr
-from transformers import BertModel
 
-from benchmarks.common import DATA, RUNS, once, vlgbert
-from vlgbert.grounding.build import DEFAULT_TOKENIZER, DEFAULT_VISION_MODEL, assemble, find_words
-from vlgbert.grounding.table import LookupTable
+from benchmarks import study
+from benchmarks.common import RUNS, once, vlgbert
+from vlgbert.grounding.build import DEFAULT_TEXT_MODEL, DEFAULT_TOKENIZER, DEFAULT_VISION_MODEL, assemble, find_words
+from vlgbert.grounding.definitions import DefinitionEncoder
+from vlgbert.grounding.table import LookupTable, unit
 from vlgbert.grounding.vectors import Spread
 from vlgbert.grounding.vision import class_vectors
+from vlgbert.grounding.wordnet import load_wordnet
 from vlgbert.hub.loading import load_bert_tokenizer
+from vlgbert.probing.measures import score
+from vlgbert.probing.norms import things_similarity
+from vlgbert.probing.readers.judgements import read_rated_pairs
+from vlgbert.probing.readers.norms import Profiles, read_things
+from vlgbert.probing.words import Scored
 
-Pairs = list[tuple[str, str, float]]
-STRENGTHS = (0, 0.01, 0.03, 0.1, 0.3)
-
-
-def rated_pairs(table: LookupTable) -> dict[str, Pairs]:
-    """The pairs that the table covers. A word's checksum puts it in one half; mixed pairs are in neither."""
-    sets = {}
-    for name in ("vissim", "men-3k", "simlex-999"):
-        rows = map(str.split, (DATA / "lexical" / f"{name}.txt").read_text().splitlines())
-        sets[name] = [
-            (first, second, float(score)) for first, second, score in rows if first in table and second in table
-        ]
-    for half, name in enumerate(("vissim-tuning-half", "vissim-other-half")):
-        sets[name] = [
-            pair for pair in sets["vissim"] if all(zlib.crc32(word.encode()) % 2 == half for word in pair[:2])
-        ]
-    return sets
+Vectors = dict[str, np.ndarray]
+RATED = {name: read_rated_pairs(study.LEXICAL / f"{name}.txt") for name in ("vissim", "men-3k", "simlex-999")}
+THINGS = read_things(study.LEXICAL / "things").profiles
+WORDS = sorted({*THINGS.words, *(word for pairs in RATED.values() for pair in pairs for word in pair[:2])})
 
 
-def correlation(similarity: Callable[[str, str], float], pairs: Pairs) -> float:
-    return round(spearmanr([similarity(*pair[:2]) for pair in pairs], [pair[2] for pair in pairs]).statistic, 4)
+def agreement(vectors: Vectors, half: str | None) -> dict[str, float]:
+    """On the pairs that have vectors, and both words in this half."""
+    vectors, found = {word: unit(own) for word, own in vectors.items() if Scored(half).has(word)}, {}
+    for name, rated in RATED.items():
+        pairs = [(vectors[a] @ vectors[b], rating) for a, b, rating in rated if a in vectors and b in vectors]
+        found.update({name: round(spearmanr(pairs).statistic, 4), f"{name} pairs": len(pairs)})
+    rows = [row for row, word in enumerate(THINGS.words) if word in vectors]
+    known = Profiles([THINGS.words[row] for row in rows], THINGS.values[rows])
+    (things,) = things_similarity(known, np.array(list(map(vectors.get, known.words))), Scored())["measures"].values()
+    return {**found, "things": round(score(things), 4), "things concepts": len(rows)}
 
 
-def bert_similarity() -> Callable[[str, str], float]:
-    tokenizer = load_bert_tokenizer(DEFAULT_TOKENIZER)
-    rows = BertModel.from_pretrained(DEFAULT_TOKENIZER).get_input_embeddings().weight.detach().numpy()
+def rated_vectors(table: LookupTable) -> Vectors:
+    return {word: table.vectors[table.row(word)] for word in WORDS if word in table}
 
-    def similarity(*words: str) -> float:
-        first, second = (rows[tokenizer.encode(word, add_special_tokens=False)].mean(axis=0) for word in words)
-        return float(first @ second / np.linalg.norm(first) / np.linalg.norm(second))
 
-    return similarity
+@cache
+def _parts() -> tuple:
+    classes = class_vectors(DEFAULT_VISION_MODEL)
+    return classes, find_words(classes, load_bert_tokenizer(DEFAULT_TOKENIZER).get_vocab(), 10_000)
+
+
+def as_the_paper(spread: Spread, strength: float = 0.01) -> Vectors:
+    return rated_vectors(assemble(*_parts(), spread, strength, margin=1.0))
 
 
 def similarities() -> dict[str, Any]:
-    classes = {name: class_vectors(name) for name in (DEFAULT_VISION_MODEL, "timm/resnet50.a1_in1k")}
-    words = find_words(classes[DEFAULT_VISION_MODEL], load_bert_tokenizer(DEFAULT_TOKENIZER).get_vocab(), 10_000)
-    scores = {}
-    for (name, vectors), strength in itertools.product(classes.items(), STRENGTHS):
-        table = assemble(vectors, words, Spread(), strength, margin=1.0)
-        sets = rated_pairs(table)
-        scores[f"{name}, strength {strength}"] = {key: correlation(table.similarity, sets[key]) for key in sets}
-    similarity = bert_similarity()
-    scores["BERT-base input embeddings"] = {key: correlation(similarity, sets[key]) for key in sets}
-    return {"pairs": {key: len(pairs) for key, pairs in sets.items()}, "spearman": scores}
+    found = {arm: rated_vectors(LookupTable.load(study.table(arm))) for arm in ("vision", "random", "text")}
+    found.update({f"the paper's, Eq. 1 at {own}": as_the_paper(Spread(), own) for own in (0, 0.01, 0.3)})
+    table = LookupTable.load(study.table())
+    senses = [load_wordnet().synset(table.entries[table.row(word)]["synset"]) for word in found["vision"]]
+    read = DefinitionEncoder(DEFAULT_TEXT_MODEL)(senses)
+    found["definitions alone"] = dict(zip(found["vision"], read - read.mean(axis=0), strict=True))
+    return {half or "all": {name: agreement(own, half) for name, own in found.items()} for half in (None, "reported")}
 
 
 def default_build() -> dict[str, Any]:
     run = vlgbert("ground", "--output_dir", RUNS / "table", "--overwrite")
     table = LookupTable.load(RUNS / "table")
-    with (DATA / "lexical" / "concreteness.tsv").open() as ratings:
+    with (study.LEXICAL / "concreteness.tsv").open() as ratings:
         rating = {row["Word"]: float(row["Conc.M"]) for row in csv.DictReader(ratings, delimiter="\t")}
     rows = [row for row, entry in enumerate(table.entries) if entry["token_id"] is not None]
 
@@ -93,13 +94,8 @@ def default_build() -> dict[str, Any]:
 
 
 def tune() -> None:
-    classes = class_vectors(DEFAULT_VISION_MODEL)
-    words = find_words(classes, load_bert_tokenizer(DEFAULT_TOKENIZER).get_vocab(), 10_000)
     for values in itertools.product((0.6, 0.8), (0.7,), (0.03, 0.06, 0.15), (0.2, 0.4, 0.6)):
-        table = assemble(classes, words, Spread(*values), strength=0.01, margin=1.0)
-        print(
-            asdict(Spread(*values)), correlation(table.similarity, rated_pairs(table)["vissim-tuning-half"]), flush=True
-        )
+        print(asdict(Spread(*values)), agreement(as_the_paper(Spread(*values)), "tuning")["vissim"], flush=True)
 
 
 if __name__ == "__main__":

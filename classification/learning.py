@@ -5,6 +5,7 @@ import math
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ from vlgbert.heads_vlgbert import FixedLength
 from vlgbert.inference.encoding import Encoded
 from vlgbert.inference.torch_backend import on_device
 from vlgbert.logs import log
+from vlgbert.pretraining.rehearsal import Lessons, RehearsalTerm, kept_words
 from vlgbert.training.terms import Term
 
 FOLDS = 8
@@ -32,6 +34,7 @@ _ENOUGH_TO_JUDGE = 200
 _SOFTENING = 2
 # In nats a row. What judges fine-tuning has seen half the rows, and so understates it.
 _HANDICAP = 0.05
+_KEPT_WORDS_PER_STEP = 8
 
 
 @dataclass
@@ -175,6 +178,9 @@ class Learner:
         validation: Sequence[LabelledRow] = (),
     ) -> ClassifierTrainer:
         terms: list[Term[LabelledRow]] = [KeptTreeTerm(self.options.syntax_weight)] if self._keeps_trees else []
+        if self._kept_words:
+            weight = self.options.visual_weight
+            terms.append(RehearsalTerm(model, self._kept_words, _KEPT_WORDS_PER_STEP, weight, args))
         if fit and not fit.earlier and self._is_single and len(self.train) < FEW_ROWS:
             terms.append(PairTerm(len(self.label.schema.classes)))
         return ClassifierTrainer(
@@ -216,6 +222,11 @@ class Learner:
                 logits[held], judged[held] = self.label.in_own_units(found), True
         shutil.rmtree(args.output_dir, ignore_errors=True)
         return logits, judged
+
+    @cached_property
+    def _kept_words(self) -> Lessons | None:
+        """First asked for before any training."""
+        return None if getattr(self.model, "visual", None) is None else kept_words(self.model, self.tokenizer)
 
     @property
     def _keeps_trees(self) -> bool:

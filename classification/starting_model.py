@@ -1,5 +1,6 @@
 """The classifier that fine-tuning starts from, and the last touch to its head."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,6 +10,7 @@ from transformers import AutoModelForSequenceClassification, PreTrainedModel, Pr
 from vlgbert.corpora.labels import REGRESSION
 from vlgbert.corpora.schema import UNSEEN, Schema
 from vlgbert.errors import VLGBertError
+from vlgbert.heads_vlgbert import Head
 from vlgbert.hub.loading import check_loaded, load_bert_tokenizer, load_model, load_tokenizer
 from vlgbert.hub.stored import StoredModel
 from vlgbert.inference.torch_backend import TorchBackend
@@ -25,6 +27,7 @@ class FinetuneSettings(RunSettings):
     class_weights: bool = flag(False, "Weigh each class by the inverse of its frequency.")
     keep_syntax: bool = flag(True, "Keep the syntax head, by a joint loss on the training texts' trees.")
     syntax_weight: float = flag(1.0, "Weight of that loss.")
+    visual_weight: float = flag(10.0, "Weight of keeping grounded words as they are; 0 drops the visual head.")
     first_fit: bool = flag(
         True, "Start the head from a fit on frozen states, and keep that if fine-tuning is no better."
     )
@@ -35,6 +38,8 @@ class FinetuneSettings(RunSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not 0 <= self.visual_weight < math.inf:
+            raise VLGBertError(f"--visual_weight must be at least 0, not {self.visual_weight}.")
         if self.max_seq_length < 5 or self.syntax_weight <= 0:
             raise VLGBertError(
                 "--max_seq_length must be at least 5, and --syntax_weight above 0 (see --no_keep_syntax)."
@@ -52,15 +57,18 @@ def load_classifier(
         tokenizer = load_bert_tokenizer(name)
         keeps_syntax = options.keep_syntax and "syntax" in stored.heads
         own = {"classifier_pooling": options.pooling, "classifier_keeps_syntax": keeps_syntax}
+        own["extra_heads"] = ["visual"] if options.visual_weight and "visual" in stored.heads else None
         model, new = load_model(VLGBertForSequenceClassification, name, **task, **own, **options.dropout_config())
         model.bert.pooler.requires_grad_(options.pooling == "cls")
+        if model.visual is not None:
+            model.visual.requires_grad_(False)
     else:
         log.warning(f"{name} is not a BERT: it keeps its own pooling and dropout.")
         tokenizer = load_tokenizer(name, options.trust_remote_code)
         model, new = load_model(
             AutoModelForSequenceClassification, name, trust_remote_code=options.trust_remote_code, **task
         )
-    check_loaded(name, new, (f"{model.base_model_prefix}.", "syntax."))
+    check_loaded(name, new, (f"{model.base_model_prefix}.", "syntax.", "visual."))
     model.config.update(settled)
     if options.first_fit:  # It tells the rows of an earlier classifier by their not being zero.
         for weights in output_layer(model).parameters():
@@ -101,11 +109,9 @@ def _carry_classes_over(
 
 
 def output_layer(model: PreTrainedModel) -> torch.nn.Linear:
-    encoder = set(model.base_model.modules())
-    syntax = set(model.syntax.modules()) if getattr(model, "syntax", None) else set()
-    layers = [
-        layer for layer in model.modules() if isinstance(layer, torch.nn.Linear) and layer not in encoder | syntax
-    ]
+    parts = [model.base_model, *(head for head in model.children() if isinstance(head, Head))]
+    others = {layer for part in parts for layer in part.modules()}
+    layers = [layer for layer in model.modules() if isinstance(layer, torch.nn.Linear) and layer not in others]
     if not layers or layers[-1].out_features != model.config.num_labels:
         raise VLGBertError(f"{model.name_or_path} does not end in a linear layer, so it cannot be calibrated.")
     return layers[-1]

@@ -6,7 +6,8 @@ from pathlib import Path
 
 _TASKS_HELP = (
     "Each as NAME=PATH, a folder or a file; repeat a name for several. Names: piqa, pos, constituents, dependencies, "
-    "ner, srl, coreference, spr1, spr2, winograd, semeval, composition, similarity."
+    "ner, srl, coreference, spr1, spr2, winograd, semeval, composition, similarity, "
+    "things, cslb, coda, vicomte."
 )
 
 
@@ -34,6 +35,8 @@ def probe(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("--min_bigram_count", type=int, help="How often an adjective must precede a noun (10).")
     add("--min_adjectives", type=int, help="How many such adjectives a noun must take (11).")
     add("--max_contexts", type=int, help="Sentences kept for each bigram (20).")
+    add("--word_half", choices=["tuning", "reported"], help="Score only this half of the words, in tasks on words.")
+    add("--table", help="A lookup table. Words outside it are also scored apart.")
     add("--tokenizer_name", help="For models that bring no tokenizer. It applies to all.")
     add("--device", help="Such as cpu or cuda; by default a GPU if there is one.")
     add("--probe_device", help="Where the small probes train; by default --device.")

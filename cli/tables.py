@@ -11,6 +11,8 @@ def ground(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("--output_dir", required=True)
     add("--vision_model", help="A transformers or timm model with an ImageNet head (google/vit-base-patch16-224).")
     add("--tokenizer_name", help="The BERT tokenizer to extend (google-bert/bert-base-uncased).")
+    add("--text_model", help="Reads definitions (sentence-transformers/all-MiniLM-L6-v2); none for the paper's table.")
+    add("--control", choices=["random", "text"], help="Class vectors that owe nothing to vision.")
     add("--images", metavar="DIR", help="Take mean features over class folders, or files named by WordNet id.")
     add("--batch_size", type=int, help="Images at a time (32).")
     add("--max_words", type=int, help="Words with token ids (10,000).")

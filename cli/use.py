@@ -90,7 +90,7 @@ def embed(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("file", metavar="FILE", help="A file of texts, as for predict; - is standard input.")
     add("--format", **_FORMAT)
     add("--output_file", required=True, help="Ending in .npy.")
-    add("--space", choices=["text"], help="The mean of the last layer's states.")
+    add("--space", choices=["text", "visual"], help="The mean last state (text), or the visual head's vector.")
     flags = vars(parser.parse_intermixed_args(arguments))
     from vlgbert.inference.files import embed
 

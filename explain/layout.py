@@ -51,7 +51,11 @@ def placed_words(explanation: Mapping[str, Any]) -> list[PlacedWord]:
 
 
 def grounded(explanation: Mapping[str, Any]) -> list[dict[str, Any]]:
-    return list({word["text"].lower(): word for word in explanation["words"] if word["concept"]}.values())
+    return list(
+        {
+            (word["text"].lower(), word["concept"]["synset"]): word for word in explanation["words"] if word["concept"]
+        }.values()
+    )
 
 
 def sentence_trees(words: Sequence[PlacedWord], arcs: Sequence[Arc]) -> Iterator[dict[str, object]]:

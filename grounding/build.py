@@ -2,31 +2,33 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
+from nltk.corpus.reader.wordnet import Synset
 
 from vlgbert.errors import VLGBertError
-from vlgbert.grounding.classes import class_name
+from vlgbert.grounding.concepts import Vocabulary, describe
+from vlgbert.grounding.definitions import DefinitionEncoder, with_definitions
 from vlgbert.grounding.embeddings import extend_tokenizer
 from vlgbert.grounding.senses import SenseChooser
 from vlgbert.grounding.table import KIND, Entry, LookupTable
 from vlgbert.grounding.vectors import Spread, class_weights, regularise
 from vlgbert.grounding.vision import ClassVectors, class_vectors, hub_name
-from vlgbert.grounding.vocabulary import Word, choose_words
+from vlgbert.grounding.vocabulary import choose_words
 from vlgbert.grounding.wordnet import ClassHierarchy, load_wordnet
 from vlgbert.hub import cache, folders
 from vlgbert.hub.cards import public_name, write_card
 from vlgbert.hub.loading import load_bert_tokenizer
 from vlgbert.hub.stored import StoredModel
 from vlgbert.logs import log, progress
-from vlgbert.tokenization_vlgbert import Concept
 
 DEFAULT_VISION_MODEL = "google/vit-base-patch16-224"
 DEFAULT_TOKENIZER = "google-bert/bert-base-uncased"
-_LISTED = 5
+DEFAULT_TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+CONTROLS = ("random", "text")
 
 
 def ground(
@@ -34,6 +36,8 @@ def ground(
     *,
     vision_model: str = DEFAULT_VISION_MODEL,
     tokenizer_name: str = DEFAULT_TOKENIZER,
+    text_model: str = DEFAULT_TEXT_MODEL,
+    control: str | None = None,
     images: str | Path | None = None,
     max_words: int = 10_000,
     strength: float = 0.01,
@@ -46,6 +50,8 @@ def ground(
 
     Args:
         vision_model: A transformers or timm model with an ImageNet-1k or -21k classifier.
+        text_model: The encoder that reads definitions. `"none"` gives the paper's construction, by WordNet alone.
+        control: Without vision: `"random"` class vectors, or the `"text"` model's of the classes' definitions.
         images: Take each class's mean feature over this folder, in place of its classifier row.
         max_words: How many words get token ids. Multi-word names come on top.
         strength: Lambda of Eq. 1.
@@ -53,15 +59,19 @@ def ground(
     """
     if max_words < 1 or batch_size < 1 or not 0 <= strength < math.inf or not math.isfinite(margin):
         raise VLGBertError("--max_words and --batch_size must be at least 1, --strength at least 0, --margin finite.")
-    with folders.claimed(output_dir, overwrite, inputs=[vision_model, tokenizer_name, images]):
+    if control not in (None, *CONTROLS) or (control == "text" and text_model == "none"):
+        raise VLGBertError("--control must be random or text, and text needs a --text_model.")
+    with folders.claimed(output_dir, overwrite, inputs=[vision_model, tokenizer_name, text_model, images]):
         load_wordnet()
         tokenizer = load_bert_tokenizer(tokenizer_name)
+        encode = None if text_model == "none" else DefinitionEncoder(text_model)
         with progress(None, "Grounding", "stages", 4) as stages:
             classes = class_vectors(vision_model, images, batch_size, trust_remote_code)
             stages.update()
-            words = find_words(classes, tokenizer.get_vocab(), max_words)
+            vocabulary = find_words(classes, tokenizer.get_vocab(), max_words)
+            words = vocabulary.words
             stages.update()
-            table = assemble(classes, words, Spread(), strength, margin)
+            table = assemble(classes, vocabulary, Spread(), strength, margin, encode, control)
             for entry, token_id in zip(
                 table.entries, extend_tokenizer(tokenizer, [w.text for w in words]), strict=True
             ):
@@ -70,9 +80,11 @@ def ground(
                 vision_model=public_name(hub_name(vision_model)),
                 latent="mean image feature" if images else "classifier row",
                 tokenizer=public_name(tokenizer_name),
+                text_model=public_name(text_model),
+                class_control=control,
                 max_words=max_words,
             )
-            tokenizer.concepts = table.concepts = _concepts(table, words)
+            tokenizer.concepts, tokenizer.rivals = table.concepts, table.rivals
             stages.update()
             by_hops = Counter(entry["hops"] for entry in table.entries if entry["token_id"] is not None)
             counts = {"words": by_hops.total(), "multi_word_names": len(words) - by_hops.total()}
@@ -86,74 +98,80 @@ def ground(
     return table
 
 
-def default_table_folder() -> Path:
-    models = [StoredModel(name).revision for name in (DEFAULT_VISION_MODEL, DEFAULT_TOKENIZER)]
+def default_table_folder(text_model: str = DEFAULT_TEXT_MODEL) -> Path:
+    names = (DEFAULT_VISION_MODEL, DEFAULT_TOKENIZER, text_model)
+    models = [StoredModel(name).revision for name in names if name != "none"]
     return cache.cache_folder("table", models, load_wordnet().get_version())
 
 
-def cached_table() -> Path:
+def cached_table(as_the_paper: bool = False) -> Path:
     """The default table's folder, built on first use. The lock lets every rank of a job ask at once."""
-    folder = default_table_folder()
+    text_model = "none" if as_the_paper else DEFAULT_TEXT_MODEL
+    folder = default_table_folder(text_model)
     with cache.building(folder):
         if not folders.is_finished(folder):
             log.info(f"Building the default lookup table, once, in {folder}.")
             for leftover in folder.glob("[!.]*"):
                 leftover.unlink()
-            ground(folder)
+            ground(folder, text_model=text_model)
     return folder
 
 
-def find_words(classes: ClassVectors, tokens: Collection[str], limit: int) -> list[Word]:
+def find_words(classes: ClassVectors, tokens: Collection[str], limit: int) -> Vocabulary:
     hierarchy = ClassHierarchy(classes.imagenet_ids)
-    words = choose_words(hierarchy, SenseChooser(hierarchy), tokens, limit)
+    chooser = SenseChooser(hierarchy)
+    words = choose_words(hierarchy, chooser, tokens, limit)
     if not any(word.text.isalpha() for word in words):
         raise VLGBertError("No physical word lies near these classes in WordNet.")
-    return words
+    return Vocabulary(words, hierarchy, chooser)
 
 
-def assemble(classes: ClassVectors, words: list[Word], spread: Spread, strength: float, margin: float) -> LookupTable:
-    """The table of `words`, still without token ids and concepts."""
-    synsets = sorted({word.synset for word in words})
-    synset_by_word = {word.text.lower(): word.synset for word in words}
-    weights = class_weights(ClassHierarchy(classes.imagenet_ids), synsets, synset_by_word, spread)
-    raw = (weights @ classes.vectors).astype(np.float32)
-    sources = [
-        [
+def assemble(
+    classes: ClassVectors,
+    vocabulary: Vocabulary,
+    spread: Spread,
+    strength: float,
+    margin: float,
+    encode: Callable[[Sequence[Synset]], np.ndarray] | None = None,
+    control: str | None = None,
+) -> LookupTable:
+    """The table of the vocabulary's words, still without token ids. `encode` reads definitions."""
+    words, hierarchy, senses = vocabulary.words, vocabulary.hierarchy, vocabulary.physical_senses()
+    weights = class_weights(hierarchy, senses, {word.text.lower(): word.synset for word in words}, spread)
+    class_definitions = encode(hierarchy.classes) if encode else np.empty(0)
+    if control:
+        stand_ins = (
+            np.random.default_rng(0).normal(size=classes.vectors.shape) if control == "random" else class_definitions
+        )
+        classes = ClassVectors.centred(dict(zip(classes.imagenet_ids, stand_ins, strict=True)))
+    raw = weights @ classes.vectors
+    if encode:
+        raw = with_definitions(raw, encode(senses), class_definitions, classes.vectors)
+    raw_of = dict(zip(senses, raw.astype(np.float32), strict=True))
+    sources = {
+        sense: [
             classes.imagenet_ids[weights.indices[start + rank]]
             for rank in np.argsort(-weights.data[start:end], kind="stable")
         ]
-        for start, end in zip(weights.indptr, weights.indptr[1:], strict=False)
-    ]
-    row_of = {synset: row for row, synset in enumerate(synsets)}
-    rows = [row_of[word.synset] for word in words]
-    entries: list[Entry] = [
-        {
-            "word": word.text,
-            "token_id": None,
-            "synset": word.synset.name(),
-            "relation": word.relation,
-            "hops": word.hops,
-            "imagenet_ids": sources[row],
-        }
-        for word, row in zip(words, rows, strict=True)
+        for sense, start, end in zip(senses, weights.indptr, weights.indptr[1:], strict=False)
+    }
+    usual = sorted({word.synset for word in words})
+    regularised = regularise(np.array([raw_of[sense] for sense in usual]), usual, strength, margin)
+    vector_of = dict(zip(usual, regularised, strict=True))
+    entries = [
+        Entry(
+            word=word.text,
+            token_id=None,
+            synset=word.synset.name(),
+            relation=word.relation,
+            hops=word.hops,
+            imagenet_ids=sources[word.synset],
+        )
+        for word in words
     ]
     settings = {"classes": len(classes.imagenet_ids), "strength": strength, "margin": margin, "spread": asdict(spread)}
-    return LookupTable(entries, raw[rows], regularise(raw, synsets, strength, margin)[rows], settings, {})
-
-
-def _concepts(table: LookupTable, words: list[Word]) -> dict[str, Concept]:
-    """What an explanation shows of each word that has a token. Neighbours are single words too."""
-    rows = [row for row, entry in enumerate(table.entries) if entry["token_id"] is not None]
-    singles = LookupTable([table.entries[row] for row in rows], table.raw[rows], table.vectors[rows], {}, {})
-    neighbours = singles.all_neighbours([entry["word"] for entry in singles.entries], _LISTED)
-    return {
-        entry["word"].lower(): {
-            "synset": entry["synset"],
-            "definition": words[row].synset.definition(),
-            "relation": entry["relation"],
-            "hops": entry["hops"],
-            "imagenet_classes": [class_name(source) for source in entry["imagenet_ids"][:_LISTED]],
-            "neighbours": [word for word, _ in nearest],
-        }
-        for row, entry, nearest in zip(rows, singles.entries, neighbours, strict=True)
-    }
+    raw, vectors = (np.array([of[word.synset] for word in words]) for of in (raw_of, vector_of))
+    table = LookupTable(entries, raw, vectors, settings, {})
+    table.other_senses = {sense.name(): raw_of[sense] for sense in senses if sense not in vector_of}
+    describe(table, vocabulary, sources)
+    return table

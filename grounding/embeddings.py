@@ -98,5 +98,3 @@ def apply_grounding(
             decoder.bias[old_size:] = decoder.bias[:old_size].min()  # New tokens are rare words.
     elif control != "tokens_only":
         embeddings[ids] = rows_from_scratch(embeddings[ids], visual, generator)
-    # Under a control the rows do not hold what the concepts describe, so explanations must not cite them.
-    tokenizer.concepts = {} if control else dict(table.concepts)

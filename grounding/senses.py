@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Iterator
 from functools import cache, cached_property
 
 from nltk.corpus.reader.wordnet import Lemma, Synset
@@ -14,6 +15,7 @@ _VERB_FORM_SHARE = 0.25  # A verb's count covers all its forms; only one of them
 _GIVEN_NAME = 3.0
 _OTHER_NAME = 0.5
 _CLASS_NAME = 3.0
+_UNTAGGED_USE = 0.5
 
 
 class SenseChooser:
@@ -22,10 +24,10 @@ class SenseChooser:
     def __init__(self, hierarchy: ClassHierarchy):
         self._wordnet = load_wordnet()
         self._classes = set(hierarchy.classes)
-        self.sense = cache(self._sense)
+        self.sense, self.usage = cache(self._sense), cache(self._usage)
 
     def is_groundable(self, synset: Synset) -> bool:
-        return synset in self._classes or is_physical(synset)
+        return synset in self._classes or (synset.pos() == "n" and is_physical(synset))
 
     def _sense(self, word: str) -> Synset | None:
         """The synset for lower-case `word`, or None where its usual sense is not physical."""
@@ -43,26 +45,43 @@ class SenseChooser:
                 return lemma
         return None
 
-    def _weigh_noun(self, word: str) -> tuple[dict[Synset, float], float]:
-        physical: dict[Synset, float] = {}
-        other = 0.0
+    def _usage(self, word: str) -> dict[Synset, float]:
+        """Every sense that lower-case `word` can have, in any part of speech, with the evidence for it."""
+        weights: dict[Synset, float] = {}
+        for base in self._wordnet._morphy(word, "n"):
+            for lemma, weight in self._noun_weights(base):
+                weights.setdefault(lemma.synset(), weight + self._class_bonus(lemma))
+        for part, share in (("v", _VERB_FORM_SHARE), ("a", 1), ("r", 1)):
+            for base in self._wordnet._morphy(word, part):
+                for rank, lemma in enumerate(self._wordnet.lemmas(base, part), start=1):
+                    weights.setdefault(lemma.synset(), share * (self._count(lemma) + _UNTAGGED_USE / rank))
+        return weights
+
+    def _noun_weights(self, word: str) -> Iterator[tuple[Lemma, float]]:
         rank = 0
         for lemma in self._wordnet.lemmas(word, "n"):
             synset = lemma.synset()
             if synset.instance_hypernyms():
-                other += self._count(lemma) + _OTHER_NAME
+                yield lemma, self._count(lemma) + _OTHER_NAME
                 continue
             # Most senses were never tagged. The usual one then tends to come early, to have this word
             # as its first name, and to have kinds of its own: the reptile "turtle", not the turtleneck.
             rank += 1
-            is_first_name = lemma == synset.lemmas()[0]
             prior = (1 + math.log1p(len(synset.hyponyms()))) / rank
-            weight = self._count(lemma) + prior * (1 if is_first_name else 0.5)
-            is_acronym = lemma.name().isupper() and not self._count(lemma)
-            if is_acronym or not self.is_groundable(synset):
+            yield lemma, self._count(lemma) + prior * (1 if lemma == synset.lemmas()[0] else 0.5)
+
+    def _class_bonus(self, lemma: Lemma) -> float:
+        return _CLASS_NAME * (lemma == lemma.synset().lemmas()[0] and lemma.synset() in self._classes)
+
+    def _weigh_noun(self, word: str) -> tuple[dict[Synset, float], float]:
+        physical: dict[Synset, float] = {}
+        other = 0.0
+        for lemma, weight in self._noun_weights(word):
+            synset, is_acronym = lemma.synset(), lemma.name().isupper() and not self._count(lemma)
+            if is_acronym or synset.instance_hypernyms() or not self.is_groundable(synset):
                 other += weight
             else:
-                physical[synset] = weight + _CLASS_NAME * (is_first_name and synset in self._classes)
+                physical[synset] = weight + self._class_bonus(lemma)
         return physical, other
 
     def _other_uses(self, word: str) -> float:

@@ -20,6 +20,7 @@ from transformers import (
 from vlgbert.errors import VLGBertError
 from vlgbert.grounding.classes import identify_classes
 from vlgbert.grounding.images import find_images, open_images
+from vlgbert.grounding.table import unit
 from vlgbert.hub.loading import load_model
 from vlgbert.hub.stored import loading
 from vlgbert.logs import log
@@ -35,8 +36,7 @@ class ClassVectors:
     @classmethod
     def centred(cls, by_id: dict[str, np.ndarray]) -> "ClassVectors":
         vectors = np.stack([by_id[imagenet_id] for imagenet_id in sorted(by_id)]).astype(np.float64)
-        vectors -= vectors.mean(axis=0)
-        return cls(sorted(by_id), vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12))
+        return cls(sorted(by_id), unit(vectors - vectors.mean(axis=0)))
 
 
 def hub_name(vision_model: str) -> str:

@@ -69,8 +69,10 @@ def _export(
         from vlgbert.inference.onnx_graph import write_graph
     source = Predictor(model, device="cpu")
     source.model.float()
-    if not source.classifies and not source.parses:
-        raise VLGBertError(f"{model} has neither a classifier nor a syntax head, so there is nothing to export.")
+    if not source.classifies and not source.parses and "visual" not in source.stored.heads:
+        raise VLGBertError(
+            f"{model} has neither a classifier nor a syntax or visual head, so there is nothing to export."
+        )
     if 4 * source.model.num_parameters() >= _MOST_BYTES:
         raise VLGBertError(f"{model} is over the limit of 2 GB of weights for an export.")
     texts = _check_texts(source, check_file, text_column)
@@ -138,6 +140,9 @@ def _compare(source: Predictor, exported: Predictor, texts: list[Text]) -> dict[
     both = source, exported
     if source.classifies:
         check.update(_compare_labels(source, exported, texts))
+    if "visual" in source.stored.heads:
+        ours, theirs = (each.embed(texts, "visual") for each in both)
+        check["largest_visual_difference"] = float(np.abs(ours - theirs).max())
     if source.parses:
         plain = [text if isinstance(text, str) else text[0] for text in texts]
         trees = [[sentence for parsed in each.parse(plain) for sentence in parsed] for each in both]

@@ -5,14 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, count, islice, tee
 from pathlib import Path
-from typing import Literal
 
 from vlgbert.corpora import documents, tables, treebanks
 from vlgbert.corpora.columns import KNOWN_NAMES, find_text_columns
 from vlgbert.corpora.examples import Examples, Text, read_like, text_of
 from vlgbert.corpora.files import STANDARD_INPUT, as_list, read_lines, suffix, windows
 from vlgbert.errors import VLGBertError
-from vlgbert.inference.predictor import Predictor
+from vlgbert.inference.predictor import Predictor, Space
 from vlgbert.inference.writers import check_destination, text_output, write_rows, write_vectors
 from vlgbert.logs import log, progress
 from vlgbert.segmentation_vlgbert import split_sentences
@@ -151,7 +150,7 @@ def embed(
     file: str | Path,
     *,
     output_file: str | Path,
-    space: Literal["text"] = "text",
+    space: Space = "text",
     text_column: str | Sequence[str] | None = None,
     sheet: str | None = None,
     header: bool | None = None,
@@ -162,12 +161,10 @@ def embed(
 ) -> None:
     """Write `Predictor.embed` of a file's rows, in order, as one float32 array in numpy's format."""
     predictor = as_predictor(model, device=device, trust_remote_code=trust_remote_code)
-    if space != "text":
-        raise VLGBertError(f"{predictor.stored.name} has no {space} head, so its only space is text.")
+    width = predictor.width(space)
     check_destination(output_file, overwrite, file, predictor.stored, (".npy",))
-    width = predictor.model.config.hidden_size
     table = open_for(predictor, file, as_list(text_column), sheet, header, file_format)
-    vectors = predictor.vectors(text for text, _ in row_texts(predictor, table, text_column))
+    vectors = predictor.vectors((text for text, _ in row_texts(predictor, table, text_column)), space)
     rows = write_vectors(progress(vectors, "Embedding", "rows"), output_file, width)
     log.info(f"Wrote {rows:,} vectors of {width} numbers to {output_file}.")
 

@@ -92,6 +92,9 @@ class OnnxBackend:
     def logits(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
         return self._run(inputs)["logits"]
 
+    def visual(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
+        return self._run(inputs)["visual"]
+
     def trees(self, inputs: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray | None]:
         outputs = self._run(inputs)
         return outputs["arc_logits"], outputs.get("relation_ids")

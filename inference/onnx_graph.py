@@ -40,10 +40,14 @@ class _AllHeads(nn.Module):
         self.model, self._input_names = model, input_names
 
     def named_outputs(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        output = self.model(**inputs)
+        sees = getattr(self.model, "visual", None) is not None
+        asked = {"output_visual": True} if sees and hasattr(self.model, "classifier") else {}
+        output = self.model(**inputs, **asked)
         found = {name: output[name] for name in ("logits", "arc_logits") if name in output}
         if "relation_logits" in output:
             found["relation_ids"] = best_relations(output.relation_logits, self.model.config.syntax_relations)
+        if sees:
+            found["visual"] = output.visual if asked else output.extra["visual"]
         return found
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:

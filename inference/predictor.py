@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import TYPE_CHECKING, Any, Literal, TypeGuard, cast
 
 import numpy as np
 
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 # `label` and `score`, and with `top_k` also `top`.
 Prediction = dict[str, Any]
+Space = Literal["text", "visual"]
 
 
 def checked(text: object) -> Text:
@@ -180,15 +181,29 @@ class Predictor:
         self._need_classifier()
         return (logits for _, logits in self._each(self._backend.logits, texts))
 
-    def embed(self, texts: str | Iterable[Text]) -> np.ndarray:
-        """A row for each text: the mean of its tokens' last states, as sentence-transformers gives it."""
-        return np.array(list(self.vectors(texts)), dtype=np.float32).reshape(-1, self.model.config.hidden_size)
+    def embed(self, texts: str | Iterable[Text], space: Space = "text") -> np.ndarray:
+        """A row for each text.
 
-    def vectors(self, texts: str | Iterable[Text]) -> Iterator[np.ndarray]:
+        Args:
+            space: `"text"` is the mean of its tokens' last states, as sentence-transformers gives it. `"visual"` is the
+                visual head's reading of that, a direction in the vision model's space.
+        """
+        width = self.width(space)
+        return np.array(list(self.vectors(texts, space)), dtype=np.float32).reshape(-1, width)
+
+    def width(self, space: Space = "text") -> int:
+        """Of `embed`'s rows."""
+        if space == "text":
+            return self.model.config.hidden_size
+        if space != "visual" or space not in self.stored.heads:
+            raise VLGBertError(f"{self.stored.name} has no {space} head, so its only space is text.")
+        return self.stored.config["visual_size"]
+
+    def vectors(self, texts: str | Iterable[Text], space: Space = "text") -> Iterator[np.ndarray]:
         """As `embed`, one at a time."""
-        from vlgbert.inference.torch_backend import TorchBackend
-
-        return (vector for _, vector in self._each(TorchBackend(self.model).vectors, texts))
+        self.width(space)
+        run = self._backend.visual if space == "visual" else cast("TorchBackend", self._backend).vectors
+        return (vector for _, vector in self._each(run, texts))
 
     def _each(
         self, run: Callable[[dict[str, np.ndarray]], np.ndarray], texts: str | Iterable[Text]

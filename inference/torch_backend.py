@@ -56,5 +56,10 @@ class TorchBackend:
             mean_state(self.model.base_model(**given).last_hidden_state, given["attention_mask"]).float().cpu().numpy()
         )
 
+    @torch.no_grad()
+    def visual(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
+        states = torch.from_numpy(self.vectors(inputs)).to(self.model.device, self.model.dtype)
+        return self.model.visual(states).cpu().numpy()
+
     def trees(self, inputs: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray | None]:
         return torch_scorer(self.model)(inputs)

@@ -9,6 +9,7 @@ import numpy as np
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments
 
 from vlgbert.errors import VLGBertError
+from vlgbert.grounding.table import LookupTable
 from vlgbert.pretraining.inputs import Forest
 from vlgbert.training.flags import flag
 from vlgbert.training.terms import Term
@@ -32,10 +33,13 @@ class Objective:
     distillation_weight: float = flag(0.0, "Weight of staying close to the starting encoder.")
     sentences_per_input: float = flag(1.5, "Mean number of neighbouring sentences in one input.")
     max_seq_length: int = flag(256, "Tokens in one input. A longer sentence is cut, and counted.")
+    visual_weight: float = flag(0.0, "Weight of predicting words' visual vectors; 0 trains no visual head.")
+    word_space_weight: float = flag(100.0, "Weight, beside that, of moving the encoder's words towards the table.")
+    words_per_step: int = flag(32, "Words that are moved in a step; by default more in a short run.")
 
     def __post_init__(self) -> None:
         floors = {own.name: 0 for own in fields(self) if own.name != "task_loss"}
-        floors.update(mu_growth=1, sentences_per_input=1, max_seq_length=3)
+        floors.update(mu_growth=1, sentences_per_input=1, max_seq_length=3, words_per_step=1)
         for name, floor in floors.items():
             if not floor <= getattr(self, name) < math.inf:
                 raise VLGBertError(f"--{name} must be at least {floor}, not {getattr(self, name)}.")
@@ -43,8 +47,8 @@ class Objective:
             raise VLGBertError("--mask_probability must be above 0 and at most 1.")
         if self.task_loss not in ("cross_entropy", "frobenius"):
             raise VLGBertError(f"--task_loss must be cross_entropy or frobenius, not {self.task_loss!r}.")
-        if not self.syntax_weight and not self.masked_word_weight:
-            raise VLGBertError("Nothing to learn: set --syntax_weight or --masked_word_weight above 0.")
+        if not self.syntax_weight and not self.masked_word_weight and not self.visual_weight:
+            raise VLGBertError("Nothing to learn: set --syntax_weight or --masked_word_weight above 0, or ground it.")
 
     def mu_at(self, step: int) -> float:
         if not 0 < self.mu < self.mu_max:
@@ -61,6 +65,7 @@ class Setup:
     args: TrainingArguments
     objective: Objective
     domain_words: Collection[str] = ()
+    table: LookupTable | None = None
 
 
 class PretrainingTerm(Term[Forest]):

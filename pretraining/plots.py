@@ -6,7 +6,10 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 _PANELS = {
-    "Loss": ("loss", "task_loss", "relation_loss", "masked_word_loss", "eval_masked_word_loss", "distillation_loss"),
+    "Loss": (
+        *("loss", "task_loss", "relation_loss", "masked_word_loss", "eval_masked_word_loss"),
+        *("distillation_loss", "visual_loss", "word_space_loss"),
+    ),
     "Violation, |A - M|² per word": ("violation",),
     "Multipliers, |λ|": ("multiplier_norm",),
     "Attachment": ("uas", "eval_uas", "eval_las"),

@@ -20,7 +20,7 @@ from vlgbert.hub import folders
 from vlgbert.logs import log
 from vlgbert.pretraining.objective import Objective
 from vlgbert.pretraining.plots import plot_pretraining
-from vlgbert.pretraining.starting_model import Start, StartSettings, build_start, check_start, load_table
+from vlgbert.pretraining.starting_model import Start, StartSettings, build_start, can_ground, check_start, load_table
 from vlgbert.pretraining.terms import all_terms
 from vlgbert.pretraining.trainer import AugmentedLagrangianTrainer
 from vlgbert.pretraining.tree_data import TreeData
@@ -31,6 +31,7 @@ from vlgbert.training.trainer import STATE_FILE
 
 KIND = "pretrained model"
 _DRY_RUN_STEPS = 6
+_WORDS_PER_RUN, _FEWEST_WORDS, _MOST_WORDS = 30_000, 24, 160
 
 
 @dataclass
@@ -79,6 +80,10 @@ def _pretrain(run: Run, options: PretrainSettings, data: TreeData, objective: Ob
         one_scheme({"the training corpus": corpus.scheme, "--validation_file": validation.scheme})
     sentences = corpus.sentences.select(range(len(corpus.sentences))[: options.max_train_samples])
     table = load_table(options, stored)
+    if not can_ground(options, stored, table):
+        objective = replace(objective, visual_weight=0)
+    if "words_per_step" not in run.settings:
+        objective = replace(objective, words_per_step=_words_per_step(args, objective, len(sentences)))
 
     set_seed(args.seed)
     start = build_start(options, stored, table, objective, corpus, args.seed)
@@ -88,7 +93,6 @@ def _pretrain(run: Run, options: PretrainSettings, data: TreeData, objective: Ob
     )
     if is_grounded and not domain_words:
         raise VLGBertError("--domain_words grounded needs a table. Without one, give a file of words.")
-    del table
 
     def make_trainer(args: TrainingArguments, objective: Objective) -> AugmentedLagrangianTrainer:
         return AugmentedLagrangianTrainer(
@@ -100,6 +104,7 @@ def _pretrain(run: Run, options: PretrainSettings, data: TreeData, objective: Ob
             objective=objective,
             domain_words=domain_words,
             head_learning_rate=options.head_learning_rate,
+            table=start.table,
         )
 
     if options.dry_run:
@@ -144,6 +149,14 @@ def _pretrain(run: Run, options: PretrainSettings, data: TreeData, objective: Ob
     return results
 
 
+def _words_per_step(args: TrainingArguments, objective: Objective, sentences: int) -> int:
+    """The table takes about as many lessons to learn, however long the corpus."""
+    inputs = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
+    steps = args.num_train_epochs * sentences / objective.sentences_per_input / inputs
+    wanted = _WORDS_PER_RUN / (args.max_steps if args.max_steps > 0 else steps)
+    return 8 * round(min(max(wanted, _FEWEST_WORDS), _MOST_WORDS) / 8)
+
+
 def _settings(recipe: str, overrides: dict[str, object]) -> dict[str, object]:
     """The recipe under the user's flags, without those of its settings that the flags replace in another form."""
     settings = load_recipe(recipe, "pretrain")
@@ -152,13 +165,15 @@ def _settings(recipe: str, overrides: dict[str, object]) -> dict[str, object]:
     if "num_train_epochs" in overrides:
         settings.pop("max_steps", None)
     settings.update(overrides)
-    if settings.get("distillation_weight") and (settings.get("from_scratch") or not settings.get("model_name_or_path")):
-        if "distillation_weight" in overrides:
-            raise VLGBertError(
-                "--distillation_weight needs a trained start as its teacher. Leave it out, or --from_scratch."
-            )
-        log.warning("A start from scratch has nothing to keep, so the recipe's distillation is off.")
-        settings["distillation_weight"] = 0
+    if settings.get("from_scratch") or not settings.get("model_name_or_path"):
+        for name in ("distillation_weight", "word_space_weight"):
+            if overrides.get(name):
+                raise VLGBertError(f"--{name} needs a trained start as its teacher. Leave it out, or --from_scratch.")
+        if settings.get("distillation_weight"):
+            log.warning("A start from scratch has nothing to keep, so the recipe's distillation is off.")
+            settings["distillation_weight"] = 0
+        if settings.get("visual_weight"):
+            settings["word_space_weight"] = 0
     if not settings.get("validation_file"):
         if overrides.get("eval_strategy", "no") != "no":
             raise VLGBertError("--eval_strategy needs --validation_file.")

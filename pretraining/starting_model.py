@@ -1,7 +1,9 @@
 """The model that pretraining starts from: loaded or new, with the heads and the grounding asked for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
+
+import numpy as np
 
 from vlgbert.configuration_vlgbert import VLGBertConfig
 from vlgbert.errors import VLGBertError
@@ -25,9 +27,9 @@ from vlgbert.training.runs import RunSettings
 @dataclass
 class StartSettings(RunSettings):
     from_scratch: bool = flag(False, "Take only the sizes and tokenizer of --model_name_or_path, and no weights.")
-    grounding: str | None = flag(None, "A lookup table's folder or Hub id, or 'none'. By default the standard table.")
-    grounding_control: Literal["shuffled", "tokens_only"] | None = flag(None, "The table's tokens without its vectors.")
-    visual_share: float = flag(0.25, "How much of a pretrained row the visual vector replaces, at 0 hops.")
+    grounding: str | None = flag(None, "A table's folder or Hub id, 'paper' or 'none'. By default the standard table.")
+    grounding_control: Literal["shuffled", "tokens_only"] | None = flag(None, "The table without its own vectors.")
+    visual_share: float = flag(0.25, "Add the table's tokens, and make pretrained rows this visual at 0 hops.")
     syntax_head: Literal["biaffine", "positional"] = flag("biaffine", "The paper's Eq. 2 is positional.")
     reset_syntax_head: bool = flag(False, "Replace the checkpoint's syntax head, to learn another scheme.")
 
@@ -37,6 +39,7 @@ class Start:
     model: VLGBertForSyntaxPrediction
     tokenizer: VLGBertTokenizer
     has_new_masked_word_head: bool = False
+    table: LookupTable | None = None  # What the visual head is to learn.
 
 
 def check_start(options: StartSettings) -> StoredModel | None:
@@ -57,7 +60,15 @@ def load_table(options: StartSettings, stored: StoredModel | None) -> LookupTabl
     is_grounded = stored and stored.config.get("grounding") and not options.from_scratch
     if options.grounding == "none" or (options.grounding is None and is_grounded):
         return None
-    return LookupTable.load(options.grounding or cached_table())
+    is_built_in = options.grounding in (None, "paper")
+    return LookupTable.load(cached_table(options.grounding == "paper") if is_built_in else str(options.grounding))
+
+
+def can_ground(options: StartSettings, stored: StoredModel | None, table: LookupTable | None) -> bool:
+    """Whether the visual terms have vectors to learn, or a start's to keep."""
+    if table is not None:
+        return options.grounding_control != "tokens_only"
+    return bool(stored and "visual" in stored.heads and not options.from_scratch)
 
 
 def build_start(
@@ -81,6 +92,7 @@ def build_start(
             **_syntax_config(options, sizes if keeps_head else {}, objective, corpus),
             "masked_word_head": "cls" in trained,
             "extra_heads": sorted(trained - {"syntax", "cls"}) or None,
+            **({"visual_size": table.vectors.shape[1]} if table else {}),
             "dtype": "float32",
         }
     )
@@ -88,18 +100,30 @@ def build_start(
         start = _load(str(name), config, tokenizer, keeps_head)
     else:
         log.info(f"Starting from random weights, with the sizes and the tokenizer of {name or DEFAULT_TOKENIZER}.")
-        config.vocab_size, config.grounding, tokenizer.concepts = len(tokenizer), None, {}
+        config.vocab_size, config.grounding, tokenizer.concepts, tokenizer.rivals = len(tokenizer), None, {}, {}
         start = Start(VLGBertForSyntaxPrediction(config), tokenizer)
     tokenizer.model_max_length = config.max_position_embeddings
     tokenizer.split_special_tokens = tokenizer.init_kwargs["split_special_tokens"] = False
     if table is not None:
-        control, share = options.grounding_control, options.visual_share
-        apply_grounding(
-            start.model, tokenizer, table, pretrained=is_pretrained, control=control, visual_share=share, seed=seed
-        )
-        source = public_name(options.grounding) if options.grounding else "default"
-        start.model.config.grounding = {"table": source, "control": control, **table.settings}
+        _ground(start, table, options, is_pretrained, seed)
     return start
+
+
+def _ground(start: Start, table: LookupTable, options: StartSettings, is_pretrained: bool, seed: int) -> None:
+    model, tokenizer, control, share = start.model, start.tokenizer, options.grounding_control, options.visual_share
+    if share or not is_pretrained or control == "tokens_only":
+        apply_grounding(
+            model, tokenizer, table, pretrained=is_pretrained, control=control, visual_share=share, seed=seed
+        )
+    elif model.visual is None:
+        return
+    # Under a control the model does not hold what the concepts describe, so explanations must not cite them.
+    tokenizer.concepts, tokenizer.rivals = ({}, {}) if control else (table.concepts, table.rivals)
+    source = public_name(options.grounding) if options.grounding else "default"
+    model.config.grounding = {"table": source, "control": control, **table.settings}
+    start.table = table
+    if control == "shuffled":
+        start.table = replace(table, vectors=np.random.default_rng(seed).permutation(table.vectors), examples=[])
 
 
 def _syntax_config(

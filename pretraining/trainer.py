@@ -13,6 +13,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArgum
 
 from vlgbert.corpora.treebanks import Sentence
 from vlgbert.errors import VLGBertError
+from vlgbert.grounding.table import LookupTable
 from vlgbert.heads_vlgbert import torch_scorer
 from vlgbert.inference.torch_backend import batch_budget
 from vlgbert.parsing_vlgbert import Tokenizer, build_inputs, parse_words
@@ -60,6 +61,7 @@ class AugmentedLagrangianTrainer(Trainer):
         objective: The terms of the loss.
         domain_words: Words to mask more often than others.
         head_learning_rate: The rate for what lies above the encoder.
+        table: What the visual head learns. Without one, the model keeps the grounding that it has.
     """
 
     def __init__(
@@ -72,6 +74,7 @@ class AugmentedLagrangianTrainer(Trainer):
         objective: Objective | None = None,
         domain_words: Collection[str] = (),
         head_learning_rate: float | None = None,
+        table: LookupTable | None = None,
         **kwargs: object,
     ):
         self.objective = objective = objective or Objective()
@@ -84,7 +87,7 @@ class AugmentedLagrangianTrainer(Trainer):
         if objective.max_seq_length > (positions := model.config.max_position_embeddings):
             raise VLGBertError(f"--max_seq_length can be at most {positions} for this model.")
         model.bert.pooler.requires_grad_(False)
-        terms = [term(Setup(model, processing_class, args, objective, domain_words)) for term in chosen]
+        terms = [term(Setup(model, processing_class, args, objective, domain_words, table)) for term in chosen]
         self._step_size = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
         self._plan = partial(
             InputPlan,

@@ -1,7 +1,7 @@
 """What a probe returns, and how two models' returns are compared."""
 
 from collections.abc import Sequence
-from typing import Protocol, TypedDict
+from typing import NotRequired, Protocol, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,6 +28,8 @@ class Difference(TypedDict):
     difference: float
     interval: list[float]
     verdict: str
+    p: float
+    corrected_p: NotRequired[float]
 
 
 class Task(Protocol):
@@ -70,14 +72,23 @@ def paired_difference(runs: Sequence[Measure], reference: Sequence[Measure]) -> 
     by_item = _influences(runs) - _influences(reference)
     parts = [(values.var(ddof=1) / len(values), len(values) - 1) for values in (by_seed, by_item) if len(values) > 1]
     variance = sum(part for part, _ in parts)
-    margin = 0.0
+    difference = float(by_seed.mean())
+    margin, p = 0.0, float(not parts or abs(difference) <= 1e-9)
     if variance > 1e-20:
         freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
         margin = float(stats.t.ppf(0.975, freedom) * np.sqrt(variance))
-    difference = float(by_seed.mean())
+        p = float(2 * stats.t.sf(abs(difference) / np.sqrt(variance), freedom))
     is_significant = bool(parts) and abs(difference) > margin + 1e-9
     return {
         "difference": difference,
         "interval": [difference - margin, difference + margin],
         "verdict": ("higher" if difference > 0 else "lower") if is_significant else "no significant difference",
+        "p": p,
     }
+
+
+def correct_together(differences: Sequence[Difference]) -> None:
+    """Holm's correction: the chance that any `corrected_p` under 0.05 is a false finding is at most 0.05."""
+    highest = 0.0
+    for rank, found in enumerate(sorted(differences, key=lambda found: found["p"])):
+        found["corrected_p"] = highest = min(1.0, max(highest, (len(differences) - rank) * found["p"]))

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from vlgbert.hub import folders
-from vlgbert.probing.measures import Difference, Outcome, paired_difference, score
+from vlgbert.probing.measures import Difference, Outcome, correct_together, paired_difference, score
 
 _PANELS_PER_ROW = 4
 
@@ -41,6 +41,7 @@ def compare(outcomes: Mapping[str, Sequence[Outcome]], pairs: Sequence[tuple[str
             for pair in pairs
             if set(pair) <= set(by_model)
         }
+    correct_together([found for row in results["differences"].values() for found in row.values()])
     return results
 
 
@@ -63,7 +64,7 @@ def _score_cell(spread: Spread) -> str:
 
 def _difference_cell(found: Difference) -> str:
     low, high = (100 * end for end in found["interval"])
-    verdict = f"**{found['verdict']}**" if found["verdict"] in ("higher", "lower") else found["verdict"]
+    verdict = f"**{found['verdict']}**" if found["corrected_p"] < 0.05 else found["verdict"]
     return f"{100 * found['difference']:+.1f} [{low:+.1f}, {high:+.1f}] {verdict}"
 
 
@@ -75,7 +76,7 @@ def markdown(results: dict[str, Any]) -> str:
     if any(results["differences"].values()):
         note = (
             "Paired, with 95% intervals that cover both test items and seeds. "
-            "Of twenty differences that are truly zero, expect about one to look significant."
+            "A verdict is bold if it still holds after Holm's correction for all the differences in this table."
         )
         sections += ["## Differences", note, table("differences", _difference_cell)]
     sizes = {

@@ -1,12 +1,15 @@
 """Word similarity: how well the cosines of words, each encoded alone, follow people's ratings in each layer."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
 from vlgbert.probing.encoder import Encoder
-from vlgbert.probing.measures import Outcome, measure
+from vlgbert.probing.measures import Measure, Outcome, measure
 from vlgbert.probing.readers.judgements import RatedPair
+from vlgbert.probing.words import Scored, correlation, word_vectors
 
 
 def _standard_ranks(values: ArrayLike) -> np.ndarray:
@@ -17,15 +20,18 @@ def _standard_ranks(values: ArrayLike) -> np.ndarray:
 class SimilarityTask:
     """Spearman's correlation is the mean product of standardised ranks, which makes each pair an item."""
 
-    def __init__(self, sets: dict[str, list[RatedPair]]):
-        self.content = self._sets = sets
-        self.counts = {f"{name} pairs": len(pairs) for name, pairs in sets.items()}
+    def __init__(self, sets: dict[str, list[RatedPair]], scored: Scored):
+        self._words = sorted({word for pairs in sets.values() for pair in pairs for word in pair[:2]})
+        halves = {name: [pair for pair in pairs if all(map(scored.has, pair[:2]))] for name, pairs in sets.items()}
+        self._sets, self._scored = {name: pairs for name, pairs in halves.items() if pairs}, scored
+        self.content = [sets, scored.key(self._words)]
+        self.counts = {f"{name} pairs": len(pairs) for name, pairs in halves.items()}
 
     def majority(self) -> Outcome:
         return Outcome(measures={}, curves={})
 
     def run(self, encoder: Encoder, seed: int) -> Outcome:
-        words = sorted({word for pairs in self._sets.values() for pair in pairs for word in pair[:2]})
+        words = self._words
         rows, pieces = encoder.locate(words, [[(0, len(word))] for word in words])
         states = encoder.states(rows, [own or [0] for (own,) in pieces], pooled=True)
         direction = dict(
@@ -39,4 +45,14 @@ class SimilarityTask:
             outcome["measures"][f"{name} last layer"] = measure(products[:, -1])
             by_layer = enumerate(products.mean(axis=0).tolist())
             outcome["curves"][f"{name}: correlation by layer"] = {str(layer): value for layer, value in by_layer}
+        outcome["measures"].update(self._as_texts(word_vectors(encoder, words)))
         return outcome
+
+    def _as_texts(self, vectors: np.ndarray) -> Iterator[tuple[str, Measure]]:
+        place = {word: index for index, word in enumerate(self._words)}
+        for name, rated in self._sets.items():
+            pairs = np.array([(place[pair.first], place[pair.second]) for pair in rated]).T
+            cosines, ratings = vectors[pairs].prod(axis=0).sum(axis=1), np.array([pair.rating for pair in rated])
+            for title, chosen in self._scored.groups(f"{name} pooled", self._words):
+                if (own := chosen[pairs].all(axis=0)).sum() > 2:
+                    yield title, correlation(pairs[:, own], stats.rankdata(cosines[own]), stats.rankdata(ratings[own]))

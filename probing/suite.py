@@ -46,6 +46,8 @@ def probe(
     min_adjectives: int = TaskSettings.min_adjectives,
     max_contexts: int = TaskSettings.max_contexts,
     probe_device: str | None = None,
+    word_half: str | None = None,
+    table: str | Path | None = None,
 ) -> dict[str, Any]:
     """Probe each model, compare all with the first, and write the report to `output_dir`. A killed study resumes.
 
@@ -65,7 +67,9 @@ def probe(
     folder = Path(output_dir)
     sizes = max_train_samples, max_eval_samples, max_edge_rounds
     bigrams = min_bigram_count, min_adjectives, max_contexts
-    settings = TaskSettings(*sizes, piqa_probes, pooling, adjectives, *bigrams, probe_device or device)
+    settings = TaskSettings(
+        *sizes, piqa_probes, pooling, adjectives, *bigrams, probe_device or device, word_half, table
+    )
     with folders.claimed(folder, overwrite, _PARTS, inputs=[path for own in arms.values() for path in own]):
         loaded = load_tasks(tasks, settings)
 
@@ -105,7 +109,7 @@ def probe(
         results["data"] = {name: task.counts for name, task in loaded.items()}
         usual = vars(TaskSettings(probe_device=device))
         shown = {name: value for name, value in vars(settings).items() if value != usual[name]}
-        shown.update({"adjectives": public_name(adjectives)} if adjectives else {})
+        shown.update((name, public_name(path)) for name, path in (("adjectives", adjectives), ("table", table)) if path)
         results["settings"] = {"seeds": seeds, "device": encoder.model.device.type, **shown}
         with folders.staged(folder) as scratch:
             write_report(results, scratch)

@@ -7,18 +7,22 @@ from pathlib import Path
 from vlgbert.corpora import documents
 from vlgbert.corpora.files import Paths, as_list, expand
 from vlgbert.errors import VLGBertError
+from vlgbert.grounding.table import LookupTable
 from vlgbert.hub.loading import choose_device
 from vlgbert.probing.bigrams import Thresholds, mine_bigrams
 from vlgbert.probing.composition import CompositionTask
 from vlgbert.probing.edges import EdgeTask
 from vlgbert.probing.fitting import sample
 from vlgbert.probing.measures import Task
+from vlgbert.probing.norms import ProfileTask, ThingsTask
 from vlgbert.probing.piqa import SCHEDULES, PiqaTask
 from vlgbert.probing.readers.judgements import read_piqa, read_rated_pairs
+from vlgbert.probing.readers.norms import read_attributes, read_properties, read_things
 from vlgbert.probing.readers.span_tasks import EDGE_TASKS, read_span_task
 from vlgbert.probing.similarity import SimilarityTask
+from vlgbert.probing.words import HALVES, Scored
 
-TASKS = ("piqa", *EDGE_TASKS, "composition", "similarity")
+TASKS = ("piqa", *EDGE_TASKS, "composition", "similarity", "things", "cslb", "coda", "vicomte")
 _ADJECTIVES_FILE = "adjectives.txt"
 
 
@@ -36,11 +40,15 @@ class TaskSettings:
     min_adjectives: int = 11
     max_contexts: int = 20
     probe_device: str | None = None
+    word_half: str | None = None
+    table: str | Path | None = None
 
     def __post_init__(self) -> None:
         self.piqa_probes = list(dict.fromkeys(as_list(self.piqa_probes)))
         if not self.piqa_probes or set(self.piqa_probes) - set(SCHEDULES) or self.pooling not in ("cls", "mean"):
             raise VLGBertError(f"--piqa_probes takes {', '.join(SCHEDULES)}, and --pooling cls or mean.")
+        if self.word_half not in (None, *HALVES):
+            raise VLGBertError(f"--word_half takes {' or '.join(HALVES)}.")
         floors = {
             "max_train_samples": 5,
             "max_eval_samples": 2,
@@ -57,10 +65,12 @@ class TaskSettings:
 def load_tasks(paths_by_task: Mapping[str, Paths], settings: TaskSettings) -> dict[str, Task]:
     if not paths_by_task or set(paths_by_task) - set(TASKS):
         raise VLGBertError(f"Tasks must be among {', '.join(TASKS)}; given: {', '.join(paths_by_task) or 'none'}.")
-    return {name: _load(name, paths, settings) for name, paths in paths_by_task.items()}
+    entries = LookupTable.load(settings.table).entries if settings.table else []
+    scored = Scored(settings.word_half, frozenset(entry["word"].lower() for entry in entries))
+    return {name: _load(name, paths, settings, scored) for name, paths in paths_by_task.items()}
 
 
-def _load(name: str, paths: Paths, settings: TaskSettings) -> Task:
+def _load(name: str, paths: Paths, settings: TaskSettings, scored: Scored) -> Task:
     device = choose_device(settings.probe_device)
     if name == "piqa":
         train, test = read_piqa(paths)
@@ -71,7 +81,11 @@ def _load(name: str, paths: Paths, settings: TaskSettings) -> Task:
         sets = {file.name.split(".")[0]: read_rated_pairs(file) for file in files}
         if len(sets) < len(files):
             raise VLGBertError("Two files of word pairs have one name, and their results would too. Rename one.")
-        return SimilarityTask(sets)
+        return SimilarityTask(sets, scored)
+    if name == "things":
+        return ThingsTask(read_things(paths), scored)
+    if name in ("cslb", "coda", "vicomte"):
+        return ProfileTask(name, (read_properties if name == "cslb" else read_attributes)(paths), scored)
     if name == "composition":
         return _composition(expand(paths, documents.SUFFIXES), settings)
     splits = read_span_task(name, paths)

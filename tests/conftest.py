@@ -66,7 +66,7 @@ def vit(home):
 
 @pytest.fixture(scope="session")
 def table_folder(home, vit, bert):
-    vlgbert.ground(home / "table", vision_model=vit, tokenizer_name=bert)
+    vlgbert.ground(home / "table", vision_model=vit, tokenizer_name=bert, text_model=bert)
     return home / "table"
 
 

@@ -126,10 +126,8 @@ def test_another_architecture_gets_the_same_treatment(finetuning, bert, tmp_path
     AutoTokenizer.from_pretrained(bert, model_input_names=["input_ids", "attention_mask"]).save_pretrained(
         tmp_path / "base"
     )
-    assert (
-        vlgbert.finetune(tmp_path / "out", **{**finetuning, "model_name_or_path": str(tmp_path / "base")})["accuracy"]
-        > 0.9
-    )
+    own = {"model_name_or_path": str(tmp_path / "base"), "num_train_epochs": 12}
+    assert vlgbert.finetune(tmp_path / "out", **{**finetuning, **own})["accuracy"] > 0.9
     text = "the [SEP] dog sleeps"
     (ours,), (theirs,) = (
         vlgbert.Predictor(tmp_path / "out").predict(text),
@@ -145,7 +143,7 @@ def test_missing_stages_are_built_once(bert, table_folder, finetuning, tmp_path,
     (tmp_path / "tiny.toml").write_text(
         f"[pretrain]\nmodel_name_or_path = '{bert}'\nmax_seq_length = 64\n[finetune]\nmax_steps = 2"
     )
-    monkeypatch.setattr(starting_model, "cached_table", lambda: table_folder)
+    monkeypatch.setattr(starting_model, "cached_table", lambda _: table_folder)
     monkeypatch.setattr(cached_encoder, "_BUILT_IN_SENTENCES", 20)
     told = []
     odd = [("the  dog\n\tsleeps \u200b . Don't\xa0wait", "animal"), ("\x07", "food"), ("dog " * 90, "tool")]
@@ -155,7 +153,7 @@ def test_missing_stages_are_built_once(bert, table_folder, finetuning, tmp_path,
         told.append(capsys.readouterr().err)
     assert told[0].index("Expect this to take") < told[0].index("Prepared")
     assert "an earlier run made" in told[1] and "Prepared" not in told[1]
-    (explanation,) = vlgbert.explain_texts(tmp_path / "second", "the dog sleeps")
+    (explanation,) = vlgbert.explain_texts(tmp_path / "second", "the axolotl sleeps")
     assert len(explanation["arcs"]) == 3 and explanation["words"][1]["concept"]
 
 

@@ -10,8 +10,12 @@ from transformers import BertTokenizer
 import vlgbert
 from vlgbert.cli.main import main
 from vlgbert.corpora.treebanks import read_treebank
+from vlgbert.grounding.build import assemble, find_words
+from vlgbert.grounding.definitions import DefinitionEncoder, with_definitions
 from vlgbert.grounding.embeddings import apply_grounding, extend_tokenizer, rows_from_pretrained
-from vlgbert.grounding.vision import class_vectors
+from vlgbert.grounding.table import unit
+from vlgbert.grounding.vectors import Spread
+from vlgbert.grounding.vision import ClassVectors, class_vectors
 from vlgbert.hub.loading import load_bert_tokenizer
 
 
@@ -30,7 +34,8 @@ def test_the_right_words_are_grounded(table):
     ]
 
 
-def test_each_word_is_traceable(table, vit):
+def test_each_word_of_the_paper_s_table_is_traceable(vit, bert, tmp_path):
+    table = vlgbert.ground(tmp_path, vision_model=vit, tokenizer_name=bert, text_model="none", max_words=1500)
     assert [entry(table, "axolotl")[name] for name in ("relation", "hops")] == ["synonym", 0]
     assert [entry(table, "guitar")[name] for name in ("relation", "hops")] == ["hypernym", 1]
     assert set(entry(table, "guitar")["imagenet_ids"][:2]) == {"n02676566", "n03272010"}
@@ -40,6 +45,33 @@ def test_each_word_is_traceable(table, vit):
     ]
     weights = np.linalg.lstsq(sources.T, table.raw[table.row("axolotl")])[0]
     assert weights.sum() == pytest.approx(1, abs=1e-4) and (weights > 0).all() and weights.argmax() == 0
+
+
+def test_siblings_and_senses_have_vectors_of_their_own(table):
+    senses = {row["synset"] for row in table.entries}
+    assert len({table.sense_vector(sense).tobytes() for sense in senses}) > 0.9 * len(senses)
+    assert table.sense_vector("bat.n.01") @ table.sense_vector("bat.n.05") < 0.9
+    shown = [rival["sense"] for rivals in table.rivals.values() for rival in rivals if isinstance(rival["sense"], dict)]
+    assert {concept["synset"] for concept in shown} <= senses | set(table.other_senses)
+    assert all(example["word"] in example["text"] for example in table.examples) and len(table.examples) > 1000
+    with pytest.raises(vlgbert.VLGBertError, match="not a physical sense"):
+        table.sense_vector("bug.n.02")
+
+
+def test_a_definition_lands_where_the_classes_definitions_point():
+    generator = np.random.default_rng(0)
+    classes, senses, truth = (generator.normal(size=shape) for shape in ((4000, 5), (300, 5), (5, 8)))
+    found = with_definitions(np.zeros((300, 8)), senses, classes, classes @ truth)
+    assert (found * unit(senses @ truth)).sum(axis=1).min() > 0.9
+
+
+@pytest.mark.parametrize("control", ["random", "text"])
+def test_a_control_owes_nothing_to_the_vision_model(control, vit, bert):
+    classes = class_vectors(vit)
+    vocabulary, read = find_words(classes, (), 100), DefinitionEncoder(bert)
+    blind = ClassVectors(classes.imagenet_ids, classes.vectors[::-1])
+    tables = [assemble(own, vocabulary, Spread(), 0.01, 1, read, control) for own in (classes, blind)]
+    assert np.array_equal(tables[0].vectors, tables[1].vectors) and tables[0].similarity("tench", "banjo") < 0.9
 
 
 def test_the_stored_files_agree(table, table_folder):
@@ -68,6 +100,8 @@ def test_builds_are_byte_identical_under_another_hash_seed(table_folder, vit, be
         "--vision_model",
         vit,
         "--tokenizer_name",
+        bert,
+        "--text_model",
         bert,
         PYTHONHASHSEED="7",
     )
@@ -146,7 +180,6 @@ def test_the_controls_share_the_tokens_and_differ_in_the_rows(bert, table):
         plain[new], plain[load_bert_tokenizer(bert).encode("axolotl", add_special_tokens=False)].mean(dim=0)
     )
     assert len({tuple(rows[new].tolist()) for rows in (real, shuffled, plain)}) == 3
-    assert [bool(other.concepts) for _, other in built] == [True, False, False]
 
 
 def test_looking_at_a_table(table, table_folder, tmp_path, capsys):

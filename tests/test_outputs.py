@@ -150,9 +150,9 @@ def test_cache_keys_follow_our_rules_and_the_models(bert, vit, tmp_path, monkeyp
     monkeypatch.setattr(cache, "rules_version", cache.rules_version.__wrapped__)
     monkeypatch.setattr(build, "DEFAULT_VISION_MODEL", vit)
     monkeypatch.setattr(build, "DEFAULT_TOKENIZER", tokenizer)
-    keys = [build.default_table_folder(), build.default_table_folder()]
+    keys = [build.default_table_folder(bert), build.default_table_folder(bert)]
     for changed in (package / "grounding/senses.py", tokenizer / "tokenizer.json"):
         changed.write_text(changed.read_text() + "\n")
-        keys.append(build.default_table_folder())
-    assert keys[0] == keys[1] and len(set(keys)) == 3
+        keys.append(build.default_table_folder(bert))
+    assert keys[0] == keys[1] and len({*keys, build.default_table_folder("none")}) == 4
     assert StoredModel(bert).revision != StoredModel(tokenizer).revision

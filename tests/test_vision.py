@@ -72,5 +72,7 @@ def test_a_table_from_images_of_a_few_classes(vit, bert, tmp_path, capsys):
     assert classes.imagenet_ids == [GOLDFISH, AXOLOTL, BANANA]
     assert classes.vectors == pytest.approx(torch.nn.functional.normalize(means - means.mean(dim=0)).numpy(), abs=1e-4)
 
-    table = vlgbert.ground(tmp_path / "table", vision_model=vit, tokenizer_name=bert, images=images, max_words=50)
+    table = vlgbert.ground(
+        tmp_path / "table", vision_model=vit, tokenizer_name=bert, text_model=bert, images=images, max_words=50
+    )
     assert "goldfish" in table and "truck" not in table and table.settings["classes"] == 3

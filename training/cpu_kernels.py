@@ -11,8 +11,10 @@ from transformers.masking_utils import sdpa_mask
 
 _ATTENTION = "vlgbert_per_input"
 _LEVELS = 2**16
+_SHORT_ROW = 48  # Up to here, the mask wastes less than a loop over the inputs would.
 
 
+@torch.autocast("cpu", enabled=False)
 def _attend_per_input(
     module: nn.Module,
     query: Tensor,
@@ -26,7 +28,9 @@ def _attend_per_input(
     **kwargs: object,
 ) -> tuple[Tensor, None]:
     """In packed rows, attend within each input alone, where a mask would still pay for the whole row."""
-    if position_ids is None:
+    # In bfloat16 each new shape compiles a kernel, which costs more than these small products do.
+    query, key, value = query.float(), key.float(), value.float()
+    if position_ids is None or position_ids.shape[1] <= _SHORT_ROW:
         return sdpa_attention_forward(module, query, key, value, mask, scaling=scaling, dropout=dropout, **kwargs)
     starts = (position_ids.flatten() == 0).nonzero()[:, 0]
     lengths = starts.diff(append=starts.new_tensor([position_ids.numel()])).tolist()

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from benchmarks import end_to_end
-from benchmarks.common import AG_NEWS, EWT, RUNS, once, trained
+from benchmarks.common import AG_NEWS, EWT, ROWS_ONLY, RUNS, once, trained
 from benchmarks.speed import growth, inference, training
 from benchmarks.speed.rounds import Setting, interleaved, ratio
 from vlgbert.hub.folders import is_finished
@@ -31,7 +31,7 @@ def classifier(recipe: str) -> Path:
         end_to_end.ag_news()
         return RUNS / "ag-news-2000"
     if not is_finished(RUNS / "base"):
-        trained("pretrain", RUNS / "base", "--recipe", "base", *EWT)
+        trained("pretrain", RUNS / "base", "--recipe", "base", *ROWS_ONLY, *EWT)
     brief = ("--max_train_samples", 320, "--num_train_epochs", 1, "--eval_strategy", "no", "--save_strategy", "no")
     start = ("--model_name_or_path", RUNS / "base", "--no_first_fit")
     trained("finetune", RUNS / "base-ag-news-320", *start, *AG_NEWS[:2], *brief)

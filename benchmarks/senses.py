@@ -1,0 +1,91 @@
+"""How often a concept is shown for SemCor's tagged uses of the table's words, and how often it is the right one."""
+
+import argparse
+import gzip
+import json
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import vlgbert
+from benchmarks.common import DATA, once
+from vlgbert.concepts_vlgbert import Use, choose_concept, find_use, sense_evidence
+from vlgbert.grounding.build import DEFAULT_VISION_MODEL
+from vlgbert.grounding.senses import SenseChooser
+from vlgbert.grounding.vision import class_vectors
+from vlgbert.grounding.wordnet import ClassHierarchy, load_wordnet
+from vlgbert.tokenization_vlgbert import Rival
+
+_USES_AT_A_TIME = 200
+
+
+class Tagged(NamedTuple):
+    word: str
+    use: Use | None
+    synsets: set[str]
+
+
+@cache
+def sentences(half: str) -> list[dict[str, Any]]:
+    with gzip.open(DATA / "semcor" / f"{half}.jsonl.gz") as lines:
+        return list(map(json.loads, lines))
+
+
+def tagged_uses(predictor: vlgbert.Predictor, half: str) -> Iterator[Tagged]:
+    """Those whose key is in WordNet 3.0, in any part of speech."""
+    wordnet, tokenizer = load_wordnet(), predictor.tokenizer
+    known = {line.split()[0] for line in wordnet.raw("index.sense").splitlines()}
+    for sentence in sentences(half):
+        words = [word.replace("_", " ") for word in sentence["words"]]
+        ends = np.cumsum([len(word) + 1 for word in words]).tolist()
+        spans = [(end - len(word) - 1, end - 1) for word, end in zip(words, ends, strict=True)]
+        for index, (word, keys) in enumerate(zip(words, sentence["sense_keys"], strict=True)):
+            if word.lower() in tokenizer.concepts and (own := known.intersection((keys or "").split(";"))):
+                synsets = {wordnet.lemma_from_key(key).synset().name() for key in own}
+                yield Tagged(word.lower(), find_use(tokenizer, " ".join(words), spans, index), synsets)
+
+
+def without_counts_of(half: str, uses: list[Use]) -> list[Use]:
+    """WordNet's sense counts come from SemCor. These are the odds as they would be without this half's."""
+    chooser = SenseChooser(ClassHierarchy(class_vectors(DEFAULT_VISION_MODEL).imagenet_ids))
+    keys = Counter(key for own in sentences(half) for keys in own["sense_keys"] for key in (keys or "").split(";"))
+    chooser._sense_counts = Counter(chooser._sense_counts) - keys
+
+    def recounted(use: Use) -> Use:
+        usage = {sense.definition(): weight for sense, weight in chooser.usage(use.word).items()}
+        texts = [own["sense"] if isinstance(own["sense"], str) else own["sense"]["definition"] for own in use.senses]
+        odds = [usage.get(text, own["odds"] * usage[texts[0]]) for text, own in zip(texts, use.senses, strict=True)]
+        senses = [Rival(odds=new, sense=own["sense"]) for new, own in zip(odds, use.senses, strict=True)]
+        return use._replace(senses=senses)
+
+    return list(map(recounted, uses))
+
+
+def measure(model: Path, half: str) -> dict[str, Any]:
+    predictor = vlgbert.Predictor(model)
+    tagged = list(tagged_uses(predictor, half))
+    uses, truths = [own.use for own in tagged if own.use], [own.synsets for own in tagged if own.use]
+    parts = (uses[start : start + _USES_AT_A_TIME] for start in range(0, len(uses), _USES_AT_A_TIME))
+    evidence = [own for part in parts for own in sense_evidence(predictor.model, predictor.tokenizer, part)]
+    usual = np.mean([predictor.tokenizer.concepts[own.word]["synset"] in own.synsets for own in tagged])
+    result: dict[str, Any] = {"uses": len(tagged), "the usual sense, always": {"shown": 1, "right": usual}}
+    for counts, given in (("all counts", uses), ("without this half's counts", without_counts_of(half, uses))):
+        for use, own in zip(given, evidence, strict=True):
+            own[:, 0] = own.new_tensor([rival["odds"] for rival in use.senses]).log()
+        for name, kept in (("in context", [1, 1, 1]), ("odds alone", [1, 0, 0])):
+            chosen = map(choose_concept, given, (own * own.new_tensor(kept) for own in evidence))
+            right = [concept["synset"] in truth for concept, truth in zip(chosen, truths, strict=True) if concept]
+            result[f"{name}, {counts}"] = {"shown": len(right) / len(tagged), "right": np.mean(right)}
+    return result
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--half", choices=["dev", "test"], default="test")
+    given = parser.parse_args()
+    once(f"senses-{given.model.name}-{given.half}", partial(measure, given.model, given.half))

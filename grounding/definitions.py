@@ -1,0 +1,50 @@
+"""From a sense's definition to the vision model's space, through a text encoder."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from nltk.corpus.reader.wordnet import Synset
+from transformers import AutoModel
+
+from vlgbert.grounding.table import unit
+from vlgbert.heads_vlgbert import mean_state
+from vlgbert.hub.loading import choose_device, load_complete, load_tokenizer
+from vlgbert.hub.stored import StoredModel
+from vlgbert.logs import progress
+from vlgbert.parsing_vlgbert import batches_by_length, pad
+
+_MOST_TOKENS = 24
+_RIDGE = 1.5
+_MAPPED_SHARE = 0.57  # Chosen on the pairs within one half of VisSim's and THINGS's words.
+
+
+class DefinitionEncoder:
+    """The direction of a text model's mean state over "name: definition"."""
+
+    def __init__(self, name: str):
+        self._length = StoredModel(name).cap(_MOST_TOKENS)
+        self._tokenizer = load_tokenizer(name)
+        self._model = load_complete(AutoModel, name, dtype=torch.float32).to(choose_device(None)).eval()
+
+    @torch.no_grad()
+    def __call__(self, synsets: Sequence[Synset]) -> np.ndarray:
+        texts = [f"{own.lemma_names()[0].replace('_', ' ')}: {own.definition().partition(';')[0]}" for own in synsets]
+        rows = self._tokenizer(texts, truncation=True, max_length=self._length)["input_ids"]
+        vectors = np.zeros((len(rows), self._model.config.hidden_size))
+        for batch in progress(list(batches_by_length(list(map(len, rows)), 1024)), "Reading definitions", "batches"):
+            ids = torch.from_numpy(pad([rows[index] for index in batch], -1)).to(self._model.device)
+            states = self._model(input_ids=ids.clamp(min=0), attention_mask=ids >= 0).last_hidden_state
+            vectors[batch] = mean_state(states, ids >= 0).cpu().numpy()
+        return unit(vectors)
+
+
+def with_definitions(
+    spread: np.ndarray, definitions: np.ndarray, class_definitions: np.ndarray, class_vectors: np.ndarray
+) -> np.ndarray:
+    """Mix each sense's mean of classes with its definition, under a ridge map that the classes' own definitions fit."""
+    known = class_definitions - class_definitions.mean(axis=0)
+    mapping = np.linalg.solve(known.T @ known + _RIDGE * np.eye(known.shape[1]), known.T @ class_vectors)
+    mapped = (definitions - definitions.mean(axis=0)) @ mapping
+    mixed = (1 - _MAPPED_SHARE) * unit(spread) + _MAPPED_SHARE * unit(mapped)
+    return unit(mixed - mixed.mean(axis=0))
