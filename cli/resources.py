@@ -80,7 +80,7 @@ def _get_recipe(settings: dict, skip_datasets: bool) -> None:
     from vlgbert.modeling_vlgbert import VLGBertModel
 
     name = settings.get("model_name_or_path", DEFAULT_TOKENIZER)
-    StoredModel(name).longest_input, load_bert_tokenizer(name), cached_table()
+    StoredModel(name).longest_input, load_bert_tokenizer(name), cached_table(settings.get("grounding") == "paper")
     if not settings.get("from_scratch"):
         load_model(VLGBertModel, name)
     for dataset in () if skip_datasets else settings.get("dataset_name", ()):

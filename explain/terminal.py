@@ -44,7 +44,8 @@ def explanation_view(explanation: Mapping[str, Any]) -> str:
     for found in concepts:
         concept = found["concept"]
         seen, near = (", ".join(concept[name][:3]) for name in ("imagenet_classes", "neighbours"))
-        lines.append("  " + _line(f"{found['text']} ({concept['synset']}): from {seen}; looks like {near}"))
+        lines.append("  " + _line(f"{found['text']} ({concept['synset']}): {shortened(concept['definition'], 80)}"))
+        lines.append("    " + _line(f"from {seen}; looks like {near}"))
     if explanation["unread_words"]:
         lines += ["", f"The model did not read {explanation['unread_words']:,} word(s) past its length limit."]
     return "\n".join(lines)

@@ -20,7 +20,7 @@ from vlgbert.training.terms import Batch, Row, Term
 
 _ODDS_PER_HOP = 0.85
 _KEPT_WORDS = 1500
-_OTHER_WORDS, _OTHERS_SHARE = 4000, 0.25
+_OTHER_WORDS, _OTHERS_SHARE = 4000, 0.08
 _HEAD_WEIGHT = 0.1
 WHOLE = -1
 

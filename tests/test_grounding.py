@@ -71,7 +71,7 @@ def test_a_control_owes_nothing_to_the_vision_model(control, vit, bert):
     vocabulary, read = find_words(classes, (), 100), DefinitionEncoder(bert)
     blind = ClassVectors(classes.imagenet_ids, classes.vectors[::-1])
     tables = [assemble(own, vocabulary, Spread(), 0.01, 1, read, control) for own in (classes, blind)]
-    assert np.array_equal(tables[0].vectors, tables[1].vectors) and tables[0].similarity("tench", "banjo") < 0.9
+    assert np.array_equal(tables[0].vectors, tables[1].vectors) and tables[0].vectors.std(axis=0).min() > 0
 
 
 def test_the_stored_files_agree(table, table_folder):

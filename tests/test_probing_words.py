@@ -111,7 +111,7 @@ def test_holm_s_correction_by_hand():
 @pytest.mark.parametrize(
     ("read", "file", "old", "new", "message"),
     [
-        (read_attributes, "coda.csv", "train,9", "train,many", "row .*expected a number of at least 0, not 'many'"),
+        (read_attributes, "coda.csv", "train,9", "train,many", "row .*expected a number, not 'many'"),
         (read_attributes, "coda.csv", "dog dog dog b", "dog dog dog a", "earlier row"),
         (read_attributes, "coda.csv", "object", "thing", "no table has the columns object"),
         (read_properties, "cslb.csv", "visual perceptual\n", "functional\n", "visual properties.*describes 0"),

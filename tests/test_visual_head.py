@@ -116,8 +116,8 @@ def test_further_pretraining_keeps_them_without_the_table(pretraining, pretraine
         ({"syntax_weight": 0}, False, True),
     ],
 )
-def test_rows_and_head_switch_on_and_off_alone(pretraining, small_table, tmp_path, own, has_tokens, has_head):
-    vlgbert.pretrain(tmp_path, **{**pretraining, "grounding": str(small_table), "max_steps": 1, **own})
+def test_rows_and_head_switch_on_and_off_alone(pretraining, table_folder, tmp_path, own, has_tokens, has_head):
+    vlgbert.pretrain(tmp_path, **{**pretraining, "grounding": str(table_folder), "max_steps": 1, **own})
     model = vlgbert.Predictor(tmp_path)
     assert (len(model.tokenizer) > len(toys.VOCABULARY), "visual" in model.stored.heads) == (has_tokens, has_head)
     assert bool(model.config.grounding) == (has_tokens or has_head)

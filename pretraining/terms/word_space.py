@@ -15,8 +15,8 @@ from vlgbert.pretraining.objective import Objective, PretrainingTerm, Setup
 from vlgbert.pretraining.rehearsal import Lessons, RehearsalTerm, as_they_are, grounded_odds, kept_words, other_words
 from vlgbert.segmentation_vlgbert import align_pieces
 
-_TABLE_SHARE = 0.5
-_FLATTENING = 0.25
+_TABLE_SHARE = 0.6
+_FLATTENING = 0.5
 _EXAMPLES_SHARE = 0.05
 _HEAD_RIDGE = 1e-3
 _HEAD_SCALE = 0.05  # A cosine leaves it free. Smaller weights would be thrown about by the heads' learning rate.

@@ -40,11 +40,11 @@ def _cells(table: Table, *names: str) -> Iterator[list[str]]:
 
 def _number(cell: object, table: Table, row: int) -> float:
     try:
-        if 0 <= (value := float(as_text(cell).replace(",", "."))) < math.inf:
+        if math.isfinite(value := float(as_text(cell).replace(",", "."))):
             return value
     except ValueError:
         pass
-    raise VLGBertError(f"{table.source}, row {row}: expected a number of at least 0, not {as_text(cell)[:40]!r}.")
+    raise VLGBertError(f"{table.source}, row {row}: expected a number, not {as_text(cell)[:40]!r}.")
 
 
 def _numbers(table: Table, key: str) -> dict[str, list[float]]:
@@ -61,7 +61,7 @@ def _numbers(table: Table, key: str) -> dict[str, list[float]]:
 
 
 def _profiles(values: dict[str, list[float]], source: object) -> Profiles:
-    words = [word for word in values if any(values[word])]
+    words = [word for word in values if sum(values[word]) > 0]
     if len(words) < _FEWEST_WORDS:
         raise VLGBertError(f"{source} describes {len(words)} thing(s), and a probe needs at least {_FEWEST_WORDS}.")
     if len(words) < len(values):
