@@ -63,9 +63,9 @@ def tasks() -> dict[str, Task]:
     small: dict[str, Any] = {"probe_device": "cpu", "piqa_probes": ["linear"], "pooling": "mean", "max_edge_rounds": 4}
     return {
         **load_tasks(WORD_TASKS, TaskSettings(word_half="reported", table=table())),
-        **load_tasks({"piqa": PATHS["piqa"]}, TaskSettings(800, 800, **small)),
-        **load_tasks({"semeval": PATHS["semeval"]}, TaskSettings(1500, 1000, **small)),
-        **load_tasks({"dependencies": PATHS["dependencies"]}, TaskSettings(400, 200, **small)),
+        **load_tasks({"piqa": PATHS["piqa"]}, TaskSettings(500, 500, **small)),
+        **load_tasks({"semeval": PATHS["semeval"]}, TaskSettings(1000, 600, **small)),
+        **load_tasks({"dependencies": PATHS["dependencies"]}, TaskSettings(300, 150, **small)),
     }
 
 

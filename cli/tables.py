@@ -71,6 +71,7 @@ def _origin_view(found: dict) -> str:
         f"  origin      {found['relation']} of the nearest class, {found['hops']} hop(s) from it",
         f"  classes     {', '.join(classes[:8])}{more}",
         f"  neighbours  {', '.join(f'{word} {cosine:.2f}' for word, cosine in found['neighbours'])}",
+        *(f"  also        {other['synset']}, {other['definition']}" for other in found["other_senses"]),
     ]
     return "\n".join(lines) + "\n"
 

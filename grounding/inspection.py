@@ -18,16 +18,18 @@ def _opened(table: LookupTable | str | Path) -> LookupTable:
 
 
 def lookup(table: LookupTable | str | Path, word: str, neighbours: int = 10) -> dict[str, Any]:
-    """A grounded word's row without its vectors, with `definition`, `imagenet_classes` and `neighbours`."""
+    """A word's row without its vectors, with `definition`, `imagenet_classes`, `neighbours` and `other_senses`."""
     if neighbours < 0:
         raise VLGBertError("--neighbours cannot be negative.")
     table = _opened(table)
     entry = table.entries[table.row(word)]
+    rivals = (rival["sense"] for rival in table.rivals.get(word.lower(), ()))
     return {
         **entry,
         "definition": concept["definition"] if (concept := table.concepts.get(word.lower())) else None,
         "imagenet_classes": list(map(class_name, entry["imagenet_ids"])),
         "neighbours": table.neighbours(word, neighbours),
+        "other_senses": [sense for sense in rivals if not isinstance(sense, str)],
     }
 
 

@@ -198,6 +198,7 @@ def test_looking_at_a_table(table, table_folder, tmp_path, capsys):
     assert found["imagenet_classes"][0] == "axolotl" and found["neighbours"][0][1] == pytest.approx(
         cosines[0], abs=1e-4
     )
+    assert "bat.n.05" in [sense["synset"] for sense in vlgbert.lookup(table, "bat")["other_senses"]]
     assert main(["lookup", str(table_folder), "axolotl", "freedom", "--corpus", str(tmp_path / "a.txt")]) == 0
     printed = capsys.readouterr().out
     assert "axolotl.n.01" in printed and "freedom: not grounded" in printed and "33.33%" in printed

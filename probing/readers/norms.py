@@ -110,6 +110,8 @@ def read_properties(paths: Paths) -> dict[str, Profiles]:
     names = {}
     for table in _tables(paths, *columns).values():
         for concept, feature, kind in _cells(table, *columns):
+            if not (concept and feature and kind):
+                raise VLGBertError(f"{table.source}: the row {concept!r}, {feature!r}, {kind!r} has an empty cell.")
             names[concept] = re.sub(r"\(.*\)", "", concept.replace("_", " ")).strip()
             if kind.lower() != "taxonomic":
                 holders["visual" if kind.lower().startswith("visual") else "non-visual"][feature].add(concept)
