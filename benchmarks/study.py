@@ -1,4 +1,4 @@
-"""Does grounding help, and is it vision that does? Four conditions with the same text and steps, and their backbone."""
+"""Does grounding help, and is it vision that does? Three conditions with the same text and steps, and their backbone."""
 
 import argparse
 import random
@@ -29,7 +29,7 @@ from vlgbert.training.flags import load_recipe
 
 FOLDER = RUNS / "study"
 SEEDS = (0, 1, 2)
-ARMS = ("vision", "random", "text", "ungrounded", "backbone")
+ARMS = ("vision", "random", "text", "backbone")
 LEXICAL = DATA / "lexical"
 WORD_TASKS = {
     "similarity": PATHS["similarity"],
@@ -38,7 +38,7 @@ WORD_TASKS = {
     "coda": LEXICAL / "coda.csv",
     "vicomte": LEXICAL / "vicomte",
 }
-_SENTENCES, _EXAMPLES = 4000, 3
+_SENTENCES, _EXAMPLES = 3000, 3
 # They repeat what the pooled measures say, and each would add to the correction.
 _LEFT_OUT = ("first layer", "last layer")
 
@@ -94,9 +94,8 @@ def run(arm: str, seed: int, flags: dict[str, Any]) -> Outcome:
         return folders.read_json(work / "outcome.json")
     encoder = load_recipe("laptop", "pretrain")["model_name_or_path"] if arm == "backbone" else str(work / "encoder")
     if arm != "backbone" and not folders.is_finished(encoder):
-        grounding = "none" if arm == "ungrounded" else str(table(arm))
         settings = {"train_file": built_in_text(_SENTENCES), "num_train_epochs": 1, "seed": seed, **flags}
-        vlgbert.pretrain(encoder, recipe="laptop", grounding=grounding, **settings)
+        vlgbert.pretrain(encoder, recipe="laptop", grounding=str(table(arm)), **settings)
     features = FOLDER / "features" if arm == "backbone" else work / "features"
     probed = run_tasks(Encoder(encoder, cache_dir=features), tasks(), seed, work / "parts", work.name)
     outcome = joined([probed, sorted_by_finetune(encoder, work / "sorter", seed)])

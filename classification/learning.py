@@ -18,14 +18,14 @@ from vlgbert.classification.kept_trees import AddTrees, KeptTreeTerm
 from vlgbert.classification.labelled_data import FEW_ROWS
 from vlgbert.classification.metrics import calibrated_loss, fit_temperature
 from vlgbert.classification.starting_model import FinetuneSettings, output_layer
-from vlgbert.classification.terms import LabelledRow, LabelTerm, PairTerm
+from vlgbert.classification.terms import KeptWordsTerm, LabelledRow, LabelTerm, PairTerm
 from vlgbert.classification.trainer import ClassifierTrainer, on_all_ranks
 from vlgbert.corpora.labels import REGRESSION, SINGLE_LABEL
 from vlgbert.heads_vlgbert import FixedLength
 from vlgbert.inference.encoding import Encoded
 from vlgbert.inference.torch_backend import on_device
 from vlgbert.logs import log
-from vlgbert.pretraining.rehearsal import Lessons, RehearsalTerm, kept_words
+from vlgbert.pretraining.rehearsal import Lessons, kept_words
 from vlgbert.training.terms import Term
 
 FOLDS = 8
@@ -34,7 +34,7 @@ _ENOUGH_TO_JUDGE = 200
 _SOFTENING = 2
 # In nats a row. What judges fine-tuning has seen half the rows, and so understates it.
 _HANDICAP = 0.05
-_KEPT_WORDS_PER_STEP = 8
+_KEPT_WORDS_AT_A_TIME = 16
 
 
 @dataclass
@@ -180,7 +180,7 @@ class Learner:
         terms: list[Term[LabelledRow]] = [KeptTreeTerm(self.options.syntax_weight)] if self._keeps_trees else []
         if self._kept_words:
             weight = self.options.visual_weight
-            terms.append(RehearsalTerm(model, self._kept_words, _KEPT_WORDS_PER_STEP, weight, args))
+            terms.append(KeptWordsTerm(model, self._kept_words, _KEPT_WORDS_AT_A_TIME, weight, args))
         if fit and not fit.earlier and self._is_single and len(self.train) < FEW_ROWS:
             terms.append(PairTerm(len(self.label.schema.classes)))
         return ClassifierTrainer(

@@ -14,6 +14,7 @@ from vlgbert.corpora.examples import Examples, Text
 from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from vlgbert.corpora.schema import Schema
 from vlgbert.inference.encoding import Encoded
+from vlgbert.pretraining.rehearsal import RehearsalTerm
 from vlgbert.training.terms import Batch, Term
 
 
@@ -78,6 +79,12 @@ def label_loss(logits: Tensor, targets: Tensor, schema: Schema, weights: Tensor 
     if schema.problem_type == MULTI_LABEL:
         return functional.binary_cross_entropy_with_logits(logits, targets, pos_weight=weights, reduction="sum")
     return functional.cross_entropy(logits, targets, weights, reduction="sum", label_smoothing=smoothing)
+
+
+class KeptWordsTerm(RehearsalTerm[LabelledRow]):
+    """Grounded words stay where pretraining put them, so the frozen visual head still reads them."""
+
+    steps_apart = 4  # A pass costs much the same for few words as for more.
 
 
 class PairTerm(Term[LabelledRow]):

@@ -19,7 +19,7 @@ from vlgbert.training.batching import plan_packing
 from vlgbert.training.terms import Batch, Row, Term
 
 _ODDS_PER_HOP = 0.85
-_KEPT_WORDS = 1500
+_KEPT_WORDS = 600
 _OTHER_WORDS, _OTHERS_SHARE = 4000, 0.08
 _HEAD_WEIGHT = 0.1
 WHOLE = -1
@@ -84,6 +84,7 @@ class RehearsalTerm(Term[Row]):
     """Draws each step's lessons from the seed and the step alone, and deals them out to its batches on all ranks."""
 
     name = "word_space"
+    steps_apart = 1
 
     def __init__(self, model: PreTrainedModel, lessons: Lessons, per_step: int, weight: float, args: TrainingArguments):
         self._model, self._lessons, self.weight, self._args = model, lessons, weight, args
@@ -97,13 +98,16 @@ class RehearsalTerm(Term[Row]):
     def before_step(self, step: int) -> None:
         odds, generator = self._lessons.odds, np.random.default_rng([self._args.seed, step])
         drawn = generator.choice(len(odds), (self._batches, self._per_batch), p=odds / odds.sum())
+        self._is_due = step % self.steps_apart == 0
         self._waiting = cycle(drawn[self._args.process_index :: self._args.world_size])
 
     def count(self, batch: Batch) -> int:
-        return self._per_batch
+        return self._per_batch * self._is_due
 
     def summed_loss(self, output: ModelOutput, batch: Batch) -> Tensor:
         """One minus each cosine, from a pass of its own."""
+        if not self._is_due:
+            return torch.zeros((), device=self._args.device)
         lessons, drawn = self._lessons, next(self._waiting)
         inputs = [lessons.inputs[index] for index in drawn]
         lengths = list(map(len, inputs))
