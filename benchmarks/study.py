@@ -1,4 +1,4 @@
-"""Does grounding help, and is it vision that does? Three conditions with the same text and steps, and their backbone."""
+"""Does grounding help, and is it vision that does? Three tables under the same text and steps, and the backbone."""
 
 import argparse
 import random

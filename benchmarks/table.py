@@ -14,10 +14,11 @@ from scipy.stats import spearmanr
 from benchmarks import study
 from benchmarks.common import RUNS, once, vlgbert
 from vlgbert.grounding.build import DEFAULT_TEXT_MODEL, DEFAULT_TOKENIZER, DEFAULT_VISION_MODEL, assemble, find_words
+from vlgbert.grounding.concepts import Vocabulary
 from vlgbert.grounding.definitions import DefinitionEncoder
 from vlgbert.grounding.table import LookupTable, unit
 from vlgbert.grounding.vectors import Spread
-from vlgbert.grounding.vision import class_vectors
+from vlgbert.grounding.vision import ClassVectors, class_vectors
 from vlgbert.grounding.wordnet import load_wordnet
 from vlgbert.hub.loading import load_bert_tokenizer
 from vlgbert.probing.measures import score
@@ -49,7 +50,7 @@ def rated_vectors(table: LookupTable) -> Vectors:
 
 
 @cache
-def _parts() -> tuple:
+def _parts() -> tuple[ClassVectors, Vocabulary]:
     classes = class_vectors(DEFAULT_VISION_MODEL)
     return classes, find_words(classes, load_bert_tokenizer(DEFAULT_TOKENIZER).get_vocab(), 10_000)
 

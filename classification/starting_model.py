@@ -56,8 +56,8 @@ def load_classifier(
     if stored.is_bert:
         tokenizer = load_bert_tokenizer(name)
         keeps_syntax = options.keep_syntax and "syntax" in stored.heads
-        own = {"classifier_pooling": options.pooling, "classifier_keeps_syntax": keeps_syntax}
-        own["extra_heads"] = ["visual"] if options.visual_weight and "visual" in stored.heads else None
+        others = ["visual"] if options.visual_weight and "visual" in stored.heads else None
+        own = {"classifier_pooling": options.pooling, "classifier_keeps_syntax": keeps_syntax, "extra_heads": others}
         model, new = load_model(VLGBertForSequenceClassification, name, **task, **own, **options.dropout_config())
         model.bert.pooler.requires_grad_(options.pooling == "cls")
         if model.visual is not None:

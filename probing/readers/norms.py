@@ -71,7 +71,11 @@ def _profiles(values: dict[str, list[float]], source: object) -> Profiles:
 
 def _tables(paths: Paths, *columns: str) -> dict[Path, Table]:
     """Those of the files that have these columns."""
-    tables = {file: table for file in expand(paths, SUFFIXES) if (table := open_table(file)).has(columns)}
+    tables = {
+        file: table
+        for file in expand(paths, SUFFIXES)
+        if (table := open_table(file, columns, header=True)).has(columns)
+    }
     if not tables:
         raise VLGBertError(f"{', '.join(map(str, as_list(paths)))}: no table has the columns {', '.join(columns)}.")
     return tables
