@@ -3,6 +3,9 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import tokenizers
@@ -12,7 +15,11 @@ from vlgbert.errors import VLGBertError, first_line
 from vlgbert.hub.stored import StoredModel, loading, stored_file
 from vlgbert.inference.encoding import GPU_TOKENS
 
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
+
 GRAPH_FILE = "model.onnx"
+VISUAL_FILE = "visual-output.pb"
 # Small enough for a layer's activations to stay in a core's cache.
 _TOKENS_PER_THREAD = 384
 # On a CPU this operator takes five times as long as the two that it replaces: an eighth of an int8 pass.
@@ -71,29 +78,46 @@ class OnnxBackend:
         asked = os.environ.get("OMP_NUM_THREADS", "")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads = asked.isdecimal() and int(asked) or cores
-        path = stored_file(stored.name, GRAPH_FILE)
-        try:
-            self._session = onnxruntime.InferenceSession(path, options, providers, disabled_optimizers=_SLOWER_FUSIONS)
-        except Exception as error:  # ONNX Runtime's errors share no narrower base.
-            raise VLGBertError(
-                f"Cannot load {GRAPH_FILE} of {stored.name}; export it again. ({first_line(error)})"
-            ) from error
+        self._name, self._settings = stored.name, (options, providers)
+        self._session = self._open(stored_file(stored.name, GRAPH_FILE))
         self._inputs = [given.name for given in self._session.get_inputs()]
         self._outputs = [given.name for given in self._session.get_outputs()]
         self.parses = "arc_logits" in self._outputs
         self.budget = _TOKENS_PER_THREAD * threads if len(providers) == 1 else GPU_TOKENS
 
-    def _run(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def _open(self, graph: Path | bytes | None) -> "InferenceSession":
+        from onnxruntime import InferenceSession
+
+        try:
+            return InferenceSession(graph, *self._settings, disabled_optimizers=_SLOWER_FUSIONS)
+        except Exception as error:  # ONNX Runtime's errors share no narrower base.
+            raise VLGBertError(
+                f"Cannot load {GRAPH_FILE} of {self._name}; export it again. ({first_line(error)})"
+            ) from error
+
+    @cached_property
+    def _visual_session(self) -> "InferenceSession":
+        if "visual" in self._outputs:  # A graph with no other head.
+            return self._session
+        graph, addition = (stored_file(self._name, file) for file in (GRAPH_FILE, VISUAL_FILE))
+        if not (graph and addition):
+            raise VLGBertError(f"{self._name} lacks its {VISUAL_FILE}; export it again.")
+        return self._open(graph.read_bytes() + addition.read_bytes())
+
+    def _feed(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         # A graph computes all its outputs, and with no word the syntax head has next to nothing to do.
         zeros = np.zeros_like(inputs["input_ids"])
         given = {"token_type_ids": zeros, "word_positions": zeros[:, :1].copy(), **inputs}
-        return dict(zip(self._outputs, self._session.run(None, {n: given[n] for n in self._inputs}), strict=True))
+        return {name: given[name] for name in self._inputs}
+
+    def _run(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return dict(zip(self._outputs, self._session.run(None, self._feed(inputs)), strict=True))
 
     def logits(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
         return self._run(inputs)["logits"]
 
     def visual(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
-        return self._run(inputs)["visual"]
+        return self._visual_session.run(["visual"], self._feed(inputs))[0]
 
     def trees(self, inputs: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray | None]:
         outputs = self._run(inputs)

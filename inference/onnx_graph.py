@@ -11,6 +11,7 @@ from transformers import PreTrainedModel
 from transformers.models.bert.modeling_bert import BertSelfAttention
 
 from vlgbert.heads_vlgbert import best_relations
+from vlgbert.inference.onnx_backend import VISUAL_FILE
 from vlgbert.inference.quantising import fragile_weights, write_int8
 
 _OPSET = 18
@@ -87,3 +88,13 @@ def write_graph(model: PreTrainedModel, example: dict[str, Tensor], path: Path, 
         write_int8(graph.model, path, fragile)
     else:
         onnx.save(graph.model, path)
+    if "visual" in outputs[1:]:
+        _set_last_output_aside(path)
+
+
+def _set_last_output_aside(path: Path) -> None:
+    """Programs unpack all of a graph's outputs, so their number must stay. Protobuf merges two files read as one."""
+    model, addition = onnx.load(path), onnx.ModelProto()
+    addition.graph.output.append(model.graph.output.pop())
+    onnx.save(model, path)
+    path.with_name(VISUAL_FILE).write_bytes(addition.SerializeToString())
