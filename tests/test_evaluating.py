@@ -66,7 +66,9 @@ def test_a_label_that_the_model_has_learnt_is_still_a_suspect(finetuning, tmp_pa
 
 
 def test_abstaining_keeps_each_row_and_counts_those_left(predictor, classifier, exported, tmp_path, capsys):
-    texts = ["the dog sleeps .", "the old . ?", "", "the apple falls ."]
+    nounless = [f"{first} {second}" for first in (*toys.ADJECTIVES, *toys.VERBS, "the") for second in toys.CHARACTERS]
+    _, doubtful = min(zip(map(np.max, predictor.logits(nounless)), nounless, strict=True))
+    texts = ["the dog sleeps .", doubtful, "", "the apple falls ."]
     scores = [row["score"] for row in predictor.predict(texts)]
     (tmp_path / "a.jsonl").write_text("\n".join(json.dumps({"text": text}) for text in texts))
     assert main(["predict", str(classifier), str(tmp_path / "a.jsonl"), "--min_score", str(scores[1] + 1e-4)]) == 0

@@ -119,7 +119,10 @@ def test_a_graph_that_does_not_match_is_not_kept(classifier, exported, tmp_path,
     model = vlgbert.Predictor(classifier).model
     model.classifier.weight.data *= 0.5
     model.save_pretrained(shutil.copytree(classifier, tmp_path / "changed"))
-    monkeypatch.setattr(onnx_graph, "write_graph", lambda _, __, path, ___: shutil.copy(exported / "model.onnx", path))
+    graph = [exported / "model.onnx", exported / "visual-output.pb"]
+    monkeypatch.setattr(
+        onnx_graph, "write_graph", lambda _, __, path, ___: [shutil.copy(own, path.parent) for own in graph]
+    )
     with pytest.raises(vlgbert.VLGBertError, match="does not match its source"):
         vlgbert.export(tmp_path / "changed", tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -54,8 +54,8 @@ def test_a_stored_model_says_what_it_is(bert, pretrained, classifier, table_fold
     ]
     assert found == [
         ("encoder", set(), 64),
-        ("encoder", {"syntax", "cls"}, 64),
-        ("classifier", {"label", "syntax"}, 64),
+        ("encoder", {"syntax", "visual", "cls"}, 64),
+        ("classifier", {"label", "syntax", "visual"}, 64),
     ]
     schema = StoredModel(classifier).schema
     assert (schema.classes, list(schema.label_columns)) == (("animal", "food", "tool"), ["label"])

@@ -139,10 +139,11 @@ def test_a_stored_part_depends_on_how_texts_are_split_and_not_on_earlier_calls(b
         assert Encoder(bert, tokenizer_name=str(tmp_path)).fingerprint != used.fingerprint
 
 
-def test_a_lookup_table_s_folder_serves_as_a_tokenizer(pretrained, table_folder):
-    assert Encoder(pretrained, tokenizer_name=str(table_folder)).encode(["a toucan"]) == Encoder(pretrained).encode(
-        ["a toucan"]
-    )
+def test_a_lookup_table_s_folder_serves_as_a_tokenizer(pretraining, table_folder, tmp_path):
+    rows = {"grounding": str(table_folder), "visual_share": 0.25, "visual_weight": 0, "max_steps": 1}
+    vlgbert.pretrain(tmp_path, **{**pretraining, **rows})
+    own, borrowed = Encoder(tmp_path), Encoder(tmp_path, tokenizer_name=str(table_folder))
+    assert borrowed.encode(["a toucan"]) == own.encode(["a toucan"])
 
 
 def test_a_tokenizer_without_offsets_is_refused_for_words(bert, treebank, tmp_path):

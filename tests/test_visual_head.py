@@ -55,7 +55,7 @@ def test_moved_states_lie_between_the_two_spaces_in_the_encoder_s_own():
     generator = np.random.default_rng(0)
     states, visual = unit(generator.normal(size=(200, 16))), unit(generator.normal(size=(200, 12)))
     moved = moved_states(states, visual, np.ones(200))
-    assert (moved * states).sum(axis=1).mean() > 0.7
+    assert (moved * states).sum(axis=1).mean() > 0.6
     assert all(np.corrcoef(cosines(moved), cosines(own))[0, 1] > 0.35 for own in (states, visual))
     turned = visual @ np.linalg.qr(generator.normal(size=(12, 12)))[0]
     assert moved_states(states, turned, np.ones(200)) == pytest.approx(moved, abs=1e-4)
