@@ -14,8 +14,8 @@ from .segmentation_vlgbert import Span, align_pieces
 from .tokenization_vlgbert import Concept, Rival
 
 # What a sense's log-odds, its likeness to the sentence, and its likeness to the word's state there count for.
-_WEIGHTS = (0.7, 7.0, 7.0)
-_LEAST_PROBABILITY = 0.65
+_WEIGHTS = (0.8, 7.0, 7.0)
+_LEAST_PROBABILITY = 0.75
 _A_NAME = Rival(odds=0.5, sense="the name of a company, a team, a product or a person")
 _ARTICLES = ("a", "an", "the", "my", "your", "his", "its", "our", "their")
 _CONTEXT_WORDS = 24  # On either side.

@@ -23,7 +23,7 @@ _BUILT_IN_SENTENCES = 8000
 # The first fit lives on what the backbone knows, so the encoder is held closer to it than a parser needs to be.
 _DISTILLATION = 10
 _PIECES_PER_WORD = 1.4
-_TABLE_SECONDS = 45
+_TABLE_SECONDS = 180
 # Training reaches about this share of the speed of a bare matrix product.
 _EFFICIENCY = 0.6
 _DEVICE_FLAGS = ("use_cpu", "bf16", "fp16", "disable_tqdm", "ddp_backend")
@@ -69,7 +69,7 @@ def cached_encoder(recipe: str, args: TrainingArguments, finetuning_words: float
         load_pipeline(DEFAULT_PIPELINE)
         log.info(f"No checkpoint is named, so first, and only this once: the lookup table and an encoder, in {folder}.")
         lines, source = varied_sentences(_BUILT_IN_SENTENCES, seed=0), folder / "built-in-texts.txt"
-        tell_duration(backbone, 1.4 * count_words(lines, 500) + finetuning_words, args, _TABLE_SECONDS)
+        tell_duration(backbone, 2 * count_words(lines, 500) + finetuning_words, args, _TABLE_SECONDS)
         if args.should_save and not source.exists():
             with folders.replacing(source) as scratch:
                 scratch.write_text("\n".join(lines), encoding="utf-8")
