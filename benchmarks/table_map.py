@@ -19,7 +19,7 @@ NAMED += " bottle hammer rifle computer castle"
 
 
 def main() -> None:
-    table = LookupTable.load(cached_table())
+    table = LookupTable.load(cached_table(as_the_paper=True))
     near = [
         row
         for row in table.synset_rows
