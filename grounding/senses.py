@@ -27,7 +27,7 @@ class SenseChooser:
         self.sense, self.usage = cache(self._sense), cache(self._usage)
 
     def is_groundable(self, synset: Synset) -> bool:
-        return synset in self._classes or (synset.pos() == "n" and is_physical(synset))
+        return synset in self._classes or is_physical(synset)
 
     def _sense(self, word: str) -> Synset | None:
         """The synset for lower-case `word`, or None where its usual sense is not physical."""

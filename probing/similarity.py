@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
+from vlgbert.grounding.table import unit
 from vlgbert.probing.encoder import Encoder
 from vlgbert.probing.measures import Measure, Outcome, measure
 from vlgbert.probing.readers.judgements import RatedPair
@@ -34,9 +35,7 @@ class SimilarityTask:
         words = self._words
         rows, pieces = encoder.locate(words, [[(0, len(word))] for word in words])
         states = encoder.states(rows, [own or [0] for (own,) in pieces], pooled=True)
-        direction = dict(
-            zip(words, states / np.linalg.norm(states, axis=2, keepdims=True).clip(min=1e-12), strict=True)
-        )
+        direction = dict(zip(words, unit(states), strict=True))
         outcome = Outcome(measures={}, curves={})
         for name, pairs in self._sets.items():
             cosines = [(direction[pair.first] * direction[pair.second]).sum(axis=1) for pair in pairs]

@@ -32,8 +32,6 @@ class Things(NamedTuple):
 
 
 def _cells(table: Table, *names: str) -> Iterator[list[str]]:
-    if not table.has(names):
-        raise VLGBertError(f"{table.source} needs the columns {', '.join(names)}.")
     columns = list(map(table.column, names))
     return ([as_text(row.get(column)).strip() for column in columns] for _, row in table.rows)
 
