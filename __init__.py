@@ -29,6 +29,7 @@ _NAMES_BY_MODULE = {
     "explain.methods": ["explain_texts", "attention_maps"],
     "explain.files": ["explain_file"],
     "explain.evaluation": ["evaluate"],
+    "explain.matches": ["match"],
     "explain.server": ["serve"],
     "probing.suite": ["probe"],
     "hub.publishing": ["push"],

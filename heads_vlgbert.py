@@ -23,6 +23,7 @@ class HeadInputs(NamedTuple):
     heads: Tensor | None = None
     masked_positions: Tensor | None = None
     attention_mask: Tensor | None = None
+    token_type_ids: Tensor | None = None
 
 
 class Head(nn.Module):

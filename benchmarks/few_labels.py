@@ -26,7 +26,7 @@ _NOISY_ROWS, _CHANGED_LABELS, _SUSPECTS_READ = 1000, 50, 75
 _PRECISION = 0.95
 
 
-def _train(name: str, labelled: Rows, **settings: object) -> tuple[Path, Result]:
+def train(name: str, labelled: Rows, **settings: object) -> tuple[Path, Result]:
     """Timed as the baselines are: from loading the encoder to the finished model, without Python's imports."""
     folder, file = RUNS / "few-labels" / name, write(name, labelled)
     load_pipeline.cache_clear()
@@ -44,7 +44,7 @@ def _agreement_with_spacy(predictor: vlgbert.Predictor, task: str) -> float:
     return float(np.mean([first == second for heads in pairs for first, second in heads]))
 
 
-def _tested(folder: Path, task: str) -> Result:
+def tested(folder: Path, task: str) -> Result:
     predictor = vlgbert.Predictor(folder)
     kind, (texts, labels) = predictor.stored.schema.problem_type, zip(*rows(task, "test"), strict=True)
     logits = np.array(list(predictor.logits(texts)))
@@ -62,16 +62,16 @@ def _tested(folder: Path, task: str) -> Result:
 
 
 def ours(task: str, seed: int) -> Result:
-    folder, result = _train(f"{task}-{seed}", draw(task, seed)[0])
-    return {**result, **_tested(folder, task)}
+    folder, result = train(f"{task}-{seed}", draw(task, seed)[0])
+    return {**result, **tested(folder, task)}
 
 
 def with_unlabelled(per_class: int, seed: int) -> Result:
     labelled, rest = draw("ag_news", seed, per_class)
     given = [*labelled, *((text, "") for text, _ in rest[:_UNLABELLED_ROWS])]
     classes = sorted({label for _, label in rest})
-    folder, result = _train(f"unlabelled-{per_class}-{seed}", given, classes=classes)
-    return {**result, **_tested(folder, "ag_news")}
+    folder, result = train(f"unlabelled-{per_class}-{seed}", given, classes=classes)
+    return {**result, **tested(folder, "ag_news")}
 
 
 def wrong_labels(seed: int) -> Result:
@@ -80,14 +80,14 @@ def wrong_labels(seed: int) -> Result:
     classes, changed = sorted({label for _, label in noisy}), generator.sample(range(_NOISY_ROWS), _CHANGED_LABELS)
     for index in changed:
         noisy[index] = noisy[index][0], generator.choice([name for name in classes if name != noisy[index][1]])
-    folder, result = _train(f"wrong-labels-{seed}", noisy)
+    folder, result = train(f"wrong-labels-{seed}", noisy)
     suspects = vlgbert.evaluate(folder, folder.with_suffix(".csv"))["suspects"][:_SUSPECTS_READ]
     return {**result, "found": sum(suspect["row"] - 1 in changed for suspect in suspects)}
 
 
 def larger_file(seed: int) -> Result:
-    folder, result = _train(f"ag_news-2000-rows-{seed}", random.Random(seed).sample(rows("ag_news", "train"), 2000))
-    return {**result, **_tested(folder, "ag_news")}
+    folder, result = train(f"ag_news-2000-rows-{seed}", random.Random(seed).sample(rows("ag_news", "train"), 2000))
+    return {**result, **tested(folder, "ag_news")}
 
 
 def _series(parts: Sequence[str]) -> Iterator[tuple[str, Callable[[int], Result]]]:

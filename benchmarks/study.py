@@ -16,8 +16,8 @@ from benchmarks.common import DATA, RESULTS, RUNS, hardware
 from benchmarks.few_labels_data import write
 from benchmarks.probes import PATHS
 from vlgbert.cli.allocator import keep_freed_memory
-from vlgbert.grounding.wordnet_text import varied_sentences
 from vlgbert.hub import folders
+from vlgbert.pretraining.tree_data import built_in_text
 from vlgbert.probing.encoder import Encoder
 from vlgbert.probing.measures import Outcome, Task, measure, score
 from vlgbert.probing.readers.norms import read_things
@@ -48,14 +48,6 @@ def table(arm: str = "vision") -> Path:
     if not folders.is_finished(folder):
         vlgbert.ground(folder, control=None if arm == "vision" else arm)
     return folder
-
-
-def built_in_text(sentences: int) -> str:
-    path = FOLDER / f"{sentences}-sentences.txt"
-    if not path.exists():
-        with folders.replacing(path) as scratch:
-            scratch.write_text("\n".join(varied_sentences(sentences, seed=0)), encoding="utf-8")
-    return str(path)
 
 
 @cache
@@ -94,7 +86,7 @@ def run(arm: str, seed: int, flags: dict[str, Any]) -> Outcome:
         return folders.read_json(work / "outcome.json")
     encoder = load_recipe("laptop", "pretrain")["model_name_or_path"] if arm == "backbone" else str(work / "encoder")
     if arm != "backbone" and not folders.is_finished(encoder):
-        settings = {"train_file": built_in_text(_SENTENCES), "num_train_epochs": 1, "seed": seed, **flags}
+        settings = {"train_file": str(built_in_text(_SENTENCES)), "num_train_epochs": 1, "seed": seed, **flags}
         vlgbert.pretrain(encoder, recipe="laptop", grounding=str(table(arm)), **settings)
     features = FOLDER / "features" if arm == "backbone" else work / "features"
     probed = run_tasks(Encoder(encoder, cache_dir=features), tasks(), seed, work / "parts", work.name)

@@ -10,16 +10,16 @@ from accelerate.utils import broadcast_object_list
 from transformers import TrainingArguments
 
 from vlgbert.corpora.examples import Text
+from vlgbert.corpora.files import read_lines
 from vlgbert.errors import VLGBertError
-from vlgbert.grounding.wordnet_text import varied_sentences
 from vlgbert.hub import cache, folders
 from vlgbert.hub.stored import StoredModel
 from vlgbert.logs import log
 from vlgbert.pretraining.pretrain import pretrain
+from vlgbert.pretraining.tree_data import BUILT_IN_SENTENCES, built_in_text
 from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE, load_pipeline
 from vlgbert.training.flags import load_recipe
 
-_BUILT_IN_SENTENCES = 8000
 # The first fit lives on what the backbone knows, so the encoder is held closer to it than a parser needs to be.
 _DISTILLATION = 10
 _PIECES_PER_WORD = 1.4
@@ -59,7 +59,7 @@ def cached_encoder(recipe: str, args: TrainingArguments, finetuning_words: float
         raise VLGBertError(f"The {recipe} recipe pretrains from scratch. Do that first, and pass --model_name_or_path.")
     own = {"num_train_epochs": 1, "distillation_weight": _DISTILLATION * settings.get("distillation_weight", 0)}
     backbone = StoredModel(settings["model_name_or_path"])
-    folder = cache.cache_folder("encoder", settings, own, _BUILT_IN_SENTENCES, backbone.revision)
+    folder = cache.cache_folder("encoder", settings, own, BUILT_IN_SENTENCES, backbone.revision)
     with cache.building(folder) if args.process_index == 0 else nullcontext():
         if broadcast_object_list([folders.is_finished(folder / "pretrained")])[0]:
             log.info(f"Starting from the encoder in {folder}, which an earlier run made.")
@@ -68,12 +68,9 @@ def cached_encoder(recipe: str, args: TrainingArguments, finetuning_words: float
 
         load_pipeline(DEFAULT_PIPELINE)
         log.info(f"No checkpoint is named, so first, and only this once: the lookup table and an encoder, in {folder}.")
-        lines, source = varied_sentences(_BUILT_IN_SENTENCES, seed=0), folder / "built-in-texts.txt"
-        tell_duration(backbone, 2 * count_words(lines, 500) + finetuning_words, args, _TABLE_SECONDS)
-        if args.should_save and not source.exists():
-            with folders.replacing(source) as scratch:
-                scratch.write_text("\n".join(lines), encoding="utf-8")
-        args.distributed_state.wait_for_everyone()
+        source = built_in_text(BUILT_IN_SENTENCES)
+        words = count_words(list(read_lines(source)), 500)
+        tell_duration(backbone, 2 * words + finetuning_words, args, _TABLE_SECONDS)
         shared = {name: getattr(args, name) for name in _DEVICE_FLAGS}
         pretrain(folder / "pretrained", recipe=recipe, train_file=source, overwrite=True, **own, **shared)
     return folder / "pretrained"

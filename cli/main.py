@@ -31,6 +31,7 @@ COMMANDS = {
     "predict": ("use", "Label each row of a file."),
     "evaluate": ("use", "Score a classifier on a labelled file, and find labels to check."),
     "embed": ("use", "Write a vector for each row of a file."),
+    "match": ("use", "Name pictures, or find them from a sentence."),
     "serve": ("use", "Serve a classifier as a live page and as POST /predict."),
     "parse": ("use", "Parse a file into CoNLL-U."),
     "explain": ("use", "Show why a text got its label."),

@@ -73,14 +73,21 @@ def ensure(name: str, load: Callable[[], object], ways: Mapping[str, Callable[[]
 
 
 def _get_recipe(settings: dict, skip_datasets: bool) -> None:
+    from PIL import Image
+
     from vlgbert.corpora.tables import load_hub_dataset
     from vlgbert.grounding.build import DEFAULT_TOKENIZER, cached_table
-    from vlgbert.hub.loading import load_bert_tokenizer, load_model
+    from vlgbert.grounding.features import FeatureStore
+    from vlgbert.hub.loading import choose_device, load_bert_tokenizer, load_model
     from vlgbert.hub.stored import StoredModel
     from vlgbert.modeling_vlgbert import VLGBertModel
 
     name = settings.get("model_name_or_path", DEFAULT_TOKENIZER)
-    StoredModel(name).longest_input, load_bert_tokenizer(name), cached_table(settings.get("grounding") == "paper")
+    StoredModel(name).longest_input, load_bert_tokenizer(name)
+    if settings.get("grounding") != "none":
+        cached_table(settings.get("grounding") == "paper")
+    if "vision_model" in settings:
+        FeatureStore(settings["vision_model"], choose_device("cpu")).vectors([Image.new("RGB", (64, 64))])
     if not settings.get("from_scratch"):
         load_model(VLGBertModel, name)
     for dataset in () if skip_datasets else settings.get("dataset_name", ()):

@@ -8,6 +8,12 @@ from vlgbert.cli.allocator import keep_freed_memory
 from vlgbert.cli.main import print_result, print_summary, score_rows
 
 _OVERWRITE = "Replace a finished result."
+_SHOWN = {
+    "eval_uas": "UAS",
+    "eval_las": "LAS",
+    "eval_alignment_accuracy": "Matching (chance is 50%)",
+    **{f"eval_recall_at_{k}": f"Own picture in the first {k}" for k in (1, 5, 10)},
+}
 
 
 def prepare(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
@@ -47,7 +53,7 @@ def _given_flags(plain: argparse.ArgumentParser, classes: Sequence[type], argume
         description=f"{plain.description} Defaults come from the recipe.",
         allow_abbrev=False,
     )
-    parser.add_argument("--recipe", help="paper, base (the default), laptop, or a TOML file.")
+    parser.add_argument("--recipe", help="paper, base (the default), laptop, visualbert, videobert, or a TOML file.")
     for action in parser._actions:
         action.default = argparse.SUPPRESS
         action.required = action.dest == "output_dir"
@@ -62,9 +68,7 @@ def pretrain(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     print_result(results := pretrain(**flags))
     if not flags.get("dry_run"):
         rows = {"Steps": f"{results['steps']:,} in {results['train_runtime']:,.0f} s"}
-        rows.update(
-            {name.upper(): f"{results[f'eval_{name}']:.1%}" for name in ("uas", "las") if f"eval_{name}" in results}
-        )
+        rows.update({title: f"{results[name]:.1%}" for name, title in _SHOWN.items() if name in results})
         print_summary(f"Saved {flags['output_dir']}", rows)
 
 

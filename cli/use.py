@@ -97,6 +97,23 @@ def embed(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     embed(**flags)
 
 
+def match(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    add = _add_model_flags(parser, classifies=False)
+    add("--images", nargs="+", required=True, help="Pictures or videos: files, folders, tables or a Hub dataset.")
+    add("--texts", metavar="FILE", help="The names or sentences to choose from. By default the table's words.")
+    add("--query", metavar="TEXT", help="Rank the pictures for this text instead.")
+    add("--top_k", type=int, help="Also give this many of the best texts; with --query, only this many pictures.")
+    add("--output_file", help="Ending in .jsonl, .csv, .tsv or .xlsx. By default JSON Lines on standard output.")
+    add("--html", metavar="FILE", help="Also write a self-contained contact sheet.")
+    add("--image_column", help="Where a table keeps its pictures, if that is not obvious.")
+    add("--vision_model", help="Where the checkpoint's vision model is, if it is a folder.")
+    add("--trust_remote_code", action="store_true", help="Run the code that the vision model brings.")
+    flags = vars(parser.parse_intermixed_args(arguments))
+    from vlgbert.explain.matches import match
+
+    match(**flags)
+
+
 def serve(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="A classifier or its export: a folder or a Hub id.")

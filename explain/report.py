@@ -28,9 +28,10 @@ def render(
     overview: "Overview | None" = None,
     page: bool = True,
     evaluation: Mapping[str, object] | None = None,
+    matches: Mapping[str, object] | None = None,
 ) -> str:
     template = _environment().get_template("page.html" if page else "report.html")
-    return template.render(explanations=explanations, overview=overview, evaluation=evaluation)
+    return template.render(explanations=explanations, overview=overview, evaluation=evaluation, matches=matches)
 
 
 class Explanation(dict):

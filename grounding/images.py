@@ -1,20 +1,16 @@
 """Find and open a user's images of ImageNet classes."""
 
 import glob
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from PIL import Image, ImageOps
+from PIL import Image
 
+from vlgbert.corpora.pictures import Picture, Unreadable, report_skipped
 from vlgbert.errors import VLGBertError
 from vlgbert.grounding.classes import candidates
-from vlgbert.logs import log, progress
-
-
-def _report(problem: str, paths: list[Path]) -> None:
-    if paths:
-        more = f" and {len(paths) - 20:,} more" if len(paths) > 20 else ""
-        log.warning(f"Skipped {len(paths):,} file(s) {problem}: {', '.join(map(str, paths[:20]))}{more}")
+from vlgbert.logs import progress
 
 
 def find_images(folder: Path, imagenet_ids: Sequence[str]) -> list[tuple[Path, str]]:
@@ -39,22 +35,17 @@ def find_images(folder: Path, imagenet_ids: Sequence[str]) -> list[tuple[Path, s
             f"No file in {folder} belongs to one of the model's classes. Name folders by WordNet id or class "
             "(n01443537/, goldfish/), or start file names with the id (n01443537_1.jpg)."
         )
-    _report("that name no single class of the model", [path for path, known in found.items() if not known])
+    report_skipped("that name no single class of the model", [path for path, known in found.items() if not known])
     return [(path, known) for path, known in found.items() if known]
 
 
 def open_images(files: Sequence[tuple[Path, str]]) -> Iterator[tuple[Image.Image, str]]:
     """Upright RGB pictures, whatever each file's mode and extension say."""
-    unreadable = []
+    skipped = defaultdict(list)
     for path, imagenet_id in progress(files, "Images", "images"):
         try:
-            with Image.open(path) as stored:
-                picture = ImageOps.exif_transpose(stored)
-                if picture.mode.startswith("I;16"):  # Converting would clip all but the darkest greys to white.
-                    picture = picture.convert("I").point(lambda level: level / 256)
-                picture = picture.convert("RGB")
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-            unreadable.append(path)
-        else:
-            yield picture, imagenet_id
-    _report("that are not readable images", unreadable)
+            yield Picture(str(path), path).open(), imagenet_id
+        except Unreadable as problem:
+            skipped[str(problem)].append(path)
+    for reason, paths in skipped.items():
+        report_skipped(reason, paths)

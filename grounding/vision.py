@@ -1,7 +1,9 @@
 """A latent vector for each ImageNet class, from a vision model's classifier or from images."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import numpy as np
 import timm
 import torch
 from accelerate import PartialState
+from PIL import Image
 from transformers import (
     AutoConfig,
     AutoImageProcessor,
@@ -47,28 +50,51 @@ def hub_name(vision_model: str) -> str:
     return f"timm/{config.architecture}.{config.tag}"
 
 
+class ImageClassifier:
+    """A vision model. A picture's vector is what its last layer reads, so it lies among that layer's class rows."""
+
+    def __init__(self, name: str, trust_remote_code: bool = False):
+        self.name, self._options = hub_name(name), {"trust_remote_code": trust_remote_code}
+        with loading(self.name):
+            self._config = config = AutoConfig.from_pretrained(self.name, **self._options)
+        # timm saves the class count among its arguments, and transformers passes it a second time.
+        (getattr(config, "model_args", None) or {}).pop("num_classes", None)
+        self.labels: list[str] = [config.id2label[index] for index in range(config.num_labels)]
+        if not self.labels:
+            raise VLGBertError(f"{self.name} has no ImageNet head: it is a feature extractor. Choose a classifier.")
+
+    @cached_property
+    def parts(self) -> tuple[PreTrainedModel, torch.nn.Linear | torch.nn.Conv2d]:
+        """The whole model, and its last layer."""
+        options = {"config": self._config, "dtype": torch.float32, **self._options}
+        model, missing = load_model(AutoModelForImageClassification, self.name, **options)
+        return model.eval(), _find_head(model, missing, self.name)
+
+    @cached_property
+    def _processor(self) -> BaseImageProcessor:
+        with loading(self.name):
+            return AutoImageProcessor.from_pretrained(self.name, **self._options)
+
+    @torch.no_grad()
+    def vectors(self, pictures: Sequence[Image.Image], device: torch.device) -> np.ndarray:
+        model, head = self.parts
+        fed: list[torch.Tensor] = []
+        with head.register_forward_pre_hook(lambda _, inputs: fed.append(inputs[0].float())):
+            model.to(device)(self._processor(list(pictures), return_tensors="pt")["pixel_values"].to(device))
+        # A convolutional head is applied before pooling.
+        return (fed[0].mean(dim=(2, 3)) if fed[0].dim() == 4 else fed[0]).cpu().numpy()
+
+
 def class_vectors(
     vision_model: str, images: str | Path | None = None, batch_size: int = 32, trust_remote_code: bool = False
 ) -> ClassVectors:
-    name = hub_name(vision_model)
-    options = {"trust_remote_code": trust_remote_code}
-    with loading(name):
-        config = AutoConfig.from_pretrained(name, **options)
-    # timm saves the class count among its arguments, and transformers passes it a second time.
-    (getattr(config, "model_args", None) or {}).pop("num_classes", None)
-    labels = [config.id2label[index] for index in range(config.num_labels)]
-    if not labels:
-        raise VLGBertError(f"{name} has no ImageNet head: it is a feature extractor. Choose a classifier.")
-    imagenet_ids = identify_classes(labels, name)
-    files = find_images(Path(images), [found for found in imagenet_ids if found]) if images else None
-    model, missing = load_model(AutoModelForImageClassification, name, config=config, dtype=torch.float32, **options)
-    head = _find_head(model, missing, name)
-    if files is None:
-        rows = head.weight.detach().flatten(1).numpy()
+    classifier = ImageClassifier(vision_model, trust_remote_code)
+    labels, imagenet_ids = classifier.labels, identify_classes(classifier.labels, classifier.name)
+    if not images:
+        rows = classifier.parts[1].weight.detach().flatten(1).numpy()
         return ClassVectors.centred({found: row for found, row in zip(imagenet_ids, rows, strict=True) if found})
-    with loading(name):
-        processor = AutoImageProcessor.from_pretrained(name, **options)
-    means = _mean_features(model, head, processor, files, batch_size)
+    files = find_images(Path(images), [found for found in imagenet_ids if found])
+    means = _mean_features(classifier, files, batch_size)
     if len(means) < 2:
         raise VLGBertError(f"{images} has readable images of {len(means)} class(es); centring needs at least two.")
     if len(means) < len(labels):
@@ -87,27 +113,15 @@ def _find_head(model: PreTrainedModel, missing: set[str], name: str) -> torch.nn
     raise VLGBertError(f"{name} has no ImageNet head: its checkpoint holds no trained classifier weights.")
 
 
-@torch.no_grad()
 def _mean_features(
-    model: PreTrainedModel,
-    head: torch.nn.Module,
-    processor: BaseImageProcessor,
-    files: list[tuple[Path, str]],
-    batch_size: int,
+    classifier: ImageClassifier, files: list[tuple[Path, str]], batch_size: int
 ) -> dict[str, np.ndarray]:
-    device = PartialState().device
-    model.to(device).eval()
-    fed: list[torch.Tensor] = []
-    head.register_forward_pre_hook(lambda _, inputs: fed.append(inputs[0]))
     sums: dict[str, np.ndarray] = {}
     counts: Counter[str] = Counter()
     pictures = open_images(files)
     while batch := list(islice(pictures, batch_size)):
-        model(processor([picture for picture, _ in batch], return_tensors="pt")["pixel_values"].to(device))
-        features = fed.pop()
-        if features.dim() == 4:  # A convolutional head is applied before pooling.
-            features = features.mean(dim=(2, 3))
-        for (_, imagenet_id), feature in zip(batch, features.cpu().double().numpy(), strict=True):
+        features = classifier.vectors([picture for picture, _ in batch], PartialState().device)
+        for (_, imagenet_id), feature in zip(batch, features.astype(np.float64), strict=True):
             sums[imagenet_id] = sums.get(imagenet_id, 0) + feature
             counts[imagenet_id] += 1
     return {imagenet_id: total / counts[imagenet_id] for imagenet_id, total in sums.items()}

@@ -14,12 +14,26 @@ from vlgbert.logs import log
 
 _PACKAGE = Path(__file__).parent.parent
 _WORDS = ("segmentation_vlgbert.py", "tokenization_vlgbert.py")
-_NETWORK = ("configuration_vlgbert.py", "modeling_vlgbert.py", "heads_vlgbert.py", "parsing_vlgbert.py")
+_NETWORK = (
+    "configuration_vlgbert.py",
+    "modeling_vlgbert.py",
+    "heads_vlgbert.py",
+    "pairs_vlgbert.py",
+    "parsing_vlgbert.py",
+)
 # The code whose rules shape each stage. Its text is their version, which nobody can forget to raise.
 _RULES = {
     "table": ("grounding/*.py", *_WORDS),
     "corpus": ("corpora/*.py", "syntax/*.py", *_WORDS),
     "encoder": (*_NETWORK, *_WORDS, "grounding/*.py", "syntax/*.py", "training/*.py", "pretraining/**/*.py"),
+    "pictures": (
+        "grounding/features.py",
+        "grounding/regions.py",
+        "grounding/vision.py",
+        "corpora/pictures.py",
+        "corpora/videos.py",
+    ),
+    "text": (),
     "features": ("probing/encoder.py", "modeling_vlgbert.py"),
     "bigrams": ("probing/bigrams.py", "corpora/*.py", *_WORDS),
     "probes": ("probing/*.py",),

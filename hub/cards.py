@@ -82,7 +82,7 @@ def _metadata(manifest: dict[str, Any]) -> dict[str, object]:
         metadata["base_model"] = manifest["base_model"]
     if evaluation := manifest["evaluation"]:
         result = {
-            "task": {"type": "text-classification" if manifest["kind"] == "classifier" else "dependency-parsing"},
+            "task": {"type": "dependency-parsing" if "uas" in evaluation["metrics"] else task},
             # The type must have the form of a dataset's id, which a user's own file lacks.
             "dataset": {
                 "name": visible(evaluation["data"]),

@@ -52,6 +52,13 @@ def choose_device(name: str | None) -> torch.device:
         raise VLGBertError(f"Cannot use the device {name!r}. Try cpu or cuda.") from error
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Natively. Where it is emulated, it is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
 def load_bert_tokenizer(name: str | Path) -> VLGBertTokenizer:
     """The tokenizer of a BERT-architecture checkpoint or of a lookup table."""
     with loading(name):

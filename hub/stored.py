@@ -123,6 +123,11 @@ class StoredModel:
         has = {"label": classifies, "syntax": config.get("syntax_head"), "cls": config.get("masked_word_head")}
         return {*filter(has.get, has), *(config.get("extra_heads") or ())}
 
+    @property
+    def vision_model(self) -> str | None:
+        """The one in whose space the visual head's vectors lie."""
+        return (self.config.get("grounding") or {}).get("vision_model") or self.config.get("vision_model")
+
     @cached_property
     def longest_input(self) -> int:
         """The tokens that it reads of a text."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 
@@ -32,6 +33,24 @@ class Forest:
     relations: list[int] = field(default_factory=list)
     drawn: dict[str, list[int]] = field(default_factory=dict)  # What terms chose at random for it, by their names.
     is_cut: bool = False
+    # A pair has no trees, and some of these. Positions count tokens, from `[CLS]`.
+    scene: int | None = None
+    second_start: int | None = None
+    belongs: int = IGNORED  # Whether the second segment is the text's own.
+    seen: dict[int, np.ndarray] = field(default_factory=dict)  # The features that stand at a position,
+    hidden: dict[int, np.ndarray] = field(default_factory=dict)  # and those that were masked.
+
+
+class OtherInputs(Protocol):
+    def __len__(self) -> int: ...
+
+    def forest(self, index: int, generator: np.random.Generator) -> Forest: ...
+
+
+def fitting(words: Pieces, room: int) -> Pieces:
+    """The first words, or the start of the very first, in `room` pieces."""
+    kept = max(1, int(np.searchsorted(np.cumsum([len(word) for word in words]), room, side="right")))
+    return [word[:room] for word in words[:kept]]
 
 
 class InputPlan:
@@ -39,7 +58,7 @@ class InputPlan:
 
     So the inputs of an optimiser step, and their masks, are the same however the step is split over
     devices and accumulation, and a resumed run goes straight to its place. An epoch holds every sentence
-    once, topped up to a multiple of `step_size` inputs.
+    and each of the `others` once, topped up to a multiple of `step_size` inputs.
     """
 
     def __init__(
@@ -52,14 +71,16 @@ class InputPlan:
         seed: int,
         step_size: int = 1,
         preparers: Sequence[Callable[[Forest, np.random.Generator], None]] = (),
+        others: OtherInputs | None = None,
     ):
         self._sentences, self._tokenizer, self._seed = sentences, tokenizer, seed
         self._relation_ids = {name: index for index, name in enumerate(relations or ())}
         self._room = max_seq_length - 2
-        self._preparers = preparers
+        self._preparers, self._others = preparers, others
         self._block = round(_INPUTS_PER_BLOCK * sentences_per_input)
         blocks, rest = divmod(len(sentences), self._block)
-        self._inputs = blocks * _INPUTS_PER_BLOCK + self._inputs_from(rest)
+        self._text_inputs = blocks * _INPUTS_PER_BLOCK + self._inputs_from(rest)
+        self._inputs = self._text_inputs + len(others or ())
         self._epoch_length = math.ceil(self._inputs / step_size) * step_size
 
     def _inputs_from(self, sentence_count: int) -> int:
@@ -68,10 +89,14 @@ class InputPlan:
     def __len__(self) -> int:
         return self._epoch_length
 
+    def _place(self, index: int) -> int:
+        epoch, position = divmod(index, self._epoch_length)
+        return shuffled_position(position, self._inputs, [self._seed, epoch])
+
     def sentence_range(self, index: int) -> range:
         """Each block of the corpus is cut into inputs at random places, anew in each epoch."""
-        epoch, position = divmod(index, self._epoch_length)
-        block, part = divmod(shuffled_position(position, self._inputs, [self._seed, epoch]), _INPUTS_PER_BLOCK)
+        epoch = index // self._epoch_length
+        block, part = divmod(self._place(index), _INPUTS_PER_BLOCK)
         start = block * self._block
         size = min(self._block, len(self._sentences) - start)
         cuts = np.random.default_rng([self._seed, epoch, block, 1]).permutation(size - 1)[: self._inputs_from(size) - 1]
@@ -79,7 +104,16 @@ class InputPlan:
         return range(start + edges[part], start + edges[part + 1])
 
     def __getitem__(self, index: int) -> list[Forest]:
-        """One forest, or several where the sentences do not fit into one."""
+        generator = np.random.default_rng([self._seed, index, 0, 2])
+        other = self._place(index) - self._text_inputs
+        forests = [self._others.forest(other, generator)] if self._others and other >= 0 else self._forests(index)
+        for prepare in self._preparers:
+            for forest in forests:
+                prepare(forest, generator)
+        return forests
+
+    def _forests(self, index: int) -> list[Forest]:
+        """One, or several where the sentences do not fit into one."""
         sentences = [self._sentences[number] for number in self.sentence_range(index)]
         forests: list[Forest] = []
         for sentence, words in zip(
@@ -88,17 +122,13 @@ class InputPlan:
             if not forests or count_pieces(forests[-1].words) + count_pieces(words) > self._room:
                 forests.append(Forest())
             self._add(forests[-1], sentence, words)
-        generator = np.random.default_rng([self._seed, index, 0, 2])
-        for prepare in self._preparers:
-            for forest in forests:
-                prepare(forest, generator)
         return forests
 
     def _add(self, forest: Forest, sentence: Sentence, words: Pieces) -> None:
-        kept = max(1, int(np.searchsorted(np.cumsum([len(word) for word in words]), self._room, side="right")))
         forest.is_cut = count_pieces(words) > self._room
         shift = len(forest.words)
-        forest.words += [word[: self._room] for word in words[:kept]]
+        forest.words += fitting(words, self._room)
+        kept = len(forest.words) - shift
         for head, relation in zip(sentence["heads"][:kept], sentence["relations"], strict=False):
             forest.heads.append(IGNORED if head > kept else head and head + shift)
             forest.relations.append(IGNORED if head > kept else self._relation_ids.get(relation, IGNORED))

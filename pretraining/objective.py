@@ -11,6 +11,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArgum
 from vlgbert.errors import VLGBertError
 from vlgbert.grounding.table import LookupTable
 from vlgbert.pretraining.inputs import Forest
+from vlgbert.pretraining.pairs import Pairs
 from vlgbert.training.flags import flag
 from vlgbert.training.terms import Term
 
@@ -36,10 +37,23 @@ class Objective:
     visual_weight: float = flag(0.0, "Weight of predicting words' visual vectors; 0 trains no visual head.")
     word_space_weight: float = flag(100.0, "Weight, beside that, of moving the encoder's words towards the table.")
     words_per_step: int = flag(32, "Words that are moved in a step; by default more in a short run.")
+    contrastive_weight: float = flag(0.0, "Weight of telling a text's own picture from others, by the visual head.")
+    joins_pairs: bool = flag(False, "Give the encoder each text with its picture or clips, as one input.")
+    max_scene_length: int = flag(36, "Regions or clips in such an input.")
+    visual_words: int = flag(0, "Give them as the nearest of this many k-means centroids; 0 projects their features.")
+    visual_word_weight: float = flag(0.0, "Weight of predicting masked visual words.")
+    alignment_weight: float = flag(0.0, "Weight of telling whether the two halves of such an input belong together.")
+    text_only: bool = flag(False, "The twin that sees nothing: the next sentence stands in for the picture or clips.")
 
     def __post_init__(self) -> None:
         floors = {own.name: 0 for own in fields(self) if own.name != "task_loss"}
-        floors.update(mu_growth=1, sentences_per_input=1, max_seq_length=3, words_per_step=1)
+        floors.update(
+            mu_growth=1,
+            sentences_per_input=1,
+            max_seq_length=3 + 2 * self.joins_pairs,
+            words_per_step=1,
+            max_scene_length=1,
+        )
         for name, floor in floors.items():
             if not floor <= getattr(self, name) < math.inf:
                 raise VLGBertError(f"--{name} must be at least {floor}, not {getattr(self, name)}.")
@@ -47,8 +61,17 @@ class Objective:
             raise VLGBertError("--mask_probability must be above 0 and at most 1.")
         if self.task_loss not in ("cross_entropy", "frobenius"):
             raise VLGBertError(f"--task_loss must be cross_entropy or frobenius, not {self.task_loss!r}.")
-        if not self.syntax_weight and not self.masked_word_weight and not self.visual_weight:
+        if self.joins_pairs and self.contrastive_weight:
+            raise VLGBertError("--contrastive_weight needs texts that do not see their picture, so not --joins_pairs.")
+        if not self.joins_pairs and (self.alignment_weight or self.visual_words):
+            raise VLGBertError("--alignment_weight and --visual_words need --joins_pairs.")
+        learnt = (self.syntax_weight, self.masked_word_weight, self.visual_weight, self.alignment_weight)
+        if not any(learnt) and (self.text_only or not (self.contrastive_weight or self.visual_word_weight)):
             raise VLGBertError("Nothing to learn: set --syntax_weight or --masked_word_weight above 0, or ground it.")
+
+    @property
+    def sees_scenes(self) -> bool:
+        return self.joins_pairs and not self.text_only
 
     def mu_at(self, step: int) -> float:
         if not 0 < self.mu < self.mu_max:
@@ -66,12 +89,14 @@ class Setup:
     objective: Objective
     domain_words: Collection[str] = ()
     table: LookupTable | None = None
+    pairs: Pairs | None = None
 
 
 class PretrainingTerm(Term[Forest]):
-    """`head` names the entry of `HEADS` that it trains, if any."""
+    """`head` names the entry of `HEADS` that it trains, if any. What a term that `matches` logs is scored on pairs."""
 
     head: ClassVar[str | None] = None
+    matches: ClassVar[bool] = False
 
     def __init__(self, setup: Setup):
         self.weight = self.weight_in(setup.objective)

@@ -14,13 +14,22 @@ from safetensors.torch import save_file
 from transformers import TrainerCallback, TrainingArguments, set_seed
 
 from vlgbert.corpora.files import as_list, read_lines
-from vlgbert.corpora.treebanks import one_scheme
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import folders
 from vlgbert.logs import log
 from vlgbert.pretraining.objective import Objective
+from vlgbert.pretraining.pair_data import PairData
 from vlgbert.pretraining.plots import plot_pretraining
-from vlgbert.pretraining.starting_model import Start, StartSettings, build_start, can_ground, check_start, load_table
+from vlgbert.pretraining.sources import Sources
+from vlgbert.pretraining.starting_model import (
+    Start,
+    StartSettings,
+    build_start,
+    can_ground,
+    check_start,
+    load_table,
+    vision_model_for,
+)
 from vlgbert.pretraining.terms import all_terms
 from vlgbert.pretraining.trainer import AugmentedLagrangianTrainer
 from vlgbert.pretraining.tree_data import TreeData
@@ -49,11 +58,11 @@ AllWeights = make_dataclass(
     bases=(Objective,),
     namespace={"__module__": __name__},
 )
-SETTINGS = (PretrainSettings, TreeData, AllWeights, TrainingArguments)
+SETTINGS = (PretrainSettings, TreeData, PairData, AllWeights, TrainingArguments)
 MakeTrainer = Callable[[TrainingArguments, Objective], AugmentedLagrangianTrainer]
 
 
-@taking(PretrainSettings, TreeData, AllWeights)
+@taking(PretrainSettings, TreeData, PairData, AllWeights)
 def pretrain(output_dir: str | Path, *, recipe: str = DEFAULT_RECIPE, **overrides: object) -> dict[str, float]:
     """Pretrain into `output_dir`, resuming an unfinished run there, and return the results.
 
@@ -61,32 +70,33 @@ def pretrain(output_dir: str | Path, *, recipe: str = DEFAULT_RECIPE, **override
     """
     settings = _settings(recipe, overrides)
     check_names(SETTINGS, settings)
-    options, data = fill(PretrainSettings, settings), fill(TreeData, settings)
+    options, data, paired = fill(PretrainSettings, settings), fill(TreeData, settings), fill(PairData, settings)
     objective: Objective = fill(AllWeights, settings)
     args = fill(TrainingArguments, {**machine_defaults(), **settings, "output_dir": str(output_dir)})
     run = Run(args, options, {"recipe": recipe, **settings}, keeps_checkpoints="save_total_limit" in overrides)
-    with run.claiming([options.grounding, *as_list(data.train_file), *as_list(data.validation_file)]):
-        return _pretrain(run, options, data, objective)
+    sources = Sources(data, paired, objective, args, options.max_train_samples, options.dry_run)
+    read = (data.train_file, data.validation_file, paired.pairs, paired.validation_pairs)
+    with run.claiming([options.grounding, *(path for paths in read for path in as_list(paths))]):
+        return _pretrain(run, options, sources, objective)
 
 
-def _pretrain(run: Run, options: PretrainSettings, data: TreeData, objective: Objective) -> dict[str, float]:
+def _pretrain(run: Run, options: PretrainSettings, sources: Sources, objective: Objective) -> dict[str, float]:
     args = run.args
     stored = check_start(options)
     listed_words = _listed_words(options, objective)
-    # With a stated number of steps, timing needs no more than a taste of a corpus that takes days to parse.
-    corpus = data.training_corpus(args.distributed_state, 1 if options.dry_run and args.max_steps > 0 else None)
-    validation = data.validation_corpus(args.distributed_state)
-    if validation and objective.syntax_weight:
-        one_scheme({"the training corpus": corpus.scheme, "--validation_file": validation.scheme})
-    sentences = corpus.sentences.select(range(len(corpus.sentences))[: options.max_train_samples])
+    sources.open_text()
     table = load_table(options, stored)
+    vision_model = None
+    if sources.paired.pairs:
+        vision_model = vision_model_for(sources.paired.vision_model, options, stored, table, objective)
+        sources.open_pairs(vision_model)
     if not can_ground(options, stored, table):
         objective = replace(objective, visual_weight=0)
     if "words_per_step" not in run.settings:
-        objective = replace(objective, words_per_step=_words_per_step(args, objective, len(sentences)))
+        objective = replace(objective, words_per_step=_words_per_step(args, sources.inputs))
 
     set_seed(args.seed)
-    start = build_start(options, stored, table, objective, corpus, args.seed)
+    start = build_start(options, stored, table, objective, sources.corpus, args.seed, sources.pairs, vision_model)
     is_grounded = options.domain_words == "grounded"
     domain_words = (
         ([e["word"] for e in table.entries] if table else start.tokenizer.concepts) if is_grounded else listed_words
@@ -98,32 +108,36 @@ def _pretrain(run: Run, options: PretrainSettings, data: TreeData, objective: Ob
         return AugmentedLagrangianTrainer(
             start.model,
             args,
-            train_dataset=sentences,
-            eval_dataset=validation.sentences if validation else None,
+            train_dataset=sources.sentences,
+            eval_dataset=sources.validation.sentences if sources.validation else (),
             processing_class=start.tokenizer,
             objective=objective,
             domain_words=domain_words,
             head_learning_rate=options.head_learning_rate,
             table=start.table,
+            pairs=sources.pairs,
+            eval_pairs=sources.validation_pairs,
         )
 
     if options.dry_run:
         return _dry_run(make_trainer, args, objective)
-    run.begin(corpus.digests)
+    run.begin(sources.digests)
     if start.has_new_masked_word_head and not any(map(checkpoints.is_whole, checkpoints.checkpoints(run.folder))):
         _warm_up_head(make_trainer, start, args, objective, options.head_warmup_steps)
     trainer = make_trainer(args, objective)
+    start.table = table = None  # The terms have taken what they need of its hundreds of megabytes.
     results = trainer.train(args.resume_from_checkpoint or True).metrics
     if trainer.cut_sentences:
         log.warning(
             f"Cut a sentence to {objective.max_seq_length} tokens {trainer.cut_sentences:,} time(s); "
             "see --max_seq_length."
         )
-    scores = _final_scores(trainer) if validation else {}
+    scores = _final_scores(trainer) if sources.held_out else {}
     results = {
         "steps": trainer.state.global_step,
         "train_runtime": results["train_runtime"],
         "cut_sentences": trainer.cut_sentences,
+        **({"skipped_files": sources.pairs.skipped} if sources.pairs else {}),
         "multiplier_norm": trainer.multipliers.norm().item(),
         **{f"eval_{name}": value for name, value in scores.items()},
     }
@@ -136,10 +150,12 @@ def _pretrain(run: Run, options: PretrainSettings, data: TreeData, objective: Ob
             grounding=start.model.config.grounding,
             scheme=start.model.config.syntax_scheme,
             from_scratch=options.from_scratch or not options.model_name_or_path,
-            data={"sources": corpus.sources, "sentences": len(sentences), "parsers": corpus.parsers},
+            vision_model=start.model.config.vision_model,
+            data=sources.described(),
             steps=results["steps"],
-            evaluation=validation
-            and {"data": ", ".join(validation.sources), "split": "validation", "metrics": metrics},
+            evaluation={"data": ", ".join(sources.held_out), "split": "validation", "metrics": metrics}
+            if metrics
+            else None,
         ) as scratch:
             folders.write_json(scratch / "all_results.json", results)
             folders.write_json(scratch / "log_history.json", trainer.state.log_history)
@@ -149,10 +165,11 @@ def _pretrain(run: Run, options: PretrainSettings, data: TreeData, objective: Ob
     return results
 
 
-def _words_per_step(args: TrainingArguments, objective: Objective, sentences: int) -> int:
+def _words_per_step(args: TrainingArguments, inputs: float) -> int:
     """The table takes about as many lessons to learn, however long the corpus."""
-    inputs = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
-    steps = args.num_train_epochs * sentences / objective.sentences_per_input / inputs
+    steps = (
+        args.num_train_epochs * inputs / (args.train_batch_size * args.gradient_accumulation_steps * args.world_size)
+    )
     wanted = _WORDS_PER_RUN / (args.max_steps if args.max_steps > 0 else steps)
     return 8 * round(min(max(wanted, _FEWEST_WORDS), _MOST_WORDS) / 8)
 
@@ -160,6 +177,8 @@ def _words_per_step(args: TrainingArguments, objective: Objective, sentences: in
 def _settings(recipe: str, overrides: dict[str, object]) -> dict[str, object]:
     """The recipe under the user's flags, without those of its settings that the flags replace in another form."""
     settings = load_recipe(recipe, "pretrain")
+    if overrides.get("pairs") or settings.get("pairs"):
+        settings.update(load_recipe(recipe, "pairs"))
     if overrides.get("train_file"):
         settings.pop("dataset_name", None)
     if "num_train_epochs" in overrides:
@@ -174,12 +193,14 @@ def _settings(recipe: str, overrides: dict[str, object]) -> dict[str, object]:
             settings["distillation_weight"] = 0
         if settings.get("visual_weight"):
             settings["word_space_weight"] = 0
-    if not settings.get("validation_file"):
+    if not settings.get("validation_file") and not settings.get("validation_pairs"):
         if overrides.get("eval_strategy", "no") != "no":
-            raise VLGBertError("--eval_strategy needs --validation_file.")
+            raise VLGBertError("--eval_strategy needs --validation_file or --validation_pairs.")
         settings["eval_strategy"] = "no"
     if settings.get("load_best_model_at_end"):
-        settings.setdefault("metric_for_best_model", "las" if settings.get("syntax_weight", 1) else "masked_word_loss")
+        of_text = "las" if settings.get("syntax_weight", 1) else "masked_word_loss"
+        of_pairs = "alignment_loss" if settings.get("joins_pairs") else "contrastive_loss"
+        settings.setdefault("metric_for_best_model", of_text if settings.get("validation_file") else of_pairs)
     return settings
 
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from vlgbert.configuration_vlgbert import VLGBertConfig
 from vlgbert.errors import VLGBertError
-from vlgbert.grounding.build import DEFAULT_TOKENIZER, cached_table
+from vlgbert.grounding.build import DEFAULT_TOKENIZER, DEFAULT_VISION_MODEL, cached_table
 from vlgbert.grounding.embeddings import apply_grounding
 from vlgbert.grounding.table import LookupTable
+from vlgbert.grounding.vision import hub_name
 from vlgbert.heads_vlgbert import VLGBertSyntaxHead
 from vlgbert.hub.cards import public_name
 from vlgbert.hub.loading import check_loaded, load_bert_tokenizer, load_model
@@ -17,6 +18,8 @@ from vlgbert.hub.stored import StoredModel
 from vlgbert.logs import log
 from vlgbert.modeling_vlgbert import VLGBertForSyntaxPrediction
 from vlgbert.pretraining.objective import Objective
+from vlgbert.pretraining.pairs import Pairs
+from vlgbert.pretraining.scenes import fit_scene_embeddings, sample_features
 from vlgbert.pretraining.terms import all_terms
 from vlgbert.syntax.shards import Corpus
 from vlgbert.tokenization_vlgbert import VLGBertTokenizer
@@ -64,6 +67,23 @@ def load_table(options: StartSettings, stored: StoredModel | None) -> LookupTabl
     return LookupTable.load(cached_table(options.grounding == "paper") if is_built_in else str(options.grounding))
 
 
+def vision_model_for(
+    given: str | None,
+    options: StartSettings,
+    stored: StoredModel | None,
+    table: LookupTable | None,
+    objective: Objective,
+) -> str | None:
+    """What sees the pairs. A visual head has one space, so its pictures must come from the model that gave that."""
+    if objective.text_only:
+        return None
+    is_kept = stored and "visual" in stored.heads and not options.from_scratch
+    own = str(table.settings["vision_model"]) if table else stored.vision_model if stored and is_kept else None
+    if given and own and objective.contrastive_weight and public_name(hub_name(given)) != own:
+        raise VLGBertError(f"The visual head's space is that of {own}, so --vision_model cannot be {given}.")
+    return given or own or DEFAULT_VISION_MODEL
+
+
 def can_ground(options: StartSettings, stored: StoredModel | None, table: LookupTable | None) -> bool:
     """Whether the visual terms have vectors to learn, or a start's to keep."""
     if table is not None:
@@ -76,8 +96,10 @@ def build_start(
     stored: StoredModel | None,
     table: LookupTable | None,
     objective: Objective,
-    corpus: Corpus,
+    corpus: Corpus | None,
     seed: int,
+    pairs: Pairs | None = None,
+    vision_model: str | None = None,
 ) -> Start:
     name = options.model_name_or_path
     is_pretrained = bool(name) and not options.from_scratch
@@ -85,6 +107,11 @@ def build_start(
     sizes = stored.config if stored else {}
     keeps_head = is_pretrained and bool(sizes.get("syntax_head")) and not options.reset_syntax_head
     trained = {term.head for term in all_terms() if term.head and term.weight_in(objective)}
+    seen = {"vision_model": public_name(hub_name(vision_model))} if vision_model else {}
+    keeps_scene = is_pretrained and "scene" in (sizes.get("extra_heads") or ()) and seen.items() <= sizes.items()
+    keeps_scene = keeps_scene and bool(sizes["visual_words"]) == bool(objective.visual_words)
+    features = sample_features(pairs) if pairs and objective.sees_scenes and not keeps_scene else None
+    trained |= {"scene"} if objective.sees_scenes else set()
     config = VLGBertConfig(
         **{
             **sizes,
@@ -92,7 +119,10 @@ def build_start(
             **_syntax_config(options, sizes if keeps_head else {}, objective, corpus),
             "masked_word_head": "cls" in trained,
             "extra_heads": sorted(trained - {"syntax", "cls"}) or None,
+            **({"visual_size": pairs.width} if pairs and "visual" in trained and vision_model else {}),
             **({"visual_size": table.vectors.shape[1]} if table else {}),
+            **({} if keeps_scene and objective.sees_scenes else _scene_config(features, objective.visual_words)),
+            **seen,
             "dtype": "float32",
         }
     )
@@ -106,7 +136,17 @@ def build_start(
     tokenizer.split_special_tokens = tokenizer.init_kwargs["split_special_tokens"] = False
     if table is not None:
         _ground(start, table, options, is_pretrained, seed)
+    if features is not None:
+        fit_scene_embeddings(start.model.scene, features, seed)
     return start
+
+
+def _scene_config(features: np.ndarray | None, visual_words: int) -> dict[str, int]:
+    if features is None:
+        return {"scene_size": 0, "visual_words": 0}
+    if visual_words > len(features):
+        log.warning(f"There are only {len(features):,} clips, and so that many visual words. Lower --visual_words.")
+    return {"scene_size": features.shape[1], "visual_words": min(visual_words, len(features))}
 
 
 def _ground(start: Start, table: LookupTable, options: StartSettings, is_pretrained: bool, seed: int) -> None:
@@ -127,9 +167,9 @@ def _ground(start: Start, table: LookupTable, options: StartSettings, is_pretrai
 
 
 def _syntax_config(
-    options: StartSettings, kept: dict[str, Any], objective: Objective, corpus: Corpus
+    options: StartSettings, kept: dict[str, Any], objective: Objective, corpus: Corpus | None
 ) -> dict[str, object]:
-    if not objective.syntax_weight:
+    if corpus is None or not objective.syntax_weight:
         return {"syntax_head": None, "syntax_relations": None, "syntax_scheme": None}
     wanted = {"syntax_head": options.syntax_head, "syntax_scheme": corpus.scheme}
     for key, value in wanted.items():

@@ -1,12 +1,13 @@
 """`AugmentedLagrangianTrainer`: the one Trainer, given an `Objective`'s terms and a plan of inputs."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import torch
-from accelerate.utils import send_to_device
+from accelerate.utils import gather_object, send_to_device
 from torch import Tensor
 from torch.utils.data import DataLoader
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments
@@ -19,11 +20,13 @@ from vlgbert.inference.torch_backend import batch_budget
 from vlgbert.parsing_vlgbert import Tokenizer, build_inputs, parse_words
 from vlgbert.pretraining.inputs import Forest, InputPlan
 from vlgbert.pretraining.objective import Objective, Setup
+from vlgbert.pretraining.pair_inputs import PairInputs
+from vlgbert.pretraining.pairs import Pairs
 from vlgbert.pretraining.terms import all_terms
 from vlgbert.syntax.scoring import attachment_scores, count_attachments
 from vlgbert.training.batching import Collator
 from vlgbert.training.cpu_kernels import attends_per_input
-from vlgbert.training.terms import Batch
+from vlgbert.training.terms import Batch, Term
 from vlgbert.training.trainer import Trainer, own_share
 
 _LOADER_FLAGS = ("num_workers", "pin_memory", "persistent_workers", "prefetch_factor", "multiprocessing_context")
@@ -43,9 +46,17 @@ class _RunPositions:
         return iter(range(self.epoch() * self.length, (self.epoch() + 1) * self.length))
 
 
-def _inputs(tokenizer: Tokenizer, forests: Sequence[Forest]) -> dict[str, np.ndarray]:
-    cut = np.array(sum(forest.is_cut for forest in forests))
-    return {**build_inputs(tokenizer, [forest.words for forest in forests]), "cut_sentences": cut}
+def _inputs(tokenizer: Tokenizer, scene_size: int, forests: Sequence[Forest]) -> dict[str, np.ndarray]:
+    inputs = build_inputs(tokenizer, [forest.words for forest in forests])
+    length = inputs["input_ids"].shape[1]
+    if any(forest.second_start for forest in forests):
+        starts = np.array([forest.second_start or length for forest in forests])
+        inputs["token_type_ids"] = (np.arange(length) >= starts[:, None]) * inputs["attention_mask"]
+    if scene_size:  # Even where a batch has none, since every rank must use the same weights.
+        seen = {row * length + at: own for row, forest in enumerate(forests) for at, own in forest.seen.items()}
+        inputs["scene_positions"] = np.array(list(seen), int)
+        inputs["scene_features"] = np.array(list(seen.values()), np.float32).reshape(-1, scene_size)
+    return {**inputs, "cut_sentences": np.array(sum(forest.is_cut for forest in forests))}
 
 
 def _collate(collator: Collator[Forest], items: Sequence[list[Forest]]) -> Batch:
@@ -62,6 +73,7 @@ class AugmentedLagrangianTrainer(Trainer):
         domain_words: Words to mask more often than others.
         head_learning_rate: The rate for what lies above the encoder.
         table: What the visual head learns. Without one, the model keeps the grounding that it has.
+        pairs: Texts with what they show, which an epoch holds beside the sentences. `eval_pairs` score matching.
     """
 
     def __init__(
@@ -75,6 +87,8 @@ class AugmentedLagrangianTrainer(Trainer):
         domain_words: Collection[str] = (),
         head_learning_rate: float | None = None,
         table: LookupTable | None = None,
+        pairs: Pairs | None = None,
+        eval_pairs: Pairs | None = None,
         **kwargs: object,
     ):
         self.objective = objective = objective or Objective()
@@ -86,8 +100,13 @@ class AugmentedLagrangianTrainer(Trainer):
             )
         if objective.max_seq_length > (positions := model.config.max_position_embeddings):
             raise VLGBertError(f"--max_seq_length can be at most {positions} for this model.")
+        if pairs is None and any(term.matches for term in chosen):
+            raise VLGBertError("--contrastive_weight and --alignment_weight need --pairs.")
         model.bert.pooler.requires_grad_(False)
-        terms = [term(Setup(model, processing_class, args, objective, domain_words, table)) for term in chosen]
+        setup = Setup(model, processing_class, args, objective, domain_words, table, pairs)
+        terms = [term(setup) for term in chosen]
+        self._eval_pairs = eval_pairs and PairInputs(eval_pairs, processing_class, objective)
+        self._matching = [term(replace(setup, pairs=eval_pairs)) for term in chosen if term.matches and eval_pairs]
         self._step_size = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
         self._plan = partial(
             InputPlan,
@@ -98,15 +117,17 @@ class AugmentedLagrangianTrainer(Trainer):
             preparers=[term.prepare for term in terms],
         )
         seed = args.seed if args.data_seed is None else args.data_seed
-        collator = Collator(partial(_inputs, processing_class), terms, attends_per_input(model, args))
+        inputs = partial(_inputs, processing_class, model.config.scene_size * objective.sees_scenes)
+        self._collator = Collator(inputs, terms, attends_per_input(model, args))
+        others = pairs and PairInputs(pairs, processing_class, objective)
         super().__init__(
             model,
             args,
             terms=terms,
-            score=self._attachment_scores if objective.syntax_weight else self._mean_losses,
+            score=self._scores,
             head_learning_rate=head_learning_rate,
-            data_collator=partial(_collate, collator),
-            train_dataset=self._plan(train_dataset, seed=seed, step_size=self._step_size),
+            data_collator=partial(_collate, self._collator),
+            train_dataset=self._plan(train_dataset, seed=seed, step_size=self._step_size, others=others),
             processing_class=processing_class,
             **kwargs,
         )
@@ -152,20 +173,36 @@ class AugmentedLagrangianTrainer(Trainer):
         super().load_state_dict(state)
         self._cut_sentences = state["cut_sentences"].to(self.args.device)
 
+    def _scores(self, sentences: Sequence[Sentence]) -> dict[str, float]:
+        """Of trees, or without them each head's loss; and of matching, with nothing masked."""
+        scores = {}
+        if len(sentences) and self.objective.syntax_weight:
+            scores = self._attachment_scores(sentences)
+        elif len(sentences):
+            scores = self._means(self._plan(sentences, seed=0), [t for t in self.terms if getattr(t, "head", None)])
+        if self._matching:
+            scores.update(self._means(self._plan((), seed=0, preparers=(), others=self._eval_pairs), self._matching))
+        return scores
+
     def _attachment_scores(self, sentences: Sequence[Sentence]) -> dict[str, float]:
         own = [sentences[index] for index in own_share(len(sentences), self.args)]
         scorer, budget = torch_scorer(self.model), batch_budget(self.args.device)
         trees = parse_words(scorer, self.processing_class, self.model.config, [s["words"] for s in own], budget=budget)
         return attachment_scores(*self.total(torch.tensor(count_attachments(own, trees))).tolist())
 
-    def _mean_losses(self, sentences: Sequence[Sentence]) -> dict[str, float]:
-        """For a model without syntax, the loss of each head."""
-        plan, terms = self._plan(sentences, seed=0), [term for term in self.terms if getattr(term, "head", None)]
+    def _means(self, plan: InputPlan, terms: Sequence[Term[Forest]]) -> dict[str, float]:
+        """Of what the terms log, where they have anything to count."""
         own, size = own_share(len(plan), self.args), self.args.eval_batch_size
-        sums = torch.zeros(len(terms), 2, dtype=torch.float64)
+        collator = replace(self._collator, terms=terms, long_rows=False)
+        sums: Counter[str] = Counter()
+        counts: Counter[str] = Counter()
         for start in range(0, len(own), size):
-            batch = send_to_device(self.data_collator([plan[i] for i in own[start : start + size]]), self.args.device)
+            batch = send_to_device(_collate(collator, [plan[i] for i in own[start : start + size]]), self.args.device)
             output = self.run_model(self.model, batch)
-            sums += torch.tensor([[float(term.summed_loss(output, batch)), int(term.count(batch))] for term in terms])
-        totals = self.total(sums.float()).tolist()
-        return {f"{term.name}_loss": loss / max(1, count) for term, (loss, count) in zip(terms, totals, strict=True)}
+            for term in terms:
+                logs = term.loss_and_logs(output, batch)[1]
+                sums.update({name: value.item() for name, value in logs.items()})
+                counts.update(dict.fromkeys(logs, int(term.count(batch))))
+        shares = gather_object([(sums, counts)])
+        names = sum((own_counts for _, own_counts in shares), Counter())
+        return {name: sum(own_sums[name] for own_sums, _ in shares) / count for name, count in names.items()}

@@ -8,11 +8,25 @@ from accelerate import PartialState
 from vlgbert.corpora import documents, treebanks
 from vlgbert.corpora.files import Paths, as_list, expand, suffix
 from vlgbert.errors import VLGBertError
+from vlgbert.grounding.wordnet_text import varied_sentences
 from vlgbert.hub import cache, folders
 from vlgbert.syntax.prepare import is_corpus, prepare
 from vlgbert.syntax.shards import Corpus
 from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE, load_pipeline
 from vlgbert.training.flags import flag
+
+BUILT_IN_SENTENCES = 8000
+
+
+def built_in_text(sentences: int) -> Path:
+    """A file of WordNet's sentences, for a run that needs trees and is given no text."""
+    lines = varied_sentences(sentences, seed=0)
+    file = cache.cache_folder("text", lines) / "built-in-texts.txt"
+    with cache.building(file.parent):
+        if not file.exists():
+            with folders.replacing(file) as scratch:
+                scratch.write_text("\n".join(lines), encoding="utf-8")
+    return file
 
 
 @dataclass
@@ -33,8 +47,6 @@ class TreeData:
             if len(self.dataset_name) != 1:
                 raise VLGBertError("--dataset_config_name needs exactly one dataset. Write several as name:config.")
             self.dataset_name = [f"{self.dataset_name[0]}:{self.dataset_config_name}"]
-        if not self.train_file and not self.dataset_name:
-            raise VLGBertError("No text to train on. Name it with --train_file or --dataset_name.")
         self._split(self.train_file), self._split(self.validation_file)  # A missing file is told before any work.
 
     @staticmethod
@@ -43,8 +55,12 @@ class TreeData:
         others = [path for path in as_list(paths) if Path(path) not in prepared]
         return prepared, expand(others, [*documents.SUFFIXES, *treebanks.SUFFIXES])
 
-    def training_corpus(self, state: PartialState, max_shards: int | None = None) -> Corpus:
-        return self._open(self.train_file, self.dataset_name or [], state, max_shards)
+    @property
+    def has_text(self) -> bool:
+        return bool(self.train_file or self.dataset_name)
+
+    def training_corpus(self, state: PartialState, max_shards: int | None = None) -> Corpus | None:
+        return self._open(self.train_file, self.dataset_name or [], state, max_shards) if self.has_text else None
 
     def validation_corpus(self, state: PartialState) -> Corpus | None:
         return self._open(self.validation_file, [], state, None) if self.validation_file else None

@@ -144,7 +144,7 @@ def test_missing_stages_are_built_once(bert, table_folder, finetuning, tmp_path,
         f"[pretrain]\nmodel_name_or_path = '{bert}'\nmax_seq_length = 64\n[finetune]\nmax_steps = 2"
     )
     monkeypatch.setattr(starting_model, "cached_table", lambda _: table_folder)
-    monkeypatch.setattr(cached_encoder, "_BUILT_IN_SENTENCES", 20)
+    monkeypatch.setattr(cached_encoder, "BUILT_IN_SENTENCES", 20)
     told = []
     odd = [("the  dog\n\tsleeps \u200b . Don't\xa0wait", "animal"), ("\x07", "food"), ("dog " * 90, "tool")]
     other = toys.write_csv(tmp_path / "other.csv", toys.labelled_rows(30, seed=1) + odd)

@@ -112,3 +112,34 @@ def on_two_ranks(script, *arguments):
 def run_on_two_ranks(script, *arguments):
     command, environment = on_two_ranks(script, *arguments)
     return run(*command, **environment)
+
+
+COLOURS = {"dog": (250, 0, 0), "banana": (0, 250, 0), "truck": (0, 0, 250), "guitar": (250, 250, 0)}
+
+
+def picture_folder(folder, count, seed=0):
+    """A picture's colour says which noun its two captions have."""
+    from PIL import Image
+
+    generator, rows = random.Random(seed), []
+    folder.mkdir(parents=True)
+    for index in range(count):
+        noun = list(COLOURS)[index % len(COLOURS)]
+        colour = tuple(abs(level - generator.randrange(20)) for level in COLOURS[noun])
+        Image.new("RGB", (32, 32), colour).save(folder / f"{noun}-{index}.png")
+        rows += [(f"{noun}-{index}.png", f"{generator.choice(ADJECTIVES)} {noun}") for _ in range(2)]
+    write_csv(folder / "metadata.csv", rows, ("file_name", "text"))
+    return folder
+
+
+def write_video(path, colours, seconds_each=1.5, rate=4):
+    import av
+    from PIL import Image
+
+    with av.open(str(path), "w") as file:
+        stream = file.add_stream("mpeg4", rate, width=48, height=32)
+        for colour in colours:
+            for _ in range(round(seconds_each * rate)):
+                file.mux(stream.encode(av.VideoFrame.from_image(Image.new("RGB", (48, 32), colour))))
+        file.mux(stream.encode())
+    return path

@@ -23,6 +23,7 @@ class MaskedWordTerm(PretrainingTerm):
         tokenizer, domain_words = setup.tokenizer, setup.domain_words
         self._probability = setup.objective.mask_probability
         self._mask_id = tokenizer.mask_token_id
+        self._structure_ids = [tokenizer.sep_token_id, tokenizer.mask_token_id]  # In a pair; no text gives these.
         self._ordinary_ids = np.setdiff1d(np.arange(len(tokenizer)), tokenizer.all_special_ids)
         self._domain = set(map(tuple, encode_words(tokenizer, [list(domain_words)])[0])) - {(tokenizer.unk_token_id,)}
 
@@ -31,8 +32,9 @@ class MaskedWordTerm(PretrainingTerm):
         words = forest.words
         pieces = np.array([piece for word in words for piece in word])
         odds = np.array([_DOMAIN_ODDS if tuple(word) in self._domain else 1.0 for word in words for _ in word])
+        odds[np.isin(pieces, self._structure_ids)] = 0
         # Rounding at random keeps the share exact on short inputs too.
-        count = int(self._probability * len(pieces) + generator.random())
+        count = int(self._probability * np.count_nonzero(odds) + generator.random())
         chosen = generator.choice(len(pieces), count, replace=False, p=odds / odds.sum())
         targets = np.full(len(pieces), IGNORED)
         targets[chosen] = pieces[chosen]

@@ -10,6 +10,7 @@ from vlgbert.grounding.table import unit
 from vlgbert.parsing_vlgbert import count_pieces, encode_words
 from vlgbert.pretraining.inputs import Forest
 from vlgbert.pretraining.objective import PretrainingTerm, Setup
+from vlgbert.pretraining.terms.contrastive import ContrastiveTerm
 from vlgbert.training.terms import Batch
 
 _MOST_RIVAL_ODDS = 0.25
@@ -24,7 +25,8 @@ class VisualTerm(PretrainingTerm):
         super().__init__(setup)
         self._head, self._vectors = setup.model.visual, {}
         if (table := setup.table) is None:
-            self._head.requires_grad_(False)  # Nothing is left to teach it, and it must go on fitting the encoder.
+            # Unless pairs teach it, nothing is left to, and it must go on fitting the encoder.
+            self._head.requires_grad_(bool(ContrastiveTerm.weight_in(setup.objective)))
             return
         odds = {word: sum(rival["odds"] for rival in table.rivals.get(word, ())) for word in table.concepts}
         words = [word for word in odds if odds[word] <= _MOST_RIVAL_ODDS]

@@ -75,6 +75,8 @@ class WordSpaceTerm(RehearsalTerm[Forest], PretrainingTerm):
         model, tokenizer = setup.model.to(setup.args.device), setup.tokenizer
         if setup.table is None:
             lessons = kept_words(model, tokenizer)
+            if model.visual.linear.weight.requires_grad:
+                lessons.visual = model.visual(torch.from_numpy(lessons.states).to(model.device)).detach().cpu().numpy()
         else:
             lessons = _taught_words(model, tokenizer, setup.table) + other_words(model, tokenizer, setup.table)
         super().__init__(model, lessons, setup.objective.words_per_step, self.weight_in(setup.objective), setup.args)

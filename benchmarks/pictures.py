@@ -1,0 +1,71 @@
+"""Flickr8k's captions find their pictures, and Caltech-101's pictures are named from a list of its classes."""
+
+import argparse
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import vlgbert
+from benchmarks import few_labels
+from benchmarks.common import DATA, EWT, RUNS, once, trained
+from benchmarks.few_labels_data import TASKS, draw
+from vlgbert.corpora.pairs import PairReader
+from vlgbert.inference.matching import Matcher
+
+FLICKR = DATA / "paired/flickr8k"
+PAIRED = RUNS / "flickr8k"
+
+
+def with_no_pairs() -> Matcher:
+    trained("pretrain", RUNS / "laptop", "--recipe", "laptop", *EWT)
+    return Matcher(vlgbert.Predictor(RUNS / "laptop"))
+
+
+def recall(matcher: Matcher, split: str = "test") -> dict[str, float]:
+    """Each of the 5,000 captions ranks the 1,000 pictures."""
+    pairs, pictures = zip(*matcher.pictures(PairReader(split).read(FLICKR)), strict=True)
+    owners = [number for number, pair in enumerate(pairs) for _ in pair.texts]
+    scores = matcher.texts([text for pair in pairs for text in pair.texts]) @ np.array(pictures).T
+    ranks = (scores >= scores[range(len(owners)), owners][:, None]).sum(axis=1)
+    return {f"recall_at_{k}": float((ranks <= k).mean()) for k in (1, 5, 10)}
+
+
+def naming(matcher: Matcher) -> dict[str, Any]:
+    """The design of `Matcher` was chosen on the even rows."""
+    rows = PairReader(caption_column="label").read(DATA / "caltech101")
+    pairs, pictures = zip(*matcher.pictures(rows), strict=True)
+    labels = np.array([pair.texts[0].removesuffix("_easy") for pair in pairs])
+    names = sorted(set(labels))
+    right = np.array(names)[(np.array(pictures) @ matcher.texts(names).T).argmax(axis=1)] == labels
+    known = {name.lower() for name in matcher.classes[0]}
+    spelt = [label.lower().replace("_", " ") for label in labels]
+    inside = np.array([bool({name, name.removesuffix("s"), f"{name}s"} & known) for name in spelt])
+    is_odd = np.arange(len(right)) % 2 == 1
+    parts = {"all": is_odd | ~is_odd, "odd rows": is_odd, "in ImageNet": inside, "outside ImageNet": ~inside}
+    return {
+        name: {"accuracy": right[part].mean(), "pictures": int(part.sum()), "names": len(set(labels[part]))}
+        for name, part in parts.items()
+    }
+
+
+def with_pairs(*flags: object) -> dict[str, Any]:
+    run = trained("pretrain", PAIRED, "--recipe", "laptop", "--pairs", FLICKR, "--validation_pairs", FLICKR, *flags)
+    matcher = Matcher(vlgbert.Predictor(PAIRED))
+    return {**run, "test": recall(matcher), "caltech": naming(matcher)}
+
+
+def from_few_labels(task: str, seed: int) -> dict[str, Any]:
+    folder, result = few_labels.train(f"flickr8k-{task}-{seed}", draw(task, seed)[0], model_name_or_path=str(PAIRED))
+    return {**result, **few_labels.tested(folder, task)}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--bf16", action="store_true", help="Pretrain in bfloat16, on a CPU that has it.")
+    flags = ("--bf16", "--use_cpu") * parser.parse_args().bf16
+    once("pictures/no-pairs", lambda: {"test": recall(matcher := with_no_pairs()), "caltech": naming(matcher)})
+    once("pictures/flickr8k", partial(with_pairs, *flags))
+    for task in list(TASKS)[:-1]:
+        for seed in few_labels.DRAWS:
+            once(f"pictures/few-labels-{task}-{seed}", partial(from_few_labels, task, seed))
