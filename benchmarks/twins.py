@@ -14,6 +14,7 @@ from transformers import AutoConfig, AutoTokenizer
 
 import vlgbert
 from benchmarks.common import DATA, RUNS, once, trained
+from benchmarks.common import vlgbert as run_command
 from benchmarks.probes import BIGRAMS, PATHS
 
 FOLDER = RUNS / "twins"
@@ -69,6 +70,14 @@ def compared(recipe: str, flags: tuple[str, ...]) -> dict[str, Any]:
     return {"pretraining": runs, **{part: probed[part] for part in ("scores", "differences", "data", "settings")}}
 
 
+def dry_run(recipe: str) -> dict[str, Any]:
+    """The recipe at its full size."""
+    pairs = FLICKR if recipe == "visualbert" else YOUCOOK / "frames.parquet"
+    return run_command(
+        "pretrain", "--recipe", recipe, "--pairs", pairs, "--output_dir", FOLDER / "dry", "--dry_run"
+    ).output
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--recipes", nargs="+", default=["visualbert", "videobert"])
@@ -76,3 +85,4 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     for recipe in arguments.recipes:
         once(f"pictures/{recipe}", partial(compared, recipe, ("--bf16", "--use_cpu") * arguments.bf16))
+        once(f"pictures/{recipe}-dry-run", partial(dry_run, recipe))

@@ -58,7 +58,9 @@ class PairReader:
             if Path(source).is_dir():
                 yield from self._folder(Path(source))
             elif (
-                Path(source).exists() or suffix(source) in (*tables.SUFFIXES, *_MEDIA) or re.search(r"^[./]|\*", source)
+                Path(source).exists()
+                or suffix(source) in (*tables.SUFFIXES, *_MEDIA)
+                or re.search(r"^[./]|\*|/$", source)
             ):
                 yield from self._files(expand(source, (*tables.SUFFIXES, *_MEDIA)))
             else:
@@ -70,7 +72,6 @@ class PairReader:
             return names
         if self.split not in splits:
             raise VLGBertError(f"{source} has several splits, and no {self.split} split. Name the file to read.")
-        log.info(f"{source}: reading its {self.split} split.")
         return [name for name, split in zip(names, splits, strict=True) if split == self.split]
 
     def _folder(self, folder: Path) -> Iterator[Pair]:

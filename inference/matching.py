@@ -41,7 +41,9 @@ class Matcher:
                 f"{stored.name} used a folder called {stored.vision_model}. Name it with --vision_model."
             )
         self._store = FeatureStore(vision_model or stored.vision_model, predictor.model.device, trust_remote_code)
-        self._has_seen_pairs = stored.config.get("vision_model") == stored.vision_model
+        self._has_seen_pairs = (
+            stored.config.get("vision_model") == stored.vision_model and not stored.config["scene_size"]
+        )
 
     @cached_property
     def classes(self) -> tuple[list[str], np.ndarray]:

@@ -64,7 +64,7 @@ class PairData:
             raise VLGBertError(
                 f"{flag_name} needs two readable pictures or stretches of video, and has {len(pairs.scenes)}."
             )
-        log.info(f"{len(pairs.captions):,} texts of {len(pairs.scenes):,} pictures or stretches of video ({split}).")
+        log.info(f"The {split} split: {len(pairs.captions):,} texts of {len(pairs.scenes):,} pictures or clips.")
         return pairs
 
     def taste(self, store: FeatureStore, args: TrainingArguments, most: int | None) -> Pairs:

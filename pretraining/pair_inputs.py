@@ -30,6 +30,7 @@ class PairInputs:
     def forest(self, index: int, generator: np.random.Generator) -> Forest:
         caption, objective = self._pairs.captions[index], self._objective
         forest, room = Forest(scene=caption.scene), objective.max_seq_length - 2
+        half = (room - 1) // 2
         second: Pieces = []
         features = np.empty((0, 0))
         if objective.joins_pairs and (caption.follower or not objective.text_only):
@@ -37,11 +38,9 @@ class PairInputs:
             partner = caption if forest.belongs else self._stranger(caption, generator)
             if objective.text_only:
                 text = caption.follower if forest.belongs else partner.follower or partner.text
-                second = fitting(self._words(str(text)), (room - 1) // 2)
+                second = fitting(self._words(str(text)), half)
             else:
-                features = self._pairs.scenes[partner.scene].features()[
-                    : min(objective.max_scene_length, (room - 1) // 2)
-                ]
+                features = self._pairs.scenes[partner.scene].features()[: min(objective.max_scene_length, half)]
                 second = [[self._tokenizer.mask_token_id]] * len(features)
             second = [[self._tokenizer.sep_token_id], *second]
         words = self._words(caption.text)

@@ -245,9 +245,8 @@ def _warm_up_head(
     for parameter in frozen:
         parameter.requires_grad_(False)
     with tempfile.TemporaryDirectory() as folder:
-        trainer = make_trainer(_side_run(args, steps, folder), replace(objective, **others))
-        trainer.train()
-    trainer.accelerator.unwrap_model(start.model, keep_fp32_wrapper=False)
+        # The model stays wrapped for mixed precision: accelerate would not wrap it a second time.
+        make_trainer(_side_run(args, steps, folder), replace(objective, **others)).train()
     for parameter in frozen:
         parameter.requires_grad_(True)
 

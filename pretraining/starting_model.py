@@ -19,7 +19,7 @@ from vlgbert.logs import log
 from vlgbert.modeling_vlgbert import VLGBertForSyntaxPrediction
 from vlgbert.pretraining.objective import Objective
 from vlgbert.pretraining.pairs import Pairs
-from vlgbert.pretraining.scenes import fit_scene_embeddings, sample_features
+from vlgbert.pretraining.scenes import fit_scene_embeddings, pair_config
 from vlgbert.pretraining.terms import all_terms
 from vlgbert.syntax.shards import Corpus
 from vlgbert.tokenization_vlgbert import VLGBertTokenizer
@@ -107,11 +107,8 @@ def build_start(
     sizes = stored.config if stored else {}
     keeps_head = is_pretrained and bool(sizes.get("syntax_head")) and not options.reset_syntax_head
     trained = {term.head for term in all_terms() if term.head and term.weight_in(objective)}
-    seen = {"vision_model": public_name(hub_name(vision_model))} if vision_model else {}
-    keeps_scene = is_pretrained and "scene" in (sizes.get("extra_heads") or ()) and seen.items() <= sizes.items()
-    keeps_scene = keeps_scene and bool(sizes["visual_words"]) == bool(objective.visual_words)
-    features = sample_features(pairs) if pairs and objective.sees_scenes and not keeps_scene else None
     trained |= {"scene"} if objective.sees_scenes else set()
+    seen, features = pair_config(sizes if is_pretrained else {}, table is not None, objective, pairs, vision_model)
     config = VLGBertConfig(
         **{
             **sizes,
@@ -119,10 +116,8 @@ def build_start(
             **_syntax_config(options, sizes if keeps_head else {}, objective, corpus),
             "masked_word_head": "cls" in trained,
             "extra_heads": sorted(trained - {"syntax", "cls"}) or None,
-            **({"visual_size": pairs.width} if pairs and "visual" in trained and vision_model else {}),
-            **({"visual_size": table.vectors.shape[1]} if table else {}),
-            **({} if keeps_scene and objective.sees_scenes else _scene_config(features, objective.visual_words)),
             **seen,
+            **({"visual_size": table.vectors.shape[1]} if table else {}),
             "dtype": "float32",
         }
     )
@@ -139,14 +134,6 @@ def build_start(
     if features is not None:
         fit_scene_embeddings(start.model.scene, features, seed)
     return start
-
-
-def _scene_config(features: np.ndarray | None, visual_words: int) -> dict[str, int]:
-    if features is None:
-        return {"scene_size": 0, "visual_words": 0}
-    if visual_words > len(features):
-        log.warning(f"There are only {len(features):,} clips, and so that many visual words. Lower --visual_words.")
-    return {"scene_size": features.shape[1], "visual_words": min(visual_words, len(features))}
 
 
 def _ground(start: Start, table: LookupTable, options: StartSettings, is_pretrained: bool, seed: int) -> None:

@@ -176,9 +176,9 @@ class AugmentedLagrangianTrainer(Trainer):
     def _scores(self, sentences: Sequence[Sentence]) -> dict[str, float]:
         """Of trees, or without them each head's loss; and of matching, with nothing masked."""
         scores = {}
-        if len(sentences) and self.objective.syntax_weight:
+        if sentences and self.objective.syntax_weight:
             scores = self._attachment_scores(sentences)
-        elif len(sentences):
+        elif sentences:
             scores = self._means(self._plan(sentences, seed=0), [t for t in self.terms if getattr(t, "head", None)])
         if self._matching:
             scores.update(self._means(self._plan((), seed=0, preparers=(), others=self._eval_pairs), self._matching))

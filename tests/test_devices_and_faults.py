@@ -78,6 +78,24 @@ def test_bf16_keeps_the_multipliers_in_fp32(exact, one_process, tmp_path):
     torch.testing.assert_close(multipliers, one_process[1]["multipliers"], atol=0.02, rtol=0)
 
 
+AFTER_WARMING_UP = """
+import json, sys, torch, vlgbert
+from transformers.models.bert.modeling_bert import BertIntermediate
+kinds = set()
+torch.nn.modules.module.register_module_forward_hook(
+    lambda module, _, output: kinds.add(output.dtype) if isinstance(module, BertIntermediate) else None
+)
+vlgbert.pretrain(sys.argv[1], **json.loads(sys.argv[2]))
+print(kinds)
+"""
+
+
+def test_bf16_outlasts_the_warming_up_of_a_head(pretraining, tmp_path):
+    own = {"masked_word_weight": 1, "distillation_weight": 0, "max_steps": 2, "bf16": True, "use_cpu": True}
+    settings = json.dumps({**pretraining, **own, "validation_file": None})
+    assert toys.run("-c", AFTER_WARMING_UP, tmp_path, settings).stdout.strip() == "{torch.bfloat16}"
+
+
 FP16_ON_A_CPU = """
 import sys, torch, toys, transformers, vlgbert
 model = vlgbert.VLGBertForSyntaxPrediction.from_pretrained(sys.argv[1])
