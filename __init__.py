@@ -18,6 +18,7 @@ _NAMES_BY_MODULE = {
     "grounding.table": ["LookupTable"],
     "grounding.inspection": ["lookup", "coverage"],
     "syntax.prepare": ["prepare"],
+    "syntax.spacy_trees": ["to_doc"],
     "syntax.shards": ["Corpus"],
     "pretraining.objective": ["Objective"],
     "pretraining.trainer": ["AugmentedLagrangianTrainer"],

@@ -1,4 +1,4 @@
-"""What a head is, and those that pretraining has: the tree (Eq. 2), the visual vector and masked words."""
+"""What a head is, and those that pretraining has: the tree (Eq. 2), tags, the visual vector and masked words."""
 
 from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.models.bert.modeling_bert import BertOnlyMLMHead
+from transformers.utils import ModelOutput
 
 from .configuration_vlgbert import VLGBertConfig
-from .parsing_vlgbert import Scorer
+from .parsing_vlgbert import Scorer, Scores
 
 _FARTHEST_OFFSET = 12
 
@@ -98,13 +99,16 @@ def _select(states: Tensor, indices: Tensor) -> Tensor:
 
 
 class PositionalArcScorer(nn.Module):
-    """Eq. 2, `H W`: W has a column for each absolute word position and is cut to the input's length."""
+    """Eq. 2, `H W`. W has a column for each position, which counts either words or, `tokenwise`, tokens."""
 
     def __init__(self, config: VLGBertConfig):
         super().__init__()
         self.columns = nn.Linear(config.hidden_size, config.max_position_embeddings, bias=False)
+        self._counts_tokens = config.syntax_head == "tokenwise"
 
-    def forward(self, nodes: Tensor) -> Tensor:
+    def forward(self, nodes: Tensor, positions: Tensor) -> Tensor:
+        if self._counts_tokens:
+            return nodes[:, 1:] @ nn.functional.embedding(positions, self.columns.weight).transpose(1, 2)
         return nn.functional.linear(nodes[:, 1:], self.columns.weight[: nodes.shape[1]])
 
 
@@ -119,7 +123,7 @@ class BiaffineArcScorer(nn.Module):
         self.bilinear = nn.Linear(config.syntax_hidden_size, config.syntax_hidden_size)
         self.offset = nn.Linear(config.syntax_hidden_size, 2 * _FARTHEST_OFFSET + 2)
 
-    def forward(self, nodes: Tensor) -> Tensor:
+    def forward(self, nodes: Tensor, positions: Tensor) -> Tensor:
         dependents = self.dependent(nodes[:, 1:])
         pairs = self.bilinear(dependents) @ self.head(nodes).transpose(1, 2)
         index = torch.arange(nodes.shape[1], device=nodes.device)
@@ -160,7 +164,7 @@ class VLGBertSyntaxHead(Head):
     def __init__(self, config: VLGBertConfig):
         super().__init__()
         self.dropout = nn.Dropout(config.hidden_dropout_prob)
-        self.arcs = PositionalArcScorer(config) if config.syntax_head == "positional" else BiaffineArcScorer(config)
+        self.arcs = BiaffineArcScorer(config) if config.syntax_head == "biaffine" else PositionalArcScorer(config)
         self.relations = RelationScorer(config, len(config.syntax_relations)) if config.syntax_relations else None
 
     def forward(
@@ -177,14 +181,33 @@ class VLGBertSyntaxHead(Head):
             [batch, words, relations] for given heads, else [batch, words, 1 + words, relations].
         """
         root = torch.zeros_like(word_positions[:, :1])
-        nodes = self.dropout(_select(hidden_states, torch.cat([root, word_positions], dim=1)))
+        positions = torch.cat([root, word_positions], dim=1)
+        nodes = self.dropout(_select(hidden_states, positions))
         is_padding = torch.cat([root != 0, word_positions == 0], dim=1)
-        arc_logits = self.arcs(nodes).float().masked_fill(is_padding.unsqueeze(1), float("-inf"))
+        arc_logits = self.arcs(nodes, positions).float().masked_fill(is_padding.unsqueeze(1), float("-inf"))
         return arc_logits, self.relations(nodes, heads) if self.relations else None
 
     def read(self, given: HeadInputs) -> dict[str, Tensor | None]:
         arc_logits, relation_logits = self(given.states, given.word_positions, given.heads)
         return {"arc_logits": arc_logits, "relation_logits": relation_logits}
+
+
+class TagHead(Head):
+    """The logits of a `Tagset`, from each word's first piece and the piece before it."""
+
+    name = "tags"
+
+    def __init__(self, config: VLGBertConfig):
+        super().__init__()
+        width, labels = config.syntax_hidden_size, config.word_tags or {}
+        self.dropout, self.dense = nn.Dropout(config.hidden_dropout_prob), nn.Linear(2 * config.hidden_size, width)
+        self.fields = nn.ModuleDict({name: nn.Linear(width, len(labels[name])) for name in sorted(labels)})
+
+    def read(self, given: HeadInputs) -> dict[str, Tensor]:
+        places = given.word_positions, (given.word_positions - 1).clamp(min=0)
+        states = torch.cat([_select(given.states, own) for own in places], dim=-1)
+        features = nn.functional.gelu(self.dense(self.dropout(states)))
+        return {"tag_logits": torch.cat([layer(features) for layer in self.fields.values()], dim=-1).float()}
 
 
 def best_relations(logits: Tensor, relations: list[str]) -> Tensor:
@@ -193,10 +216,12 @@ def best_relations(logits: Tensor, relations: list[str]) -> Tensor:
     return logits.masked_fill(is_root, float("-inf")).argmax(dim=-1)
 
 
-def tree_scores(output: Mapping[str, Tensor], relations: list[str] | None) -> tuple[np.ndarray, np.ndarray | None]:
-    """A model's arc logits and `best_relations`."""
+def tree_scores(output: ModelOutput, relations: list[str] | None) -> Scores:
     relation_ids = best_relations(output["relation_logits"].detach(), relations).cpu().numpy() if relations else None
-    return output["arc_logits"].detach().cpu().numpy(), relation_ids
+    tags = output.get("extra", {}).get("tag_logits")
+    return Scores(
+        output["arc_logits"].detach().cpu().numpy(), relation_ids, None if tags is None else tags.detach().cpu().numpy()
+    )
 
 
 def torch_scorer(model: PreTrainedModel) -> Scorer:
@@ -205,7 +230,7 @@ def torch_scorer(model: PreTrainedModel) -> Scorer:
         raise ValueError(f"{model.name_or_path or 'This model'} has no syntax head, so it cannot parse.")
 
     @torch.no_grad()
-    def score(inputs: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray | None]:
+    def score(inputs: dict[str, np.ndarray]) -> Scores:
         output = model(**{name: torch.from_numpy(array).to(model.device) for name, array in inputs.items()})
         return tree_scores(output, model.config.syntax_relations)
 

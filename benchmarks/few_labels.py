@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 import vlgbert
 from benchmarks.common import RUNS, once
@@ -16,6 +17,7 @@ from benchmarks.few_labels_baselines import frozen, setfit
 from benchmarks.few_labels_data import TASKS, Rows, draw, rows, write
 from vlgbert.cli.allocator import keep_freed_memory
 from vlgbert.hub.folders import read_manifest
+from vlgbert.hub.loading import has_bfloat16
 from vlgbert.inference.confidence import abstention, confidence
 from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE, load_pipeline, parse_paragraphs
 
@@ -26,12 +28,12 @@ _NOISY_ROWS, _CHANGED_LABELS, _SUSPECTS_READ = 1000, 50, 75
 _PRECISION = 0.95
 
 
-def train(name: str, labelled: Rows, **settings: object) -> tuple[Path, Result]:
+def train(name: str, labelled: Rows, recipe: str = "laptop", **settings: object) -> tuple[Path, Result]:
     """Timed as the baselines are: from loading the encoder to the finished model, without Python's imports."""
     folder, file = RUNS / "few-labels" / name, write(name, labelled)
     load_pipeline.cache_clear()
     started = time.perf_counter()
-    estimate = vlgbert.finetune(folder, recipe="laptop", train_file=str(file), overwrite=True, **settings)
+    estimate = vlgbert.finetune(folder, recipe=recipe, train_file=str(file), overwrite=True, **settings)
     seconds = time.perf_counter() - started
     return folder, {"seconds": seconds, "estimate": estimate.get("accuracy"), **read_manifest(folder)["method"]}
 
@@ -66,6 +68,13 @@ def ours(task: str, seed: int) -> Result:
     return {**result, **tested(folder, task)}
 
 
+def accurate(seed: int) -> Result:
+    """In bfloat16 where the CPU has it. The first draw's time includes making the encoder."""
+    precision = {"bf16": True, "use_cpu": True} if has_bfloat16(torch.device("cpu")) else {}
+    folder, result = train(f"accurate-{seed}", draw("banking77", seed)[0], "accurate", **precision)
+    return {**result, **precision, **tested(folder, "banking77")}
+
+
 def with_unlabelled(per_class: int, seed: int) -> Result:
     labelled, rest = draw("ag_news", seed, per_class)
     given = [*labelled, *((text, "") for text, _ in rest[:_UNLABELLED_ROWS])]
@@ -96,9 +105,8 @@ def _series(parts: Sequence[str]) -> Iterator[tuple[str, Callable[[int], Result]
         yield from ((f"{task}-{arm.__name__}", partial(arm, task)) for arm in arms)
     if "unlabelled" in parts:
         yield from ((f"unlabelled-{per_class}", partial(with_unlabelled, per_class)) for per_class in (0, 8))
-    yield from (
-        (part, run) for part, run in (("wrong-labels", wrong_labels), ("2000-rows", larger_file)) if part in parts
-    )
+    others = {"wrong-labels": wrong_labels, "2000-rows": larger_file, "accurate": accurate}
+    yield from ((part, run) for part, run in others.items() if part in parts)
 
 
 def _summary(results: Sequence[Result]) -> str:
@@ -109,7 +117,8 @@ def _summary(results: Sequence[Result]) -> str:
 
 def main(parts: Sequence[str]) -> None:
     keep_freed_memory()
-    vlgbert.finetune(RUNS / "few-labels" / "warm", recipe="laptop", classes=["cat", "dog"], overwrite=True)
+    if set(parts) != {"accurate"}:
+        vlgbert.finetune(RUNS / "few-labels" / "warm", recipe="laptop", classes=["cat", "dog"], overwrite=True)
     found = {
         name: [once(f"few-labels/{name}-{seed}", partial(run, seed)) for seed in DRAWS] for name, run in _series(parts)
     }
@@ -123,7 +132,7 @@ def main(parts: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
-    every = [*list(TASKS)[:-1], "unlabelled", "wrong-labels", "2000-rows", "instacart"]
+    every = [*list(TASKS)[:-1], "unlabelled", "wrong-labels", "2000-rows", "instacart", "accurate"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=every, default=every)
     main(**vars(parser.parse_args()))

@@ -1,17 +1,20 @@
-"""Train a recipe on EWT and score it on the test set: gold words, three sentences an input, and raw text."""
+"""Train a recipe on a treebank, and score it on the test set by CoNLL 2018's measures."""
 
 import argparse
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.common import DATA, EWT, RUNS, once, trained
-from vlgbert.corpora.treebanks import Sentence, read_blocks, read_tree, read_treebank
+import vlgbert
+from benchmarks.common import DATA, RUNS, once, trained
+from vlgbert.corpora.treebanks import read_treebank
 from vlgbert.heads_vlgbert import torch_scorer
 from vlgbert.inference.predictor import Predictor
 from vlgbert.parsing_vlgbert import parse_words
-from vlgbert.syntax.scoring import attachment_scores, count_attachments, universal
+from vlgbert.syntax.scoring import attachment_scores, count_attachments
+
+TREEBANKS = {"ewt": "ud_ewt/{}.conllu", "afrikaans": "ud_afrikaans/af_afribooms-ud-{}.conllu.gz"}
 
 
 def gold_word_scores(predictor: Predictor, path: Path) -> dict[str, Any]:
@@ -24,54 +27,21 @@ def gold_word_scores(predictor: Predictor, path: Path) -> dict[str, Any]:
     }
 
 
-def paragraphs(path: Path) -> Iterator[tuple[str, list[Sentence]]]:
-    texts: list[str] = []
-    trees: list[Sentence] = []
-    for block in read_blocks(path):
-        if trees and any(comment.startswith(("# newpar", "# newdoc")) for comment in block.comments):
-            yield " ".join(texts), trees
-            texts, trees = [], []
-        texts += [comment.removeprefix("# text = ") for comment in block.comments if comment.startswith("# text = ")]
-        trees.append(read_tree(block, path))
-    yield " ".join(texts), trees
-
-
-def units(sentences: Sequence[Any]) -> dict[str, set[Any]]:
-    """What CoNLL 2018 compares. A word is its span among the paragraph's characters, white space aside."""
-    found: dict[str, set[Any]] = {"words": set(), "sentences": set(), "uas": set(), "las": set()}
-    position = 0
-    for sentence in sentences:
-        spans = []
-        for word in sentence["words"]:
-            spans.append((position, position := position + len("".join(word.split()))))
-        found["sentences"].add((spans[0][0], position))
-        for span, head, relation in zip(spans, sentence["heads"], sentence["relations"], strict=True):
-            arc = (span, spans[head - 1] if head else None)
-            found["words"].add(span)
-            found["uas"].add(arc)
-            found["las"].add((arc, universal(relation)))
-    return found
-
-
-def raw_text_scores(predictor: Predictor, path: Path) -> dict[str, float]:
-    texts, gold = zip(*paragraphs(path), strict=True)
-    pairs = [(units(trees), units(parsed)) for trees, parsed in zip(gold, predictor.parse(texts), strict=True)]
-    return {
-        f"{name}_f1": 2
-        * sum(len(a[name] & b[name]) for a, b in pairs)
-        / sum(len(a[name]) + len(b[name]) for a, b in pairs)
-        for name in pairs[0][0]
-    }
-
-
-def measure(recipe: str, flags: Sequence[str]) -> dict[str, Any]:
-    training = trained("pretrain", RUNS / recipe, "--recipe", recipe, *EWT, *flags)
-    predictor, test = Predictor(RUNS / recipe), DATA / "ud_ewt/test.conllu"
-    return {**training, "test": {**gold_word_scores(predictor, test), "raw_text": raw_text_scores(predictor, test)}}
+def measure(name: str, recipe: str, treebank: str, flags: Sequence[str]) -> dict[str, Any]:
+    train, dev, test = (DATA / TREEBANKS[treebank].format(split) for split in ("train", "dev", "test"))
+    training = trained(
+        "pretrain", RUNS / name, "--recipe", recipe, "--train_file", train, "--validation_file", dev, *flags
+    )
+    return {**training, "test": vlgbert.evaluate(RUNS / name, test)}
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to vlgbert pretrain.")
-    parser.add_argument("recipe", choices=["laptop", "base"])
-    arguments, others = parser.parse_known_args()
-    once(f"parser-{arguments.recipe}", partial(measure, arguments.recipe, others))
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog="Other flags go to vlgbert pretrain.", allow_abbrev=False
+    )
+    parser.add_argument("recipe", choices=["laptop", "base", "accurate", "multilingual"])
+    parser.add_argument("--treebank", choices=list(TREEBANKS), default="ewt")
+    parser.add_argument("--name", help="Of the run and its result; by default the recipe's.")
+    given, others = parser.parse_known_args()
+    name = given.name or given.recipe
+    once(f"parser-{name}", partial(measure, name, given.recipe, given.treebank, others))

@@ -20,7 +20,7 @@ from vlgbert.grounding.table import LookupTable, unit
 from vlgbert.grounding.vectors import Spread
 from vlgbert.grounding.vision import ClassVectors, class_vectors
 from vlgbert.grounding.wordnet import load_wordnet
-from vlgbert.hub.loading import load_bert_tokenizer
+from vlgbert.hub.loading import load_own_tokenizer
 from vlgbert.probing.measures import score
 from vlgbert.probing.norms import things_similarity
 from vlgbert.probing.readers.judgements import read_rated_pairs
@@ -52,7 +52,7 @@ def rated_vectors(table: LookupTable) -> Vectors:
 @cache
 def _parts() -> tuple[ClassVectors, Vocabulary]:
     classes = class_vectors(DEFAULT_VISION_MODEL)
-    return classes, find_words(classes, load_bert_tokenizer(DEFAULT_TOKENIZER).get_vocab(), 10_000)
+    return classes, find_words(classes, load_own_tokenizer(DEFAULT_TOKENIZER).get_vocab(), 10_000)
 
 
 def as_the_paper(spread: Spread, strength: float = 0.01) -> Vectors:

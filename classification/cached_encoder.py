@@ -11,6 +11,7 @@ from transformers import TrainingArguments
 
 from vlgbert.corpora.examples import Text
 from vlgbert.corpora.files import read_lines
+from vlgbert.corpora.language import ENGLISH
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import cache, folders
 from vlgbert.hub.stored import StoredModel
@@ -53,12 +54,28 @@ def tell_duration(stored: StoredModel, trained_words: float, args: TrainingArgum
     log.info(f"Expect this to take roughly {max(1, round(minutes)):,} minute(s) on this machine.")
 
 
-def cached_encoder(recipe: str, args: TrainingArguments, finetuning_words: float) -> Path:
+def cached_encoder(
+    recipe: str, args: TrainingArguments, finetuning_words: float, language: str = ENGLISH
+) -> str | Path:
+    """For text that is not English, the recipe's backbone as it is."""
     settings = load_recipe(recipe, "pretrain")
     if settings.get("from_scratch") or not settings.get("model_name_or_path"):
         raise VLGBertError(f"The {recipe} recipe pretrains from scratch. Do that first, and pass --model_name_or_path.")
-    own = {"num_train_epochs": 1, "distillation_weight": _DISTILLATION * settings.get("distillation_weight", 0)}
+    own = {
+        "num_train_epochs": 1,
+        "tag_weight": 0,
+        "distillation_weight": _DISTILLATION * settings.get("distillation_weight", 0),
+    }
     backbone = StoredModel(settings["model_name_or_path"])
+    if language != ENGLISH:
+        log.warning(
+            f"The texts' language is {language!r} (--language overrules that), so the English lookup table and the "
+            f"English parser's trees are left out, and this starts from {backbone.name}."
+            + " --recipe multilingual has an encoder for many languages."
+            * (recipe != "multilingual")
+        )
+        tell_duration(backbone, finetuning_words, args)
+        return backbone.name
     folder = cache.cache_folder("encoder", settings, own, BUILT_IN_SENTENCES, backbone.revision)
     with cache.building(folder) if args.process_index == 0 else nullcontext():
         if broadcast_object_list([folders.is_finished(folder / "pretrained")])[0]:

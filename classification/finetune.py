@@ -13,10 +13,18 @@ from vlgbert.classification.labelled_data import FEW_ROWS, LabelledData, Splits
 from vlgbert.classification.learning import FOLDS, Learner, Outcome
 from vlgbert.classification.metrics import Scores, fit_temperature, score
 from vlgbert.classification.planning import asks_for_validation, checkpointing, plan, usable_unlabelled
-from vlgbert.classification.starting_model import FinetuneSettings, load_classifier, output_layer, rescale_logits
+from vlgbert.classification.starting_model import (
+    FinetuneSettings,
+    load_classifier,
+    output_layer,
+    rescale_logits,
+    takes_our_head,
+)
 from vlgbert.classification.terms import LabelledRow, LabelTerm, labelled_rows
 from vlgbert.corpora.examples import Examples
+from vlgbert.corpora.files import as_list
 from vlgbert.corpora.labels import REGRESSION, SINGLE_LABEL
+from vlgbert.corpora.language import guess_language
 from vlgbert.corpora.schema import Schema
 from vlgbert.corpora.splits import deal_folds
 from vlgbert.errors import VLGBertError
@@ -56,9 +64,9 @@ def _finetune(
     run: Run, recipe: str, options: FinetuneSettings, data: LabelledData, overrides: dict[str, object]
 ) -> Scores:
     args, named_start = run.args, StoredModel(options.model_name_or_path) if options.model_name_or_path else None
-    options.first_fit = options.first_fit and (named_start is None or named_start.is_bert)
+    options.first_fit = options.first_fit and (named_start is None or takes_our_head(named_start))
     if (data.classes or data.classes_file) and not options.first_fit:
-        raise VLGBertError("Named classes need --first_fit, and a BERT to start from.")
+        raise VLGBertError("Named classes need --first_fit, and an encoder such as BERT or RoBERTa to start from.")
     seed = args.seed if args.data_seed is None else args.data_seed
     splits = data.load(
         options.max_train_samples,
@@ -68,9 +76,11 @@ def _finetune(
     if options.class_weights and splits.train.schema.problem_type == REGRESSION:
         raise VLGBertError("--class_weights needs classes, and this is regression.")
     words = plan(args, options, splits, overrides)
+    texts = [*splits.train.texts, *splits.train.unlabelled] or list(splits.names.values())
+    options.language = options.language or guess_language([" ".join(as_list(text)) for text in texts])
     if named_start:
         tell_duration(named_start, words, args)
-    stored = named_start or StoredModel(cached_encoder(recipe, args, words))
+    stored = named_start or StoredModel(cached_encoder(recipe, args, words, options.language))
     options.model_name_or_path = options.model_name_or_path or load_recipe(recipe, "pretrain")["model_name_or_path"]
 
     set_seed(args.seed)
@@ -161,6 +171,7 @@ def _finish(
         facts = {
             "temperature": temperature,
             "data": splits.summary,
+            "language": learner.options.language,
             "estimate": scores.get("validation", {}).get("estimate"),
             "method": outcome.method(),
             "scores": split and scores[split],

@@ -64,7 +64,7 @@ def add_own_trees(
         encoded = encode_texts(tokenizer, texts, with_offsets=True)[0]
         words = list(map(locate_words, map(_first, texts), map(_first_offsets, encoded)))
         positions = pad([located.positions for located in words], 0)
-        arc_logits, relation_ids = score({**padded_inputs(tokenizer, encoded), "word_positions": positions})
+        arc_logits, relation_ids, _ = score({**padded_inputs(tokenizer, encoded), "word_positions": positions})
         for place, (index, located) in enumerate(zip(batch, words, strict=True)):
             heads = decode_forest(arc_logits[place], located.sentence_lengths)
             relations = [
@@ -114,4 +114,6 @@ def _first(text: Text) -> str:
 
 
 def _first_offsets(row: Encoded) -> list[Span]:
-    return [span for span, part in zip(row["offset_mapping"], row["token_type_ids"], strict=True) if part == 0]
+    """Up to the first separator. Not every tokenizer gives token types."""
+    ids = row["input_ids"]
+    return row["offset_mapping"][: ids.index(ids[-1], 1) + 1]

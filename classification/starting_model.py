@@ -7,11 +7,12 @@ from typing import Literal
 import torch
 from transformers import AutoModelForSequenceClassification, PreTrainedModel, PreTrainedTokenizerBase
 
+from vlgbert.configuration_vlgbert import BACKBONES
 from vlgbert.corpora.labels import REGRESSION
 from vlgbert.corpora.schema import UNSEEN, Schema
 from vlgbert.errors import VLGBertError
 from vlgbert.heads_vlgbert import Head
-from vlgbert.hub.loading import check_loaded, load_bert_tokenizer, load_model, load_tokenizer
+from vlgbert.hub.loading import check_loaded, load_model, load_own_tokenizer, load_tokenizer
 from vlgbert.hub.stored import StoredModel
 from vlgbert.inference.torch_backend import TorchBackend
 from vlgbert.logs import log
@@ -22,7 +23,7 @@ from vlgbert.training.runs import RunSettings
 
 @dataclass
 class FinetuneSettings(RunSettings):
-    pooling: Literal["mean", "cls"] = flag("mean", "How a BERT's states become one vector.")
+    pooling: Literal["mean", "cls"] = flag("mean", "How the encoder's states become one vector.")
     max_seq_length: int = flag(256, "Tokens read of each text. Longer texts are cut, and counted.")
     class_weights: bool = flag(False, "Weigh each class by the inverse of its frequency.")
     keep_syntax: bool = flag(True, "Keep the syntax head, by a joint loss on the training texts' trees.")
@@ -46,24 +47,33 @@ class FinetuneSettings(RunSettings):
             )
 
 
+def takes_our_head(stored: StoredModel) -> bool:
+    """Someone else's classifier goes on with the head that it has, which only BERT's shares with ours."""
+    is_foreign_classifier = stored.kind == "classifier" and not stored.is_ours and stored.backbone != "bert"
+    return stored.backbone in BACKBONES and not is_foreign_classifier
+
+
 def load_classifier(
     stored: StoredModel, schema: Schema, options: FinetuneSettings
 ) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
-    """Any BERT gets our classifier, so that a plain baseline has the same pooling. Other architectures keep theirs."""
+    """A backbone gets our classifier, so that a plain baseline has the same pooling. Others keep theirs."""
     name, settled = stored.name, schema.as_config()
     task = {key: settled[key] for key in ("id2label", "label2id", "problem_type")}
     task.update(ignore_mismatched_sizes=True, dtype=torch.float32)
-    if stored.is_bert:
-        tokenizer = load_bert_tokenizer(name)
+    if takes_our_head(stored):
+        tokenizer = load_own_tokenizer(name)
         keeps_syntax = options.keep_syntax and "syntax" in stored.heads
         others = ["visual"] if options.visual_weight and "visual" in stored.heads else None
         own = {"classifier_pooling": options.pooling, "classifier_keeps_syntax": keeps_syntax, "extra_heads": others}
-        model, new = load_model(VLGBertForSequenceClassification, name, **task, **own, **options.dropout_config())
-        model.bert.pooler.requires_grad_(options.pooling == "cls")
+        model, new = load_model(
+            VLGBertForSequenceClassification, name, **task, **own, **options.dropout_config(stored.backbone)
+        )
+        if pooler := getattr(model.base_model, "pooler", None):
+            pooler.requires_grad_(options.pooling == "cls")
         if model.visual is not None:
             model.visual.requires_grad_(False)
     else:
-        log.warning(f"{name} is not a BERT: it keeps its own pooling and dropout.")
+        log.warning(f"{name} is a {stored.architecture} model: it keeps its own pooling and dropout.")
         tokenizer = load_tokenizer(name, options.trust_remote_code)
         model, new = load_model(
             AutoModelForSequenceClassification, name, trust_remote_code=options.trust_remote_code, **task

@@ -29,7 +29,7 @@ COMMANDS = {
     "pretrain": ("train", "Train an encoder to predict dependency trees."),
     "finetune": ("train", "Train a classifier on your files."),
     "predict": ("use", "Label each row of a file."),
-    "evaluate": ("use", "Score a classifier on a labelled file, and find labels to check."),
+    "evaluate": ("use", "Score a classifier on a labelled file, or a parser on a treebank."),
     "embed": ("use", "Write a vector for each row of a file."),
     "match": ("use", "Name pictures, or find them from a sentence."),
     "serve": ("use", "Serve a classifier as a live page and as POST /predict."),

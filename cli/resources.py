@@ -78,12 +78,12 @@ def _get_recipe(settings: dict, skip_datasets: bool) -> None:
     from vlgbert.corpora.tables import load_hub_dataset
     from vlgbert.grounding.build import DEFAULT_TOKENIZER, cached_table
     from vlgbert.grounding.features import FeatureStore
-    from vlgbert.hub.loading import choose_device, load_bert_tokenizer, load_model
+    from vlgbert.hub.loading import choose_device, load_model, load_own_tokenizer
     from vlgbert.hub.stored import StoredModel
     from vlgbert.modeling_vlgbert import VLGBertModel
 
     name = settings.get("model_name_or_path", DEFAULT_TOKENIZER)
-    StoredModel(name).longest_input, load_bert_tokenizer(name)
+    StoredModel(name).longest_input, load_own_tokenizer(name)
     if settings.get("grounding") != "none":
         cached_table(settings.get("grounding") == "paper")
     if "vision_model" in settings:

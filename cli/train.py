@@ -11,6 +11,8 @@ _OVERWRITE = "Replace a finished result."
 _SHOWN = {
     "eval_uas": "UAS",
     "eval_las": "LAS",
+    "eval_upos": "UPOS",
+    "eval_lemmas": "Lemmas",
     "eval_alignment_accuracy": "Matching (chance is 50%)",
     **{f"eval_recall_at_{k}": f"Own picture in the first {k}" for k in (1, 5, 10)},
 }
@@ -53,7 +55,10 @@ def _given_flags(plain: argparse.ArgumentParser, classes: Sequence[type], argume
         description=f"{plain.description} Defaults come from the recipe.",
         allow_abbrev=False,
     )
-    parser.add_argument("--recipe", help="paper, base (the default), laptop, visualbert, videobert, or a TOML file.")
+    parser.add_argument(
+        "--recipe",
+        help="paper, base (the default), laptop, accurate, multilingual, visualbert, videobert, or a TOML file.",
+    )
     for action in parser._actions:
         action.default = argparse.SUPPRESS
         action.required = action.dest == "output_dir"

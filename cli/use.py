@@ -65,13 +65,17 @@ def predict(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
 
 def evaluate(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add = _add_model_flags(parser, classifies=True)
-    add("file", metavar="FILE", help="Texts and labels, in any format that finetune reads.")
+    add("file", metavar="FILE", help="Texts and labels, in any format that finetune reads; or a CoNLL-U treebank.")
     add("--label_column", nargs="+", help="Where the file keeps its labels, if that is not obvious.")
     add("--html", metavar="FILE", help="Also write one self-contained page, with plots.")
     flags = vars(parser.parse_intermixed_args(arguments))
     from vlgbert.explain.evaluation import evaluate
 
     print_result(result := evaluate(**flags))
+    if given := result.get("gold_words"):
+        rows = {name: f"{result[name]:6.1%} {given[name]:6.1%}" for name in given}
+        print_summary(f"F1 on {flags['file']}, from raw text and from its own words", rows)
+        return
     rows = score_rows(result)
     if "coverage" in result:
         rows["Calibration error"] = f"{result['calibration_error']:.1%}"

@@ -2,32 +2,44 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict, cast
 
 from vlgbert.corpora.files import read_lines
 from vlgbert.errors import VLGBertError
+from vlgbert.parsing_vlgbert import MultiwordToken, ParsedSentence
 from vlgbert.trees_vlgbert import find_cycle
 
 SUFFIXES = (".conllu", ".conll")
 _SHARED = "acl advcl advmod amod appos aux case cc ccomp compound conj csubj dep det expl mark nmod nsubj nummod"
 _SHARED_RELATIONS = {*_SHARED.split(), "parataxis", "punct", "root", "xcomp"}
 _UD_ONLY = "clf cop discourse dislocated fixed flat goeswith iobj list obj obl orphan reparandum vocative"
-_UD_RELATIONS = {*_UD_ONLY.split(), *_SHARED_RELATIONS}
+UD_RELATIONS = {*_UD_ONLY.split(), *_SHARED_RELATIONS}
 # What spaCy's English pipelines use and Universal Dependencies never did.
 _CLEARNLP_RELATIONS = {"prep", "pobj", "pcomp", "attr", "acomp", "npadvmod", "relcl", "oprd", "dative", "prt", "poss"}
+_COLUMNS = {"lemmas": 2, "upos": 3, "xpos": 4, "feats": 5}
 _SCHEME_COMMENT = re.compile(r"#\s*scheme\s*=\s*(\S+)")
 
 
 class Sentence(TypedDict):
-    """Heads count words from 1; the root's head is 0."""
+    """Heads count words from 1; the root's head is 0. Each of `multiwords` is a token, followed by its words."""
 
     words: list[str]
     heads: list[int]
     relations: list[str]
+    lemmas: NotRequired[list[str] | None]
+    upos: NotRequired[list[str] | None]
+    xpos: NotRequired[list[str] | None]
+    feats: NotRequired[list[str] | None]
+    multiwords: NotRequired[list[list[str]] | None]
+
+
+def column(sentence: Mapping[str, object], name: str) -> list[str]:
+    """One of a sentence's optional fields; empty where it lacks that."""
+    return cast(list[str], sentence.get(name) or [])
 
 
 @dataclass
@@ -45,6 +57,29 @@ class Block:
     @property
     def words(self) -> list[str]:
         return [row[1] for _, row in self.word_rows]
+
+    @property
+    def multiword_tokens(self) -> list[MultiwordToken]:
+        ranges = ((row[1], *map(int, row[0].split("-"))) for _, row in self.rows if "-" in row[0])
+        return [MultiwordToken(text=text, first=first, last=last) for text, first, last in ranges]
+
+    @property
+    def given_fields(self) -> dict[str, list[str]]:
+        """Those that are not blank throughout. Beside universal tags, blank features are a value."""
+        fields = {name: [row[place] for _, row in self.word_rows] for name, place in _COLUMNS.items()}
+        given = {name for name, values in fields.items() if set(values) != {"_"}}
+        return {name: values for name, values in fields.items() if name in given or name == "feats" and "upos" in given}
+
+    def spelt(self, start: int = 0) -> tuple[str, list[tuple[int, int]]]:
+        """Its text with the space after it, and for each word its token's span, as if the text began at `start`."""
+        text, spans, count = "", [], len(self.word_rows)
+        for _, row in self.rows:
+            first, _, last = row[0].partition("-")
+            if first.isdecimal() and int(first) > len(spans):
+                span = start + len(text), start + len(text) + len(row[1])
+                spans += [span] * (min(int(last or first), count) - len(spans))
+                text += row[1] + " " * ("SpaceAfter=No" not in row[9].split("|"))
+        return text, spans
 
 
 def read_blocks(path: str | Path, lines: Iterable[str] | None = None) -> Iterator[Block]:
@@ -84,7 +119,13 @@ def read_tree(block: Block, path: str | Path) -> Sentence:
     if len(roots) > 1:
         raise VLGBertError(f"{path}, line {roots[1]}: a second root. Attach it, or split the sentence.")
     relations = ["root" if not int(row[6]) else "dep" if row[7] == "_" else row[7] for _, row in rows]
-    return Sentence(words=block.words, heads=heads, relations=relations)
+    words, others = block.words, block.given_fields
+    for token in (tokens := block.multiword_tokens):
+        if not 1 <= token["first"] < token["last"] <= len(words):
+            raise VLGBertError(f"{path}, line {rows[0][0]}: the range of {token['text']!r} is not within its sentence.")
+    multiwords = [[token["text"], *words[token["first"] - 1 : token["last"]]] for token in tokens]
+    optional = {**others, **({"multiwords": multiwords} if multiwords else {})}
+    return cast(Sentence, {"words": words, "heads": heads, "relations": relations, **optional})
 
 
 def infer_scheme(relations: Iterable[str], source: str) -> str:
@@ -96,7 +137,7 @@ def infer_scheme(relations: Iterable[str], source: str) -> str:
             f"{source} mixes annotation schemes: {min(ud)!r} is Universal Dependencies, {min(clearnlp)!r} is spaCy's. "
             "Keep one of them."
         )
-    return "clearnlp" if clearnlp else "ud" if names <= _UD_RELATIONS else "other"
+    return "clearnlp" if clearnlp else "ud" if names <= UD_RELATIONS else "other"
 
 
 def treebank_scheme(path: Path) -> str:
@@ -127,39 +168,50 @@ def read_treebank(path: str | Path) -> Iterator[Sentence]:
     return (read_tree(block, path) for block in read_blocks(path))
 
 
-def block_from_text(text: str, spans: Sequence[tuple[int, int]], sentence_id: int) -> Block:
-    """A block without a tree for the words at `spans` of `text`, composed (NFC) as the format requires."""
-    rows = []
-    for index, (start, end) in enumerate(spans, start=1):
-        word, following = unicodedata.normalize("NFC", text[start:end]), text[end : end + 1]
-        gap = text[end : spans[index][0]] if index < len(spans) else following or " "
-        is_joined = not any(map(str.isspace, gap)) and not unicodedata.combining(
+def block_from_text(text: str, sentence: ParsedSentence, sentence_id: int) -> Block:
+    """A block without a tree for a sentence of `text`, composed (NFC) as the format requires."""
+    spans, rows, covered = sentence["offsets"] or [], [], 0
+    ranges = {token["first"]: token for token in sentence.get("multiword_tokens", ())}
+
+    def row(number: str, form: str, last: int) -> tuple[int, list[str]]:
+        """`last` is the word that ends its token; 0 for a word inside a range."""
+        end = spans[last - 1][1]
+        gap = text[end : spans[last][0]] if last < len(spans) else text[end : end + 1] or " "
+        is_spaced = any(map(str.isspace, gap)) or unicodedata.combining(
             text[end + len(gap) : end + len(gap) + 1] or " "
         )
-        rows.append((0, [str(index), word, *"_" * 7, "SpaceAfter=No" if is_joined else "_"]))
+        misc = "SpaceAfter=No" if last and not is_spaced else "_"
+        return 0, [number, unicodedata.normalize("NFC", form), *"_" * 7, misc]
+
+    for number, word in enumerate(sentence["words"], start=1):
+        if token := ranges.get(number):
+            covered = token["last"]
+            rows.append(row(f"{number}-{covered}", token["text"], covered))
+        rows.append(row(str(number), word, number if number > covered else 0))
     return with_metadata(Block([], rows), sentence_id)
 
 
 def with_metadata(block: Block, sentence_id: int) -> Block:
     """With the two comments that CoNLL-U requires, where a file left them out."""
-    shown, covered = "", 0
-    for _, row in block.rows:
-        first, _, last = row[0].partition("-")
-        if first.isdecimal() and int(first) > covered:
-            shown, covered = shown + row[1] + " " * ("SpaceAfter=No" not in row[9].split("|")), int(last or first)
-    for name, value in (("sent_id", sentence_id), ("text", shown.rstrip())):
+    for name, value in (("sent_id", sentence_id), ("text", block.spelt()[0].rstrip())):
         if not any(re.match(rf"#\s*{name}\s*=", comment) for comment in block.comments):
             block.comments.append(f"# {name} = {value}")
     return block
 
 
-def format_block(block: Block, heads: Sequence[int], relations: Sequence[str], scheme: str | None) -> str:
-    """`block` with this tree in place of its own. Enhanced arcs and empty nodes described the old tree, and go."""
+def format_block(block: Block, parsed: ParsedSentence, scheme: str | None) -> str:
+    """`block` with this tree in place of its own, and its blank columns filled.
+
+    Enhanced arcs and empty nodes described the old tree, and go.
+    """
+    fields = {**{name: column(parsed, name) for name in _COLUMNS}, **block.given_fields}
     lines = [comment for comment in block.comments if not _SCHEME_COMMENT.match(comment)]
     lines += [f"# scheme = {scheme}"] if scheme else []
     for _, row in block.rows:
         if row[0].isdecimal():
-            lines.append("\t".join([*row[:6], str(heads[int(row[0]) - 1]), relations[int(row[0]) - 1], "_", row[9]]))
+            at = int(row[0]) - 1
+            tags = [unicodedata.normalize("NFC", values[at]) if values else "_" for values in fields.values()]
+            lines.append("\t".join([*row[:2], *tags, str(parsed["heads"][at]), parsed["relations"][at], "_", row[9]]))
         elif "-" in row[0]:
             lines.append("\t".join(row))
     return "\n".join(lines) + "\n\n"

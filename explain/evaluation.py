@@ -1,17 +1,21 @@
-"""`vlgbert evaluate`: a classifier's assessment on a labelled file, as data and as a page."""
+"""`vlgbert evaluate`: a classifier's assessment on a labelled file, as data and as a page; or a parser's."""
 
 import base64
 import io
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 
 from vlgbert.classification import plots
 from vlgbert.classification.evaluation import assess
-from vlgbert.corpora.files import as_list
+from vlgbert.corpora import treebanks
+from vlgbert.corpora.files import as_list, suffix
+from vlgbert.errors import VLGBertError
 from vlgbert.explain.report import render
 from vlgbert.inference.files import Model, as_predictor, labelled_for, open_for
+from vlgbert.inference.treebank_scores import score_treebank
 from vlgbert.inference.writers import check_destination, text_output
 from vlgbert.logs import log
 
@@ -55,13 +59,19 @@ def evaluate(
     overwrite: bool = False,
     device: str | None = None,
     trust_remote_code: bool = False,
-) -> Evaluation:
+) -> dict[str, Any]:
     """Score a classifier on a labelled file, and find the rows whose label is probably wrong.
+
+    On CoNLL-U, score its parser instead.
 
     Args:
         html: Also write one self-contained page here.
     """
     predictor = as_predictor(model, device=device, trust_remote_code=trust_remote_code)
+    if suffix(file) in treebanks.SUFFIXES:
+        if html:
+            raise VLGBertError("--html shows a classifier's results. Leave it out for a treebank.")
+        return score_treebank(predictor, file)
     predictor.logits([])  # Refuses an encoder before the file is read.
     check_destination(html, overwrite, file, predictor.stored)
     table = open_for(predictor, file, [*as_list(text_column), *as_list(label_column)], sheet, header, needs_labels=True)

@@ -21,7 +21,7 @@ from vlgbert.grounding.vocabulary import choose_words
 from vlgbert.grounding.wordnet import ClassHierarchy, load_wordnet
 from vlgbert.hub import cache, folders
 from vlgbert.hub.cards import public_name, write_card
-from vlgbert.hub.loading import load_bert_tokenizer
+from vlgbert.hub.loading import load_own_tokenizer
 from vlgbert.hub.stored import StoredModel
 from vlgbert.logs import log, progress
 
@@ -63,7 +63,7 @@ def ground(
         raise VLGBertError("--control must be random or text, and text needs a --text_model.")
     with folders.claimed(output_dir, overwrite, inputs=[vision_model, tokenizer_name, text_model, images]):
         load_wordnet()
-        tokenizer = load_bert_tokenizer(tokenizer_name)
+        tokenizer = load_own_tokenizer(tokenizer_name)
         encode = None if text_model == "none" else DefinitionEncoder(text_model)
         with progress(None, "Grounding", "stages", 4) as stages:
             classes = class_vectors(vision_model, images, batch_size, trust_remote_code)

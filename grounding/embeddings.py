@@ -10,6 +10,7 @@ from transformers import PreTrainedModel
 from vlgbert.errors import VLGBertError
 from vlgbert.grounding.table import LookupTable
 from vlgbert.grounding.vocabulary import is_single_word
+from vlgbert.parsing_vlgbert import encode_words
 from vlgbert.tokenization_vlgbert import VLGBertTokenizer
 
 CONTROLS = ("shuffled", "tokens_only")
@@ -25,11 +26,14 @@ def extend_tokenizer(tokenizer: VLGBertTokenizer, words: Sequence[str]) -> list[
     New tokens match whole words only. Put into the WordPiece vocabulary, they would re-split other words.
     """
     spellings = [tokenizer.normalize(word) if is_single_word(word) else None for word in words]
-    known = tokenizer.get_vocab()
-    new = dict.fromkeys(spelling for spelling in spellings if spelling and spelling not in known)
-    tokenizer.add_tokens([AddedToken(spelling, single_word=True, normalized=True) for spelling in new])
-    known = tokenizer.get_vocab()
-    return [known[spelling] if spelling else None for spelling in spellings]
+    single = list(filter(None, spellings))
+    pieces = encode_words(tokenizer, [single])[0]
+    new = [word for word, own in zip(single, pieces, strict=True) if len(own) > 1 or own == [tokenizer.unk_token_id]]
+    # Where a space is part of a piece, the new token takes it in.
+    options = {"single_word": True, "normalized": True, "lstrip": tokenizer.as_stored}
+    tokenizer.add_tokens([AddedToken(spelling, **options) for spelling in dict.fromkeys(new)])
+    ids = {**{word: own[0] for word, own in zip(single, pieces, strict=True)}, **tokenizer.get_added_vocab()}
+    return [ids[spelling] if spelling else None for spelling in spellings]
 
 
 def rows_from_scratch(random_rows: Tensor, visual: Tensor, generator: torch.Generator) -> Tensor:
@@ -68,7 +72,7 @@ def apply_grounding(
 ) -> None:
     """Extend `tokenizer` by the table's words and initialise their rows in `model`, both in place.
 
-    Rows are found by word, never by the table's stored ids, so any BERT tokenizer will do.
+    Rows are found by word, never by the table's stored ids, so any tokenizer will do.
 
     Args:
         pretrained: Blend into trained rows. Otherwise replace random ones, as the paper does.
@@ -80,7 +84,7 @@ def apply_grounding(
     rows = [row for row, entry in enumerate(table.entries) if is_single_word(entry["word"])]
     words = [table.entries[row]["word"] for row in rows]
     old_size = len(tokenizer)
-    old_pieces = tokenizer(words, add_special_tokens=False)["input_ids"]
+    old_pieces = encode_words(tokenizer, [words])[0]
     ids = torch.tensor(extend_tokenizer(tokenizer, words))
     model.resize_token_embeddings(max(len(tokenizer), model.config.vocab_size), mean_resizing=False)
     embeddings = model.get_input_embeddings().weight

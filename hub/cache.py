@@ -17,7 +17,9 @@ _WORDS = ("segmentation_vlgbert.py", "tokenization_vlgbert.py")
 _NETWORK = (
     "configuration_vlgbert.py",
     "modeling_vlgbert.py",
+    "backbones_vlgbert.py",
     "heads_vlgbert.py",
+    "tags_vlgbert.py",
     "pairs_vlgbert.py",
     "parsing_vlgbert.py",
 )
@@ -34,7 +36,7 @@ _RULES = {
         "corpora/videos.py",
     ),
     "text": (),
-    "features": ("probing/encoder.py", "modeling_vlgbert.py"),
+    "features": ("probing/encoder.py", "modeling_vlgbert.py", "backbones_vlgbert.py"),
     "bigrams": ("probing/bigrams.py", "corpora/*.py", *_WORDS),
     "probes": ("probing/*.py",),
 }

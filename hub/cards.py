@@ -55,7 +55,9 @@ def _render(folder: Path) -> str:
     )
     environment.filters["text"] = _as_text
     environment.filters["percent"] = lambda share: f"{100 * share:.2f}"
-    body = environment.get_template(_TEMPLATES[manifest["kind"]]).render(**manifest, repo_id=PLACEHOLDER)
+    body = environment.get_template(_TEMPLATES[manifest["kind"]]).render(
+        {"language": "en", **manifest}, repo_id=PLACEHOLDER
+    )
     return f"---\n{yaml.safe_dump(_metadata(manifest), sort_keys=False, allow_unicode=True)}---\n\n{body}"
 
 
@@ -69,12 +71,12 @@ def _metadata(manifest: dict[str, Any]) -> dict[str, object]:
             "configs": [{"config_name": "default", "data_files": "table.parquet"}],
         }
     if manifest["kind"] == "export":
-        return {"language": "en", "license": manifest["license"], "tags": ["vlgbert", "onnx"]}
+        return {"language": manifest.get("language", "en"), "license": manifest["license"], "tags": ["vlgbert", "onnx"]}
     task = "text-classification" if manifest["kind"] == "classifier" else "feature-extraction"
     metadata: dict[str, object] = {
         "library_name": "transformers",
         "pipeline_tag": task,
-        "language": "en",
+        "language": manifest.get("language", "en"),
         "license": manifest["license"],
         "tags": ["vlgbert"],
     }

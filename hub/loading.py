@@ -59,13 +59,23 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def load_bert_tokenizer(name: str | Path) -> VLGBertTokenizer:
-    """The tokenizer of a BERT-architecture checkpoint or of a lookup table."""
+def load_own_tokenizer(name: str | Path) -> VLGBertTokenizer:
+    """The tokenizer of a backbone, a checkpoint or a lookup table, as ours."""
     with loading(name):
-        tokenizer = VLGBertTokenizer.from_pretrained(str(name))
+        stated = get_tokenizer_config(str(name)).get("tokenizer_class")
+        kind = stated or PreTrainedConfig.get_config_dict(str(name))[0].get("model_type", "bert")
+        if kind.lower().removeprefix("vlg").startswith("bert"):
+            tokenizer = VLGBertTokenizer.from_pretrained(str(name))
+        else:
+            stock = AutoTokenizer.from_pretrained(str(name))
+            kept = {"model_input_names": stock.model_input_names, "model_max_length": stock.model_max_length}
+            tokenizer = VLGBertTokenizer(
+                tokenizer_object=stock.backend_tokenizer, as_stored=True, **stock.special_tokens_map, **kept
+            )
+    has_roles = all(getattr(tokenizer, f"{role}_token") for role in ("cls", "sep", "pad", "unk", "mask"))
     vocabulary = tokenizer.backend_tokenizer.get_vocab(with_added_tokens=False)
-    if tokenizer.unk_token not in vocabulary or not any(piece.startswith("##") for piece in vocabulary):
-        raise VLGBertError(f"{name} has no WordPiece vocabulary; VLG-BERT needs a BERT tokenizer.")
+    if not has_roles or not any(tokenizer.as_stored or piece.startswith("##") for piece in vocabulary):
+        raise VLGBertError(f"{name} has no encoder's tokenizer: a vocabulary, and tokens such as [CLS] and [MASK].")
     # Some checkpoints store a fixed padding and truncation, and each stores how it was last loaded.
     tokenizer.backend_tokenizer.no_padding()
     tokenizer.backend_tokenizer.no_truncation()
@@ -79,7 +89,7 @@ def load_tokenizer(name: str | Path, trust_remote_code: bool = False) -> PreTrai
     with loading(name):
         is_ours = get_tokenizer_config(str(name)).get("tokenizer_class") == VLGBertTokenizer.__name__
         if is_ours or PreTrainedConfig.get_config_dict(str(name))[0].get("model_type") == "vlgbert":
-            return load_bert_tokenizer(name)
+            return load_own_tokenizer(name)
         return AutoTokenizer.from_pretrained(str(name), trust_remote_code=trust_remote_code)
 
 

@@ -68,10 +68,9 @@ class StoredModel:
             )
         if self.is_ours and self.config.get("format_version", 1) > folders.FORMAT_VERSION:
             raise VLGBertError(f"{name} has format {self.config['format_version']}; upgrade vlgbert to read it.")
-        self.max_position_embeddings: int = self.config.get("max_position_embeddings") or self.config.get(
-            "n_positions", 0
-        )
         self.syntax_relations: list[str] | None = self.config.get("syntax_relations")
+        self.word_tags: dict[str, list[str]] | None = self.config.get("word_tags")
+        self.word_splits: dict[str, list[str]] | None = self.config.get("word_splits")
 
     def read(self, file: str) -> dict[str, Any]:
         """One of its JSON files; empty if it has none."""
@@ -108,8 +107,15 @@ class StoredModel:
         return self.architecture == "vlgbert"
 
     @property
-    def is_bert(self) -> bool:
-        return self.architecture in ("bert", "vlgbert")
+    def backbone(self) -> str:
+        return self.config.get("backbone", "bert") if self.is_ours else self.architecture
+
+    @property
+    def positions(self) -> int:
+        """The most tokens that its weights allow in one input; 0 if it does not say."""
+        is_shifted = any(family in self.backbone.split("-") or family == self.backbone for family in _LIKE_ROBERTA)
+        count = self.config.get("max_position_embeddings") or self.config.get("n_positions", 0)
+        return count - (self.config.get("pad_token_id", 1) + 1 if is_shifted else 0)
 
     @property
     def kind(self) -> Literal["export", "classifier", "encoder"]:
@@ -135,12 +141,7 @@ class StoredModel:
 
     def cap(self, length: int) -> int:
         """`length`, or as much of it as the model has positions for."""
-        if self.max_position_embeddings <= 0:
-            return min(length, self._tokenizer_limit)
-        is_shifted = any(
-            family in self.architecture.split("-") or family == self.architecture for family in _LIKE_ROBERTA
-        )
-        return min(length, self.max_position_embeddings - (self.config.get("pad_token_id", 1) + 1 if is_shifted else 0))
+        return min(length, self.positions if self.positions > 0 else self._tokenizer_limit)
 
     @property
     def _tokenizer_limit(self) -> int:

@@ -23,6 +23,7 @@ from vlgbert.inference.onnx_backend import GRAPH_FILE, needing_onnx
 from vlgbert.inference.predictor import Predictor
 from vlgbert.inference.torch_backend import on_device
 from vlgbert.logs import log
+from vlgbert.tags_vlgbert import FIELDS
 
 KIND = "export"
 _MOST_CHECKED_ROWS = 1000
@@ -87,6 +88,7 @@ def _export(
         _judge(check, int8)
         facts = {"int8": int8, "check": check, "classifies": source.classifies, "parses": source.parses}
         names = {"name": Path(output_dir).resolve().name, "base_model": public_name(model)}
+        facts["language"] = source.stored.manifest.get("language", "en")
         folders.finish(scratch, KIND, **names, **facts, license=source.stored.license or "other")
         write_card(scratch)
     return {"megabytes": round((Path(output_dir) / GRAPH_FILE).stat().st_size / 1e6, 1), **check}
@@ -145,7 +147,8 @@ def _compare(source: Predictor, exported: Predictor, texts: list[Text]) -> dict[
         check["largest_visual_difference"] = float(np.abs(ours - theirs).max())
     if source.parses:
         plain = [text if isinstance(text, str) else text[0] for text in texts]
-        trees = [[sentence for parsed in each.parse(plain) for sentence in parsed] for each in both]
+        words = [sentence["words"] for parsed in source.parse(plain) for sentence in parsed]
+        trees = [[sentence for (sentence,) in each.parse(words)] for each in both]
         heads, relations, confidences = (
             np.array([[value for tree in own for value in part(tree)] for own in trees])
             for part in map(itemgetter, ("heads", "relations", "confidences"))
@@ -154,6 +157,9 @@ def _compare(source: Predictor, exported: Predictor, texts: list[Text]) -> dict[
             same = heads[0] == heads[1]
             check["same_heads"] = float(same.mean())
             check["same_relations"] = float((relations[0] == relations[1]).mean())
+            pairs = zip(*trees, strict=True)
+            tags = [np.equal(a.get(name), b.get(name)) for a, b in pairs for name in FIELDS if name in a]
+            check.update({"same_tags": float(np.concatenate(tags).mean())} if tags else {})
             check["largest_arc_difference"] = float(np.abs(confidences[0] - confidences[1])[same].max(initial=0))
     return check
 

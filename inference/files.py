@@ -14,9 +14,9 @@ from vlgbert.errors import VLGBertError
 from vlgbert.inference.predictor import Predictor, Space
 from vlgbert.inference.writers import check_destination, text_output, write_rows, write_vectors
 from vlgbert.logs import log, progress
-from vlgbert.segmentation_vlgbert import split_sentences
+from vlgbert.parsing_vlgbert import ParsedSentence
 
-_CHARS_PER_WORD = 10  # A word's row and its tree cost more than its letters do.
+_COST_PER_CHAR = 3  # A word's row and its tree cost more than its letters do.
 Model = str | Path | Predictor
 
 
@@ -180,7 +180,7 @@ def parse(
     overwrite: bool = False,
     device: str | None = None,
 ) -> None:
-    """Write CoNLL-U for raw text, a table's texts, or CoNLL-U, whose tokens and other columns stay.
+    """Write CoNLL-U for raw text, a table's texts, or CoNLL-U, whose tokens and filled columns stay.
 
     Args:
         wrapped: Blank lines end paragraphs. By default each line is one.
@@ -190,26 +190,34 @@ def parse(
     check_destination(output_file, overwrite, file, predictor.stored)
     predictor.parse([])  # Refuses a model without the head before any input is read.
     scheme = predictor.stored.config.get("syntax_scheme")
+    source = _read_for_parsing(file, as_list(text_column), wrapped)
     with text_output(output_file) as stream:
-        blocks = progress(_blocks(file, as_list(text_column), wrapped, tokenized), "Parsing", "sentences")
-        for window in windows(blocks, lambda block: sum(map(len, block.words)) + _CHARS_PER_WORD * len(block.rows)):
-            for block, (tree,) in zip(window, predictor.parse([block.words for block in window]), strict=True):
-                stream.write(treebanks.format_block(block, tree["heads"], tree["relations"], scheme))
+        for block, sentence in progress(_parsed(predictor, source, tokenized), "Parsing", "sentences"):
+            stream.write(treebanks.format_block(block, sentence, scheme))
 
 
-def _blocks(file: str | Path, text_column: list[str], wrapped: bool, tokenized: bool) -> Iterator[treebanks.Block]:
+def _read_for_parsing(file: str | Path, text_column: list[str], wrapped: bool) -> Iterator[str | treebanks.Block]:
     if suffix(file) in tables.SUFFIXES:
-        paragraphs = documents.file_paragraphs(file, text_column, wrapped)
-    else:
-        lines = read_lines(file)
-        first = list(islice(lines, 50))
-        if suffix(file) in treebanks.SUFFIXES or any(
-            line.startswith("1\t") and line.count("\t") == 9 for line in first
-        ):
-            yield from map(treebanks.with_metadata, treebanks.read_blocks(file, chain(first, lines)), count(1))
-            return
-        paragraphs = documents.paragraphs(chain(first, lines), str(file), wrapped)
-    sentence_ids = count(1)
-    for text in paragraphs:
-        for spans in [[word.span() for word in re.finditer(r"\S+", text)]] if tokenized else split_sentences(text):
-            yield treebanks.block_from_text(text, spans, next(sentence_ids))
+        return documents.file_paragraphs(file, text_column, wrapped)
+    lines = read_lines(file)
+    first = list(islice(lines, 50))
+    if suffix(file) in treebanks.SUFFIXES or any(line.startswith("1\t") and line.count("\t") == 9 for line in first):
+        return treebanks.read_blocks(file, chain(first, lines))
+    return documents.paragraphs(chain(first, lines), str(file), wrapped)
+
+
+def _parsed(
+    predictor: Predictor, source: Iterator[str | treebanks.Block], tokenized: bool
+) -> Iterator[tuple[treebanks.Block, ParsedSentence]]:
+    ids = count(1)
+    for window in windows(
+        source, lambda item: _COST_PER_CHAR * len(item if isinstance(item, str) else item.spelt()[0])
+    ):
+        given = [(item.split() if tokenized else item) if isinstance(item, str) else item.words for item in window]
+        for item, sentences in zip(window, predictor.parse(given), strict=True):
+            for sentence in sentences:
+                if not isinstance(item, str):
+                    yield treebanks.with_metadata(item, next(ids)), sentence
+                    continue
+                sentence["offsets"] = sentence["offsets"] or [word.span() for word in re.finditer(r"\S+", item)]
+                yield treebanks.block_from_text(item, sentence, next(ids)), sentence

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,12 +13,14 @@ from vlgbert.corpora.examples import Text
 from vlgbert.errors import VLGBertError, first_line
 from vlgbert.hub.stored import StoredModel, loading, stored_file
 from vlgbert.inference.encoding import GPU_TOKENS
+from vlgbert.parsing_vlgbert import Scores
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
 
 GRAPH_FILE = "model.onnx"
-VISUAL_FILE = "visual-output.pb"
+# Programs unpack all of a graph's outputs, so their number must stay. Later ones lie in files of their own.
+ASIDE_FILES = {"visual": "visual-output.pb", "tag_logits": "tags-output.pb"}
 # Small enough for a layer's activations to stay in a core's cache.
 _TOKENS_PER_THREAD = 384
 # On a CPU this operator takes five times as long as the two that it replaces: an eighth of an int8 pass.
@@ -45,8 +46,11 @@ class ExportTokenizer:
         self._backend = backend.compile() if self._is_compiled else backend
         names = stored.read("tokenizer_config.json")
         self.cls_token_id, self.sep_token_id, self.pad_token_id, self.unk_token_id = (
-            self._backend.token_to_id(names.get(f"{role}_token") or "") for role in ("cls", "sep", "pad", "unk")
+            self.convert_tokens_to_ids(names.get(f"{role}_token") or "") for role in ("cls", "sep", "pad", "unk")
         )
+
+    def convert_tokens_to_ids(self, token: str) -> int:
+        return self._backend.token_to_id(token)
 
     def __call__(
         self, texts: Sequence[Text], /, truncation: bool = False, add_special_tokens: bool = True, **_: bool
@@ -82,6 +86,7 @@ class OnnxBackend:
         self._session = self._open(stored_file(stored.name, GRAPH_FILE))
         self._inputs = [given.name for given in self._session.get_inputs()]
         self._outputs = [given.name for given in self._session.get_outputs()]
+        self._tags, self._sessions = bool(stored.word_tags), dict.fromkeys(self._outputs, self._session)
         self.parses = "arc_logits" in self._outputs
         self.budget = _TOKENS_PER_THREAD * threads if len(providers) == 1 else GPU_TOKENS
 
@@ -95,14 +100,14 @@ class OnnxBackend:
                 f"Cannot load {GRAPH_FILE} of {self._name}; export it again. ({first_line(error)})"
             ) from error
 
-    @cached_property
-    def _visual_session(self) -> "InferenceSession":
-        if "visual" in self._outputs:  # A graph with no other head.
-            return self._session
-        graph, addition = (stored_file(self._name, file) for file in (GRAPH_FILE, VISUAL_FILE))
-        if not (graph and addition):
-            raise VLGBertError(f"{self._name} lacks its {VISUAL_FILE}; export it again.")
-        return self._open(graph.read_bytes() + addition.read_bytes())
+    def _session_with(self, output: str) -> "InferenceSession":
+        """Protobuf merges two files that are read as one."""
+        if output not in self._sessions:
+            graph, addition = (stored_file(self._name, file) for file in (GRAPH_FILE, ASIDE_FILES[output]))
+            if not (graph and addition):
+                raise VLGBertError(f"{self._name} lacks its {ASIDE_FILES[output]}; export it again.")
+            self._sessions[output] = self._open(graph.read_bytes() + addition.read_bytes())
+        return self._sessions[output]
 
     def _feed(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         # A graph computes all its outputs, and with no word the syntax head has next to nothing to do.
@@ -110,15 +115,14 @@ class OnnxBackend:
         given = {"token_type_ids": zeros, "word_positions": zeros[:, :1].copy(), **inputs}
         return {name: given[name] for name in self._inputs}
 
-    def _run(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return dict(zip(self._outputs, self._session.run(None, self._feed(inputs)), strict=True))
-
     def logits(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
-        return self._run(inputs)["logits"]
+        return self._session.run(["logits"], self._feed(inputs))[0]
 
     def visual(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
-        return self._visual_session.run(["visual"], self._feed(inputs))[0]
+        return self._session_with("visual").run(["visual"], self._feed(inputs))[0]
 
-    def trees(self, inputs: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray | None]:
-        outputs = self._run(inputs)
-        return outputs["arc_logits"], outputs.get("relation_ids")
+    def trees(self, inputs: dict[str, np.ndarray]) -> Scores:
+        session = self._session_with("tag_logits") if self._tags else self._session
+        names = [given.name for given in session.get_outputs()]
+        outputs = dict(zip(names, session.run(None, self._feed(inputs)), strict=True))
+        return Scores(outputs["arc_logits"], outputs.get("relation_ids"), outputs.get("tag_logits"))

@@ -11,7 +11,7 @@ from transformers import PreTrainedModel
 from transformers.models.bert.modeling_bert import BertSelfAttention
 
 from vlgbert.heads_vlgbert import best_relations
-from vlgbert.inference.onnx_backend import VISUAL_FILE
+from vlgbert.inference.onnx_backend import ASIDE_FILES
 from vlgbert.inference.quantising import fragile_weights, write_int8
 
 _OPSET = 18
@@ -47,6 +47,8 @@ class _AllHeads(nn.Module):
         found = {name: output[name] for name in ("logits", "arc_logits") if name in output}
         if "relation_logits" in output:
             found["relation_ids"] = best_relations(output.relation_logits, self.model.config.syntax_relations)
+        if "tag_logits" in output.get("extra", ()):
+            found["tag_logits"] = output.extra["tag_logits"]
         if sees:
             found["visual"] = output.visual if asked else output.extra["visual"]
         return found
@@ -61,7 +63,7 @@ def write_graph(model: PreTrainedModel, example: dict[str, Tensor], path: Path, 
     outputs = list(heads.named_outputs(example))
     fragile = fragile_weights(model, example) if int8 else []
     model.set_attn_implementation("eager")
-    if model.config.model_type in ("bert", "vlgbert"):
+    if getattr(model.config, "backbone", model.config.model_type) in ("bert", "roberta", "xlm-roberta"):
         for layer in model.base_model.encoder.layer:
             layer.attention.self = _FusedAttention(layer.attention.self)
     axes = tuple({0: "batch", 1: "words" if name == "word_positions" else "pieces"} for name in example)
@@ -88,13 +90,15 @@ def write_graph(model: PreTrainedModel, example: dict[str, Tensor], path: Path, 
         write_int8(graph.model, path, fragile)
     else:
         onnx.save(graph.model, path)
-    if "visual" in outputs[1:]:
-        _set_last_output_aside(path)
+    if aside := [name for name in outputs[1:] if name in ASIDE_FILES]:
+        _set_outputs_aside(path, aside)
 
 
-def _set_last_output_aside(path: Path) -> None:
-    """Programs unpack all of a graph's outputs, so their number must stay. Protobuf merges two files read as one."""
-    model, addition = onnx.load(path), onnx.ModelProto()
-    addition.graph.output.append(model.graph.output.pop())
+def _set_outputs_aside(path: Path, names: list[str]) -> None:
+    """`names` are the graph's last outputs."""
+    model = onnx.load(path)
+    for name in reversed(names):
+        addition = onnx.ModelProto()
+        addition.graph.output.append(model.graph.output.pop())
+        path.with_name(ASIDE_FILES[name]).write_bytes(addition.SerializeToString())
     onnx.save(model, path)
-    path.with_name(VISUAL_FILE).write_bytes(addition.SerializeToString())

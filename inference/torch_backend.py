@@ -11,6 +11,7 @@ from vlgbert.hub.loading import choose_device, load_complete
 from vlgbert.hub.stored import StoredModel
 from vlgbert.inference.encoding import GPU_TOKENS, Encoded, in_batches
 from vlgbert.modeling_vlgbert import VLGBertForSequenceClassification, VLGBertForSyntaxPrediction
+from vlgbert.parsing_vlgbert import Scores
 
 _CPU_TOKENS = 1024  # In one batch: few enough for a core's caches.
 
@@ -61,5 +62,5 @@ class TorchBackend:
         states = torch.from_numpy(self.vectors(inputs)).to(self.model.device, self.model.dtype)
         return self.model.visual(states).cpu().numpy()
 
-    def trees(self, inputs: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray | None]:
+    def trees(self, inputs: dict[str, np.ndarray]) -> Scores:
         return torch_scorer(self.model)(inputs)

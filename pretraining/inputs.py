@@ -32,6 +32,7 @@ class Forest:
     heads: list[int] = field(default_factory=list)
     relations: list[int] = field(default_factory=list)
     drawn: dict[str, list[int]] = field(default_factory=dict)  # What terms chose at random for it, by their names.
+    sentences: list[Sentence] = field(default_factory=list)  # Whole, even where `words` are cut.
     is_cut: bool = False
     # A pair has no trees, and some of these. Positions count tokens, from `[CLS]`.
     scene: int | None = None
@@ -126,6 +127,7 @@ class InputPlan:
 
     def _add(self, forest: Forest, sentence: Sentence, words: Pieces) -> None:
         forest.is_cut = count_pieces(words) > self._room
+        forest.sentences.append(sentence)
         shift = len(forest.words)
         forest.words += fitting(words, self._room)
         kept = len(forest.words) - shift

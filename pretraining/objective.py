@@ -44,6 +44,7 @@ class Objective:
     visual_word_weight: float = flag(0.0, "Weight of predicting masked visual words.")
     alignment_weight: float = flag(0.0, "Weight of telling whether the two halves of such an input belong together.")
     text_only: bool = flag(False, "The twin that sees nothing: the next sentence stands in for the picture or clips.")
+    tag_weight: float = flag(0.0, "Weight of tags, lemmas and sentence starts beside Eq. 4; 0 learns trees alone.")
 
     def __post_init__(self) -> None:
         floors = {own.name: 0 for own in fields(self) if own.name != "task_loss"}

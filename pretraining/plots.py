@@ -8,13 +8,14 @@ from matplotlib.figure import Figure
 
 _PANELS = {
     "Loss": (
-        *("loss", "task_loss", "relation_loss", "masked_word_loss", "eval_masked_word_loss"),
+        *("loss", "task_loss", "relation_loss", "tag_loss", "masked_word_loss", "eval_masked_word_loss"),
         *("distillation_loss", "visual_loss", "word_space_loss", "contrastive_loss", "eval_contrastive_loss"),
         *("visual_word_loss", "alignment_loss", "eval_alignment_loss"),
     ),
     "Violation, |A - M|² per word": ("violation",),
     "Multipliers, |λ|": ("multiplier_norm",),
     "Attachment": ("uas", "eval_uas", "eval_las"),
+    "Tags and lemmas": ("eval_upos", "eval_xpos", "eval_feats", "eval_lemmas"),
     "Matching": ("alignment_accuracy", "eval_alignment_accuracy", "eval_recall_at_1", "eval_recall_at_10"),
 }
 

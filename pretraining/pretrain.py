@@ -14,6 +14,7 @@ from safetensors.torch import save_file
 from transformers import TrainerCallback, TrainingArguments, set_seed
 
 from vlgbert.corpora.files import as_list, read_lines
+from vlgbert.corpora.language import ENGLISH
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import folders
 from vlgbert.logs import log
@@ -85,6 +86,9 @@ def _pretrain(run: Run, options: PretrainSettings, sources: Sources, objective: 
     stored = check_start(options)
     listed_words = _listed_words(options, objective)
     sources.open_text()
+    language = options.language or sources.language
+    if language != ENGLISH:
+        objective = _without_english(language, options, sources, objective)
     table = load_table(options, stored)
     vision_model = None
     if sources.paired.pairs:
@@ -153,6 +157,7 @@ def _pretrain(run: Run, options: PretrainSettings, sources: Sources, objective: 
             vision_model=start.model.config.vision_model,
             data=sources.described(),
             steps=results["steps"],
+            language=language,
             evaluation={"data": ", ".join(sources.held_out), "split": "validation", "metrics": metrics}
             if metrics
             else None,
@@ -163,6 +168,21 @@ def _pretrain(run: Run, options: PretrainSettings, sources: Sources, objective: 
             plot_pretraining(trainer.state.log_history, scratch / "training.png")
     trainer.accelerator.wait_for_everyone()
     return results
+
+
+def _without_english(language: str, options: PretrainSettings, sources: Sources, objective: Objective) -> Objective:
+    """Leave out what was made for English. It changes `options`."""
+    reason = f"The text's language is {language!r} (--language overrules that), so"
+    if options.grounding in (None, "paper") and not options.grounding_control:
+        log.warning(f"{reason} the English lookup table is left out.")
+        options.grounding = "none"
+    if objective.syntax_weight and sources.corpus and any(name.startswith("en_") for name in sources.corpus.parsers):
+        log.warning(
+            f"{reason} the English parser's trees are left out, and the model learns masked words. "
+            "For trees, give a treebank, or a --spacy_model for that language."
+        )
+        return replace(objective, syntax_weight=0, masked_word_weight=objective.masked_word_weight or 1)
+    return objective
 
 
 def _words_per_step(args: TrainingArguments, inputs: float) -> int:
@@ -193,6 +213,8 @@ def _settings(recipe: str, overrides: dict[str, object]) -> dict[str, object]:
             settings["distillation_weight"] = 0
         if settings.get("visual_weight"):
             settings["word_space_weight"] = 0
+    if not settings.get("train_file") and not settings.get("dataset_name"):
+        settings["tag_weight"] = overrides.get("tag_weight", 0)  # Built-in text has no sentence ends to learn from.
     if not settings.get("validation_file") and not settings.get("validation_pairs"):
         if overrides.get("eval_strategy", "no") != "no":
             raise VLGBertError("--eval_strategy needs --validation_file or --validation_pairs.")

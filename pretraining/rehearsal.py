@@ -22,6 +22,7 @@ _ODDS_PER_HOP = 0.85
 _KEPT_WORDS = 600
 _OTHER_WORDS, _OTHERS_SHARE = 4000, 0.08
 _HEAD_WEIGHT = 0.1
+_WORD_MARKS = "Ġ▁"  # How byte-level and SentencePiece vocabularies spell a space.
 WHOLE = -1
 
 
@@ -64,8 +65,8 @@ def grounded_odds(tokenizer: PreTrainedTokenizerBase, words: Sequence[str], hops
 def other_words(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, grounded: Container[str] = ()) -> Lessons:
     """Whole words of the vocabulary that are not grounded, spread over its commoner half."""
     vocabulary = tokenizer.get_vocab()
-    words = [word for word in sorted(vocabulary, key=vocabulary.get) if word.lower() not in grounded]
-    words = [word for word in words if word.isalpha() and word.isascii()]
+    spellings = dict.fromkeys(piece.lstrip(_WORD_MARKS) for piece in sorted(vocabulary, key=vocabulary.get))
+    words = [word for word in spellings if word.isalpha() and word.isascii() and word.lower() not in grounded]
     words = words[: len(words) // 2 + 1]
     words = words[:: math.ceil(len(words) / _OTHER_WORDS)]
     return as_they_are(model, tokenizer, words, np.full(len(words), _OTHERS_SHARE / len(words)))
@@ -119,7 +120,7 @@ class RehearsalTerm(Term[Row]):
                 *(array[drawn] for array in (lessons.states, lessons.visual, lessons.positions)),
             )
         )
-        pieces = self._model.bert.encode(ids, None, None, packing).last_hidden_state.float()
+        pieces = self._model.base_model.encode(ids, None, None, packing).last_hidden_state.float()
         means = pieces.sum(dim=1) / pieces.new_tensor(lengths)[:, None]  # Packing leaves padding at zero.
         read = torch.where(positions[:, None] == WHOLE, means, pieces[range(len(drawn)), positions])
         return _distance(functional.normalize(means), states) + _HEAD_WEIGHT * _distance(

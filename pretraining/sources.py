@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from transformers import TrainingArguments
 
+from vlgbert.corpora.language import ENGLISH, guess_language
 from vlgbert.corpora.treebanks import Sentence, one_scheme
 from vlgbert.errors import VLGBertError
 from vlgbert.grounding.features import FeatureStore
@@ -68,6 +69,10 @@ class Sources:
     @property
     def sentences(self) -> Sequence[Sentence]:
         return self.corpus.sentences.select(range(len(self.corpus.sentences))[: self.most]) if self.corpus else ()
+
+    @property
+    def language(self) -> str:
+        return guess_language([" ".join(own["words"]) for own in self.corpus.sample(200)]) if self.corpus else ENGLISH
 
     @property
     def inputs(self) -> float:

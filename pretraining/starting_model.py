@@ -4,16 +4,18 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
+import torch
+from torch import nn
+from transformers import AutoModelForMaskedLM
 
-from vlgbert.configuration_vlgbert import VLGBertConfig
+from vlgbert.configuration_vlgbert import BACKBONES, SYNTAX_HEADS, VLGBertConfig
 from vlgbert.errors import VLGBertError
 from vlgbert.grounding.build import DEFAULT_TOKENIZER, DEFAULT_VISION_MODEL, cached_table
 from vlgbert.grounding.embeddings import apply_grounding
 from vlgbert.grounding.table import LookupTable
 from vlgbert.grounding.vision import hub_name
-from vlgbert.heads_vlgbert import VLGBertSyntaxHead
 from vlgbert.hub.cards import public_name
-from vlgbert.hub.loading import check_loaded, load_bert_tokenizer, load_model
+from vlgbert.hub.loading import check_loaded, load_model, load_own_tokenizer
 from vlgbert.hub.stored import StoredModel
 from vlgbert.logs import log
 from vlgbert.modeling_vlgbert import VLGBertForSyntaxPrediction
@@ -21,10 +23,15 @@ from vlgbert.pretraining.objective import Objective
 from vlgbert.pretraining.pairs import Pairs
 from vlgbert.pretraining.scenes import fit_scene_embeddings, pair_config
 from vlgbert.pretraining.terms import all_terms
+from vlgbert.pretraining.terms.tags import TagTerm
+from vlgbert.syntax.inventory import tag_labels, word_splits
 from vlgbert.syntax.shards import Corpus
+from vlgbert.tags_vlgbert import START_LABELS, STARTS
 from vlgbert.tokenization_vlgbert import VLGBertTokenizer
 from vlgbert.training.flags import flag
 from vlgbert.training.runs import RunSettings
+
+_SAMPLED_SENTENCES = 50_000
 
 
 @dataclass
@@ -33,7 +40,9 @@ class StartSettings(RunSettings):
     grounding: str | None = flag(None, "A table's folder or Hub id, 'paper' or 'none'. By default the standard table.")
     grounding_control: Literal["shuffled", "tokens_only"] | None = flag(None, "The table without its own vectors.")
     visual_share: float = flag(0.25, "Add the table's tokens, and make pretrained rows this visual at 0 hops.")
-    syntax_head: Literal["biaffine", "positional"] = flag("biaffine", "The paper's Eq. 2 is positional.")
+    syntax_head: Literal["biaffine", "tokenwise", "positional"] = flag(
+        "biaffine", "The paper's Eq. 2 has a column for each token (tokenwise) or word (positional)."
+    )
     reset_syntax_head: bool = flag(False, "Replace the checkpoint's syntax head, to learn another scheme.")
 
 
@@ -48,14 +57,16 @@ class Start:
 def check_start(options: StartSettings) -> StoredModel | None:
     """The starting checkpoint, after every check that needs no weights and no corpus."""
     stored = StoredModel(options.model_name_or_path) if options.model_name_or_path else None
-    if stored and not stored.is_bert:
-        raise VLGBertError(f"{stored.name} is a {stored.architecture} model. Start from a BERT-architecture one.")
+    if stored and stored.backbone not in BACKBONES:
+        raise VLGBertError(
+            f"{stored.name} is a {stored.architecture} model. Start from one of: {', '.join(BACKBONES)}."
+        )
     if options.grounding == "none" and options.grounding_control:
         raise VLGBertError("--grounding_control needs a table; leave out --grounding none.")
     if not 0 <= options.visual_share <= 1:
         raise VLGBertError("--visual_share must be from 0 to 1.")
-    if options.syntax_head not in ("biaffine", "positional"):
-        raise VLGBertError(f"--syntax_head must be biaffine or positional, not {options.syntax_head!r}.")
+    if options.syntax_head not in SYNTAX_HEADS:
+        raise VLGBertError(f"--syntax_head must be one of {', '.join(SYNTAX_HEADS)}, not {options.syntax_head!r}.")
     return stored
 
 
@@ -103,17 +114,20 @@ def build_start(
 ) -> Start:
     name = options.model_name_or_path
     is_pretrained = bool(name) and not options.from_scratch
-    tokenizer = load_bert_tokenizer(name or DEFAULT_TOKENIZER)
+    tokenizer = load_own_tokenizer(name or DEFAULT_TOKENIZER)
     sizes = stored.config if stored else {}
     keeps_head = is_pretrained and bool(sizes.get("syntax_head")) and not options.reset_syntax_head
     trained = {term.head for term in all_terms() if term.head and term.weight_in(objective)}
+    tags = _tag_config(sizes if keeps_head else {}, objective, corpus)
+    trained -= set() if tags["word_tags"] else {"tags"}
     trained |= {"scene"} if objective.sees_scenes else set()
     seen, features = pair_config(sizes if is_pretrained else {}, table is not None, objective, pairs, vision_model)
     config = VLGBertConfig(
         **{
             **sizes,
-            **options.dropout_config(),
+            **options.dropout_config(stored.backbone if stored else "bert"),
             **_syntax_config(options, sizes if keeps_head else {}, objective, corpus),
+            **tags,
             "masked_word_head": "cls" in trained,
             "extra_heads": sorted(trained - {"syntax", "cls"}) or None,
             **seen,
@@ -127,7 +141,7 @@ def build_start(
         log.info(f"Starting from random weights, with the sizes and the tokenizer of {name or DEFAULT_TOKENIZER}.")
         config.vocab_size, config.grounding, tokenizer.concepts, tokenizer.rivals = len(tokenizer), None, {}, {}
         start = Start(VLGBertForSyntaxPrediction(config), tokenizer)
-    tokenizer.model_max_length = config.max_position_embeddings
+    tokenizer.model_max_length = config.positions
     tokenizer.split_special_tokens = tokenizer.init_kwargs["split_special_tokens"] = False
     if table is not None:
         _ground(start, table, options, is_pretrained, seed)
@@ -173,9 +187,40 @@ def _syntax_config(
     return {**wanted, "syntax_relations": known + sorted(set(corpus.relations) - set(known))}
 
 
+def _tag_config(kept: dict[str, Any], objective: Objective, corpus: Corpus | None) -> dict[str, object]:
+    """A field that this corpus lacks is dropped, since nothing would keep it fitted to the encoder."""
+    if corpus is None or not TagTerm.weight_in(objective):
+        return {"word_tags": None, "word_splits": None}
+    sentences, known = corpus.sample(_SAMPLED_SENTENCES), kept.get("word_tags") or {}
+    labels = {name: list(dict.fromkeys(known.get(name, []) + own)) for name, own in tag_labels(sentences).items()}
+    if objective.sentences_per_input > 1:
+        labels[STARTS] = START_LABELS
+    if grown := [name for name in labels if known.get(name, labels[name]) != labels[name]]:
+        log.warning(f"The corpus brings new labels, so the last layer starts anew for {', '.join(grown)}.")
+    splits = {**(kept.get("word_splits") or {}), **word_splits(sentences)}
+    return {"word_tags": labels or None, "word_splits": splits if labels else None}
+
+
 def _load(name: str, config: VLGBertConfig, tokenizer: VLGBertTokenizer, keeps_head: bool) -> Start:
     model, new = load_model(VLGBertForSyntaxPrediction, name, config=config, ignore_mismatched_sizes=True)
-    check_loaded(name, new, ("bert.", "syntax.arcs.") if keeps_head else ("bert.",))
-    if model.syntax is not None and not keeps_head:
-        model.syntax.load_state_dict(VLGBertSyntaxHead(config).state_dict())
-    return Start(model, tokenizer, any(key.startswith("cls.predictions.transform") for key in new))
+    check_loaded(name, new, (f"{model.base_model_prefix}.", *["syntax.arcs."] * keeps_head))
+    for head in filter(None, () if keeps_head else (model.syntax, model.tags)):
+        head.load_state_dict(type(head)(config).state_dict())
+    is_new = any(key.startswith("cls.predictions.transform") for key in new)
+    if is_new and config.backbone != "bert":
+        is_new = not _take_stock_masked_word_head(model, name)
+    return Start(model, tokenizer, is_new)
+
+
+@torch.no_grad()
+def _take_stock_masked_word_head(model: VLGBertForSyntaxPrediction, name: str) -> bool:
+    """Every backbone's has BERT's three layers, in BERT's order, under other names. Says whether there was one."""
+    stock, missing = load_model(AutoModelForMaskedLM, name) if not StoredModel(name).is_ours else (None, {""})
+    if stock is None or missing:
+        return False
+    below, kinds = set(stock.base_model.modules()), (nn.Linear, nn.LayerNorm)
+    theirs = [layer for layer in stock.modules() if isinstance(layer, kinds) and layer not in below]
+    for own, layer in zip((layer for layer in model.cls.modules() if isinstance(layer, kinds)), theirs, strict=True):
+        own.weight.copy_(layer.weight)
+        own.bias.copy_(0 if layer.bias is None else layer.bias)
+    return True

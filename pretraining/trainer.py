@@ -23,7 +23,8 @@ from vlgbert.pretraining.objective import Objective, Setup
 from vlgbert.pretraining.pair_inputs import PairInputs
 from vlgbert.pretraining.pairs import Pairs
 from vlgbert.pretraining.terms import all_terms
-from vlgbert.syntax.scoring import attachment_scores, count_attachments
+from vlgbert.syntax.scoring import attachment_scores, count_attachments, count_tags
+from vlgbert.tags_vlgbert import FIELDS
 from vlgbert.training.batching import Collator
 from vlgbert.training.cpu_kernels import attends_per_input
 from vlgbert.training.terms import Batch, Term
@@ -98,11 +99,12 @@ class AugmentedLagrangianTrainer(Trainer):
                 f"The objective needs a head that the model lacks, {lacking[0]!r}; "
                 "set config.syntax_head, config.masked_word_head or config.extra_heads."
             )
-        if objective.max_seq_length > (positions := model.config.max_position_embeddings):
+        if objective.max_seq_length > (positions := model.config.positions):
             raise VLGBertError(f"--max_seq_length can be at most {positions} for this model.")
         if pairs is None and any(term.matches for term in chosen):
             raise VLGBertError("--contrastive_weight and --alignment_weight need --pairs.")
-        model.bert.pooler.requires_grad_(False)
+        if pooler := getattr(model.base_model, "pooler", None):
+            pooler.requires_grad_(False)
         setup = Setup(model, processing_class, args, objective, domain_words, table, pairs)
         terms = [term(setup) for term in chosen]
         self._eval_pairs = eval_pairs and PairInputs(eval_pairs, processing_class, objective)
@@ -188,7 +190,11 @@ class AugmentedLagrangianTrainer(Trainer):
         own = [sentences[index] for index in own_share(len(sentences), self.args)]
         scorer, budget = torch_scorer(self.model), batch_budget(self.args.device)
         trees = parse_words(scorer, self.processing_class, self.model.config, [s["words"] for s in own], budget=budget)
-        return attachment_scores(*self.total(torch.tensor(count_attachments(own, trees))).tolist())
+        scores = attachment_scores(*self.total(torch.tensor(count_attachments(own, trees))).tolist())
+        for name in sorted(set(FIELDS).intersection(self.model.config.word_tags or ())):
+            right, given = self.total(torch.tensor(count_tags(own, trees, name))).tolist()
+            scores.update({name: right / given} if given else {})
+        return scores
 
     def _means(self, plan: InputPlan, terms: Sequence[Term[Forest]]) -> dict[str, float]:
         """Of what the terms log, where they have anything to count."""

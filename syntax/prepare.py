@@ -130,7 +130,7 @@ def _write(folder: Path, spacy_model: str, max_words: int, shard: Shard) -> int:
     sentences = (
         sentence
         for is_raw, run in groupby(shard.items, key=lambda item: isinstance(item, str))
-        for sentence in (parse_paragraphs(spacy_model, map(str, run)) if is_raw else run)
+        for sentence in (parse_paragraphs(spacy_model, map(str, run), tagged=True) if is_raw else run)
         if not isinstance(sentence, str)
     )
     return write_shard(folder, shard.index, sentences, max_words, shard.digest)

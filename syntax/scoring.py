@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from vlgbert.corpora.treebanks import Sentence
+from vlgbert.corpora.treebanks import Sentence, column
 from vlgbert.parsing_vlgbert import Tree
 
 
@@ -21,6 +21,13 @@ def count_attachments(gold: Iterable[Sentence], predicted: Iterable[Tree]) -> tu
             attached += head == our_head
             labelled += head == our_head and universal(relation) == universal(our_relation)
     return words, attached, labelled
+
+
+def count_tags(gold: Iterable[Sentence], predicted: Iterable[Tree], name: str) -> tuple[int, int]:
+    """Words whose value of a field is right, and those that have one."""
+    pairs = (zip(column(own, name), tree.tags[name], strict=False) for own, tree in zip(gold, predicted, strict=True))
+    matches = [given == ours for own in pairs for given, ours in own if given != "_" or name == "feats"]
+    return sum(matches), len(matches)
 
 
 def attachment_scores(words: int, attached: int, labelled: int) -> dict[str, float]:

@@ -11,13 +11,15 @@ from datasets.arrow_writer import ArrowWriter
 from vlgbert.corpora.treebanks import Sentence, one_scheme
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import folders
+from vlgbert.tags_vlgbert import FIELDS
 
 KIND = "corpus"
 COUNTS = ("sentences", "words", "overlong_sentences")
 _FEATURES = datasets.Features(
     words=datasets.List(datasets.Value("string")),
     heads=datasets.List(datasets.Value("int32")),
-    relations=datasets.List(datasets.Value("string")),
+    **dict.fromkeys(("relations", *FIELDS), datasets.List(datasets.Value("string"))),
+    multiwords=datasets.List(datasets.List(datasets.Value("string"))),
 )
 
 
@@ -44,7 +46,7 @@ def write_shard(folder: Path, index: int, sentences: Iterable[Sentence], max_wor
             if len(sentence["words"]) > max_words:
                 counts["overlong_sentences"] += 1
                 continue
-            writer.write(sentence)
+            writer.write({**dict.fromkeys(_FEATURES), **sentence})
             counts["sentences"] += 1
             counts["words"] += len(sentence["words"])
             relations.update(sentence["relations"])
@@ -61,7 +63,7 @@ def write_shard(folder: Path, index: int, sentences: Iterable[Sentence], max_wor
 
 @dataclass
 class Corpus:
-    """`sentences` is memory-mapped; each has `words`, `heads` and `relations`."""
+    """`sentences` is memory-mapped; each has `words`, `heads`, `relations`, and any other fields of a `Sentence`."""
 
     sentences: datasets.Dataset
     scheme: str
@@ -69,6 +71,10 @@ class Corpus:
     sources: list[str]
     parsers: list[str]
     digests: list[str]
+
+    def sample(self, most: int) -> list[Sentence]:
+        """Sentences spread evenly over the corpus."""
+        return self.sentences.select(range(0, len(self.sentences), len(self.sentences) // (most + 1) + 1)).to_list()
 
     @classmethod
     def load(cls, *prepared: str | Path) -> "Corpus":

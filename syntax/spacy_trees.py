@@ -1,18 +1,23 @@
-"""Sentences and trees for raw text, from a spaCy pipeline."""
+"""Sentences and trees for raw text, from a spaCy pipeline; and our own parses as spaCy's documents."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from vlgbert.corpora.treebanks import Sentence, infer_scheme
+from vlgbert.corpora.treebanks import Sentence, column, infer_scheme
 from vlgbert.errors import VLGBertError
+from vlgbert.parsing_vlgbert import ParsedSentence
 from vlgbert.segmentation_vlgbert import split_sentences
 
 if TYPE_CHECKING:
     from spacy.language import Language
+    from spacy.tokens import Doc, Span
+    from spacy.vocab import Vocab
 
 DEFAULT_PIPELINE = "en_core_web_sm"
-_UNUSED_COMPONENTS = ["ner", "lemmatizer", "attribute_ruler", "tagger", "morphologizer", "textcat"]
+_UNUSED_COMPONENTS = ["ner", "textcat"]
+_TAGGERS = ["lemmatizer", "attribute_ruler", "tagger", "morphologizer"]
+_ATTRIBUTES = {"upos": "pos_", "xpos": "tag_", "feats": "morph", "lemmas": "lemma_"}
 # The parser's memory grows with the text that it holds at once, so both are bounded in characters.
 _CHARS_PER_TEXT = 10_000
 _CHARS_PER_BATCH = 20_000
@@ -62,7 +67,13 @@ def _batches(paragraphs: Iterable[str]) -> Iterator[list[str]]:
     yield batch
 
 
-def parse_paragraphs(name: str, paragraphs: Iterable[str]) -> Iterator[Sentence]:
+def _tags(span: "Span") -> dict[str, Any]:
+    """Those that the pipeline gives."""
+    found = {name: [str(getattr(token, own)) or "_" for token in span] for name, own in _ATTRIBUTES.items()}
+    return {name: values for name, values in found.items() if set(values) != {"_"} or name == "feats"}
+
+
+def parse_paragraphs(name: str, paragraphs: Iterable[str], tagged: bool = False) -> Iterator[Sentence]:
     """Paragraphs must have single spaces: spaCy makes a token of any other white space."""
     pipeline = load_pipeline(name)
     for batch in _batches(paragraphs):
@@ -72,8 +83,32 @@ def parse_paragraphs(name: str, paragraphs: Iterable[str]) -> Iterator[Sentence]
                     words=[token.text for token in span],
                     heads=[0 if token.head.i == token.i else token.head.i - span.start + 1 for token in span],
                     relations=["root" if token.head.i == token.i else token.dep_ for token in span],
+                    **(_tags(span) if tagged else {}),
                 )
-                for document in pipeline.pipe(batch)
+                for document in pipeline.pipe(batch, disable=() if tagged else _TAGGERS)
                 for span in document.sents
             ]
         yield from sentences
+
+
+def to_doc(sentences: Sequence[ParsedSentence], vocab: "Vocab | None" = None) -> "Doc":
+    """One text's parse, from `Predictor.parse` or the pipeline, as a spaCy `Doc`. Any white space becomes one space.
+
+    Args:
+        vocab: Such as `nlp.vocab`, to use the document with that pipeline.
+    """
+    from spacy.tokens import Doc
+    from spacy.vocab import Vocab
+
+    words: list[str] = []
+    heads: list[int] = []
+    for sentence in sentences:
+        heads += [len(words) + (head - 1 if head else at) for at, head in enumerate(sentence["heads"])]
+        words += sentence["words"]
+    spans = [span for own in sentences for span in own["offsets"] or [None] * len(own["words"])]
+    spaces = [not (span and after and span[1] == after[0]) for span, after in zip(spans, spans[1:], strict=False)]
+    names = {"relations": "deps", "upos": "pos", "xpos": "tags", "feats": "morphs", "lemmas": "lemmas"}
+    fields = {theirs: [value for own in sentences for value in column(own, ours)] for ours, theirs in names.items()}
+    fields["deps"] = ["ROOT" if name == "root" else name for name in fields["deps"]]
+    given = {name: values for name, values in fields.items() if values}
+    return Doc(Vocab() if vocab is None else vocab, words, [*spaces, False][: len(words)], heads=heads, **given)

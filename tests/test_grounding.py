@@ -16,7 +16,7 @@ from vlgbert.grounding.embeddings import apply_grounding, extend_tokenizer, rows
 from vlgbert.grounding.table import unit
 from vlgbert.grounding.vectors import Spread
 from vlgbert.grounding.vision import ClassVectors, class_vectors
-from vlgbert.hub.loading import load_bert_tokenizer
+from vlgbert.hub.loading import load_own_tokenizer
 
 
 def entry(table, word):
@@ -77,7 +77,7 @@ def test_a_control_owes_nothing_to_the_vision_model(control, vit, bert):
 def test_the_stored_files_agree(table, table_folder):
     columns = ["word", "token_id", "synset", "relation", "hops", "imagenet_ids", "raw", "vector"]
     assert pq.read_schema(table_folder / "table.parquet").names == columns
-    lookup, tokenizer = json.loads((table_folder / "lookup.json").read_text()), load_bert_tokenizer(table_folder)
+    lookup, tokenizer = json.loads((table_folder / "lookup.json").read_text()), load_own_tokenizer(table_folder)
     assert len(lookup) == 10_000 and entry(table, "golden retriever")["token_id"] is None
     encoded = tokenizer([value["word"] for value in lookup.values()], add_special_tokens=False)["input_ids"]
     assert encoded == [[int(token_id)] for token_id in lookup]
@@ -120,7 +120,7 @@ def test_a_finished_table_and_other_people_s_files_are_safe(table_folder, tmp_pa
 
 @pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "google-bert/bert-base-cased"])
 def test_no_other_word_of_ewt_changes_its_pieces(table, public_data, name):
-    plain, extended = BertTokenizer.from_pretrained(name), load_bert_tokenizer(name)
+    plain, extended = BertTokenizer.from_pretrained(name), load_own_tokenizer(name)
     extend_tokenizer(extended, [row["word"] for row in table.entries])
     forms = {
         word
@@ -139,7 +139,7 @@ def test_no_other_word_of_ewt_changes_its_pieces(table, public_data, name):
 
 def grounded_model(bert, table, tokenizer=None, **options):
     torch.manual_seed(0)
-    model, tokenizer = vlgbert.VLGBertModel.from_pretrained(bert), tokenizer or load_bert_tokenizer(bert)
+    model, tokenizer = vlgbert.VLGBertModel.from_pretrained(bert), tokenizer or load_own_tokenizer(bert)
     apply_grounding(model, tokenizer, table, **options)
     return model.get_input_embeddings().weight.detach(), tokenizer
 
@@ -177,7 +177,7 @@ def test_the_controls_share_the_tokens_and_differ_in_the_rows(bert, table):
     assert all(other.get_vocab() == tokenizer.get_vocab() for _, other in built)
     new = tokenizer.convert_tokens_to_ids("axolotl")
     torch.testing.assert_close(
-        plain[new], plain[load_bert_tokenizer(bert).encode("axolotl", add_special_tokens=False)].mean(dim=0)
+        plain[new], plain[load_own_tokenizer(bert).encode("axolotl", add_special_tokens=False)].mean(dim=0)
     )
     assert len({tuple(rows[new].tolist()) for rows in (real, shuffled, plain)}) == 3
 

@@ -32,7 +32,7 @@ def _attend_per_input(
     query, key, value = query.float(), key.float(), value.float()
     if position_ids is None or position_ids.shape[1] <= _SHORT_ROW:
         return sdpa_attention_forward(module, query, key, value, mask, scaling=scaling, dropout=dropout, **kwargs)
-    starts = (position_ids.flatten() == 0).nonzero()[:, 0]
+    starts = (position_ids.flatten() == position_ids[0, 0]).nonzero()[:, 0]
     lengths = starts.diff(append=starts.new_tensor([position_ids.numel()])).tolist()
     inputs = zip(*(part.transpose(1, 2).flatten(0, 1).split(lengths) for part in (query, key, value)), strict=True)
     attended = []
@@ -57,7 +57,8 @@ class _ThriftyDropout(nn.Dropout):
 
 def attends_per_input(model: PreTrainedModel, args: TrainingArguments) -> bool:
     """Whether `cpu_kernels` will replace this model's attention, so that long packed rows cost nothing."""
-    is_stock = model.config.model_type == "vlgbert" and model.config._attn_implementation == "sdpa"
+    gets_positions = getattr(model.config, "backbone", None) in ("bert", "roberta", "xlm-roberta")
+    is_stock = gets_positions and model.config._attn_implementation == "sdpa"
     return is_stock and _is_plain_cpu(args)
 
 

@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from vlgbert.errors import VLGBertError, first_line
 
-RECIPES = ("paper", "base", "laptop", "visualbert", "videobert")
+RECIPES = ("paper", "base", "laptop", "accurate", "multilingual", "visualbert", "videobert")
 DEFAULT_RECIPE = "base"
 Settings = TypeVar("Settings")
 Result = TypeVar("Result")

@@ -1,6 +1,7 @@
 """The life of a training command's output folder, from its first check to publishing."""
 
 import json
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -38,6 +39,7 @@ class RunSettings:
     max_train_samples: int | None = flag(None, "Train on this many rows or sentences only.")
     license: str = flag("apache-2.0", "The licence to state on the card, as the Hub lists it.")
     overwrite: bool = flag(False, "Replace a finished result, or a run begun with other settings.")
+    language: str | None = flag(None, "The text's ISO 639 code, such as en or af. By default it is guessed.")
 
     def __post_init__(self) -> None:
         if self.max_train_samples is not None and self.max_train_samples < 1:
@@ -48,11 +50,17 @@ class RunSettings:
                 "apache-2.0, mit, cc-by-nc-4.0 and so on, or other."
             )
         self.license = listed
-        if not all(0 <= rate < 1 for rate in self.dropout_config().values()):
+        if self.language is not None and not re.fullmatch("[a-z]{2,3}", self.language):
+            raise VLGBertError(
+                f"--language takes a code of two or three small letters, such as en, not {self.language!r}."
+            )
+        if not all(0 <= rate < 1 for rate in self.dropout_config("bert").values()):
             raise VLGBertError("--dropout and --attention_dropout must be at least 0 and under 1.")
 
-    def dropout_config(self) -> dict[str, float]:
+    def dropout_config(self, backbone: str) -> dict[str, float]:
         rates = {"hidden_dropout_prob": self.dropout, "attention_probs_dropout_prob": self.attention_dropout}
+        if backbone == "modernbert":
+            rates.update(mlp_dropout=self.dropout, attention_dropout=self.attention_dropout)
         return {name: rate for name, rate in rates.items() if rate is not None}
 
 

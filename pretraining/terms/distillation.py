@@ -19,7 +19,7 @@ class DistillationTerm(PretrainingTerm):
     def __init__(self, setup: Setup):
         super().__init__(setup)
         # Copied before any checkpoint is loaded, so that a resumed run has the same teacher.
-        self._teacher = copy.deepcopy(setup.model.bert).to(setup.args.device).eval().requires_grad_(False)
+        self._teacher = copy.deepcopy(setup.model.base_model).to(setup.args.device).eval().requires_grad_(False)
         self._args = setup.args
 
     def __getstate__(self) -> dict[str, object]:
