@@ -30,14 +30,14 @@ def tag_labels(sentences: Sequence[Sentence]) -> dict[str, list[str]]:
 
 
 def word_splits(sentences: Sequence[Sentence]) -> dict[str, list[str]]:
-    """Spellings that the corpus splits otherwise than the rules do, more than once and more often than not."""
+    """Spellings that the corpus splits otherwise than the rules do, at least thrice and more often than not."""
     texts = [[word.lower() for word in sentence["words"]] for sentence in sentences]
     seen = Counter((word, word) for words in texts for word in words if not word.isalpha())
     tokens = Counter(tuple(map(str.lower, token)) for own in sentences for token in own.get("multiwords") or ())
     disputed = []
     for (form, *words), count in (seen + tokens).most_common():
         ruled = tuple(word for token in split_tokens(f"{form} x")[:-1] for word in token.words)
-        if count > 1 and list(ruled) != words and 0 < len(ruled) <= LONGEST_SPLIT and form.split() == [form]:
+        if count > 2 and list(ruled) != words and 0 < len(ruled) <= LONGEST_SPLIT and form.split() == [form]:
             disputed.append((form, words, count, ruled))
     wanted = {ruled for *_, ruled in disputed}
     runs = (
