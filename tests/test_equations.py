@@ -52,6 +52,14 @@ def test_equation_2_cuts_w_to_the_words_and_masks_padding():
     )
 
 
+def test_equation_2_over_tokens_takes_the_columns_of_each_word_s_first_piece():
+    sizes = {"hidden_size": 2, "num_attention_heads": 1, "max_position_embeddings": 5}
+    head = VLGBertSyntaxHead(vlgbert.VLGBertConfig(**sizes, syntax_head="tokenwise")).eval()
+    head.arcs.columns.weight.data = torch.tensor([[1, 2, 99, 5, 99], [6, 1, 99, 3, 99]]).log().T
+    logits, _ = head(torch.tensor([[[9.0, 9], [1, 0], [9, 9], [0, 1]]]), torch.tensor([[1, 3]]))
+    assert logits.softmax(-1)[0].detach().numpy() == pytest.approx(np.array([[1 / 8, 2 / 8, 5 / 8], [0.6, 0.1, 0.3]]))
+
+
 @pytest.mark.parametrize(
     ("task_loss", "task"), [("frobenius", 0.32), ("cross_entropy", -math.log(0.5) - math.log(0.6))]
 )

@@ -191,7 +191,7 @@ def test_parses_pass_level_2_of_the_ud_validator(predictor, tmp_path, form):
     bare = toys.conllu(toys.sentences(2))
     (tmp_path / "a.txt").write_text(bare if form == "conllu" else raw, encoding="utf-8")
     vlgbert.parse(predictor, tmp_path / "a.txt", output_file=tmp_path / "a.conllu", tokenized=form == "tokenized")
-    # We do not tag, and the validator wants a tag on every word.
+    # A classifier does not tag, and the validator wants a tag on every word.
     tagged = re.sub(r"(?m)^(\d+\t[^\t]*\t_\t)_", r"\1X", (tmp_path / "a.conllu").read_text(encoding="utf-8"))
     (tmp_path / "a.conllu").write_text(tagged, encoding="utf-8")
     state = Validator(lang="ud", level=2, output=None).validate_files([str(tmp_path / "a.conllu")])

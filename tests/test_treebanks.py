@@ -31,7 +31,7 @@ AWKWARD = (
 def test_awkward_rows_are_read(tmp_path, stored):
     (tmp_path / "a.conllu").write_bytes(stored)
     expected = {"words": ["do", "n’t", "10  000"], "heads": [0, 1, 1], "relations": ["root", "advmod", "obj"]}
-    assert list(read_treebank(tmp_path / "a.conllu")) == [expected]
+    assert list(read_treebank(tmp_path / "a.conllu")) == [{**expected, "multiwords": [["don't", "do", "n’t"]]}]
 
 
 @given(st.lists(st.text("a# é\u2028😀\"'", min_size=1).map(lambda word: f"x{word}x"), min_size=1, max_size=6))
