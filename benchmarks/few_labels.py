@@ -9,15 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 import vlgbert
 from benchmarks.common import RUNS, once
 from benchmarks.few_labels_baselines import frozen, setfit
 from benchmarks.few_labels_data import TASKS, Rows, draw, rows, write
-from vlgbert.cli.allocator import keep_freed_memory
+from vlgbert.cli.process import keep_freed_memory
 from vlgbert.hub.folders import read_manifest
-from vlgbert.hub.loading import has_bfloat16
 from vlgbert.inference.confidence import abstention, confidence
 from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE, load_pipeline, parse_paragraphs
 
@@ -69,10 +67,9 @@ def ours(task: str, seed: int) -> Result:
 
 
 def accurate(seed: int) -> Result:
-    """In bfloat16 where the CPU has it. The first draw's time includes making the encoder."""
-    precision = {"bf16": True, "use_cpu": True} if has_bfloat16(torch.device("cpu")) else {}
-    folder, result = train(f"accurate-{seed}", draw("banking77", seed)[0], "accurate", **precision)
-    return {**result, **precision, **tested(folder, "banking77")}
+    """The first draw's time includes making the encoder."""
+    folder, result = train(f"accurate-{seed}", draw("banking77", seed)[0], "accurate")
+    return {**result, **tested(folder, "banking77")}
 
 
 def with_unlabelled(per_class: int, seed: int) -> Result:

@@ -12,7 +12,7 @@ from transformers import AutoTokenizer, BertConfig
 
 import vlgbert
 from benchmarks.common import DATA, RUNS, once
-from vlgbert.cli.allocator import keep_freed_memory
+from vlgbert.cli.process import keep_freed_memory
 from vlgbert.corpora.files import read_lines
 from vlgbert.hub.folders import is_finished, read_json
 

@@ -1,6 +1,5 @@
 """Flickr8k's captions find their pictures, and Caltech-101's pictures are named from a list of its classes."""
 
-import argparse
 from functools import partial
 from typing import Any
 
@@ -49,8 +48,8 @@ def naming(matcher: Matcher) -> dict[str, Any]:
     }
 
 
-def with_pairs(*flags: object) -> dict[str, Any]:
-    run = trained("pretrain", PAIRED, "--recipe", "laptop", "--pairs", FLICKR, "--validation_pairs", FLICKR, *flags)
+def with_pairs() -> dict[str, Any]:
+    run = trained("pretrain", PAIRED, "--recipe", "laptop", "--pairs", FLICKR, "--validation_pairs", FLICKR)
     matcher = Matcher(vlgbert.Predictor(PAIRED))
     return {**run, "test": recall(matcher), "caltech": naming(matcher)}
 
@@ -61,11 +60,8 @@ def from_few_labels(task: str, seed: int) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bf16", action="store_true", help="Pretrain in bfloat16, on a CPU that has it.")
-    flags = ("--bf16", "--use_cpu") * parser.parse_args().bf16
     once("pictures/no-pairs", lambda: {"test": recall(matcher := with_no_pairs()), "caltech": naming(matcher)})
-    once("pictures/flickr8k", partial(with_pairs, *flags))
+    once("pictures/flickr8k", with_pairs)
     for task in list(TASKS)[:-1]:
         for seed in few_labels.DRAWS:
             once(f"pictures/few-labels-{task}-{seed}", partial(from_few_labels, task, seed))

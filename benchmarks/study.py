@@ -15,7 +15,7 @@ import vlgbert
 from benchmarks.common import DATA, RESULTS, RUNS, hardware
 from benchmarks.few_labels_data import write
 from benchmarks.probes import PATHS
-from vlgbert.cli.allocator import keep_freed_memory
+from vlgbert.cli.process import keep_freed_memory
 from vlgbert.hub import folders
 from vlgbert.pretraining.tree_data import built_in_text
 from vlgbert.probing.encoder import Encoder
@@ -80,30 +80,29 @@ def sorted_by_finetune(encoder: str, folder: Path, seed: int) -> Outcome:
     )
 
 
-def run(arm: str, seed: int, flags: dict[str, Any]) -> Outcome:
+def run(arm: str, seed: int) -> Outcome:
     work, started = FOLDER / f"{arm}-{seed}", time.process_time()
     if (work / "outcome.json").exists():
         return folders.read_json(work / "outcome.json")
     encoder = load_recipe("laptop", "pretrain")["model_name_or_path"] if arm == "backbone" else str(work / "encoder")
     if arm != "backbone" and not folders.is_finished(encoder):
-        settings = {"train_file": str(built_in_text(_SENTENCES)), "num_train_epochs": 1, "seed": seed, **flags}
+        settings = {"train_file": str(built_in_text(_SENTENCES)), "num_train_epochs": 1, "seed": seed}
         vlgbert.pretrain(encoder, recipe="laptop", grounding=str(table(arm)), **settings)
     features = FOLDER / "features" if arm == "backbone" else work / "features"
     probed = run_tasks(Encoder(encoder, cache_dir=features), tasks(), seed, work / "parts", work.name)
     outcome = joined([probed, sorted_by_finetune(encoder, work / "sorter", seed)])
     outcome["measures"] = {name: own for name, own in outcome["measures"].items() if not name.endswith(_LEFT_OUT)}
     scores = {name: round(score(items), 5) for name, items in outcome["measures"].items()}
-    cost = {"hardware": hardware(), "flags": flags, "cpu_minutes": round((time.process_time() - started) / 60, 1)}
+    cost = {"hardware": hardware(), "cpu_minutes": round((time.process_time() - started) / 60, 1)}
     folders.write_json(RESULTS / f"study/{work.name}.json", {**cost, "scores": scores})
     folders.write_json(work / "outcome.json", outcome)
     shutil.rmtree(work / "features", ignore_errors=True)
     return outcome
 
 
-def main(arms: list[str], seeds: list[int], bf16: bool) -> None:
+def main(arms: list[str], seeds: list[int]) -> None:
     keep_freed_memory()
-    flags = {"bf16": True, "use_cpu": True} if bf16 else {}
-    outcomes = {(arm, seed): run(arm, seed, flags) for arm, seed in product(arms, seeds)}
+    outcomes = {(arm, seed): run(arm, seed) for arm, seed in product(arms, seeds)}
     if set(outcomes) == set(product(ARMS, SEEDS)):
         by_arm = {arm: [outcomes[arm, seed] for seed in SEEDS] for arm in ARMS}
         results = compare(by_arm, [("vision", control) for control in ("backbone", "random", "text")])
@@ -114,5 +113,4 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, epilog="Parts may run side by side. The whole reports.")
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
     parser.add_argument("--seeds", nargs="+", type=int, default=list(SEEDS))
-    parser.add_argument("--bf16", action="store_true", help="Pretrain in bfloat16, on a CPU that has it.")
     main(**vars(parser.parse_args()))

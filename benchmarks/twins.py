@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from sklearn.feature_extraction.text import TfidfVectorizer
 from transformers import AutoConfig, AutoTokenizer
 
 import vlgbert
@@ -21,20 +22,22 @@ FOLDER = RUNS / "twins"
 MINI_LM = "sentence-transformers/all-MiniLM-L6-v2"
 FLICKR, YOUCOOK = DATA / "paired/flickr8k", DATA / "paired/youcook2"
 TASKS = ("piqa", "srl", "coreference", "spr2", "semeval", "composition")
-_SMALL = {"hidden_size": 128, "num_hidden_layers": 4, "num_attention_heads": 4, "intermediate_size": 512}
+_SENTENCES_A_FRAME = 3
+_SMALL = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 512}
 _PROBING = {"max_train_samples": 1000, "max_eval_samples": 600, "max_edge_rounds": 4, "probe_device": "cpu", **BIGRAMS}
 
 
 def cooking(split: str) -> Path:
-    """Each frame with its step's caption. The speech has no times, so in training a frame also gets its third of it."""
+    """Each frame with its step's caption. Speech has no times, so training adds the sentences most like that."""
     with gzip.open(YOUCOOK / "transcripts.jsonl.gz", "rt", encoding="utf-8") as lines:
         speech = {video["video_id"]: video["sentences"] for video in map(json.loads, lines)}
     frames = [row for row in pq.read_table(YOUCOOK / "frames.parquet").to_pylist() if row["split"] == split]
+    vectors = TfidfVectorizer(stop_words="english").fit(frame["text"] for frame in frames).transform
     for frame in frames:
-        steps = [other["step"] for other in frames if other["video_id"] == frame["video_id"]]
-        said = speech.get(frame["video_id"], []) if split == "training" else []
-        part = np.array_split(np.arange(len(said)), len(steps))[steps.index(frame["step"])]
-        frame["text"] = [frame["text"], *(said[index] for index in part)]
+        said = speech.get(frame["video_id"]) if split == "training" else None
+        likeness = (vectors(said) @ vectors([frame["text"]]).T).toarray()[:, 0] if said else np.zeros(0)
+        nearest = sorted(np.argsort(-likeness, kind="stable")[:_SENTENCES_A_FRAME])
+        frame["text"] = [frame["text"], *(said[index] for index in nearest if said and likeness[index])]
     FOLDER.mkdir(parents=True, exist_ok=True)
     pq.write_table(pa.Table.from_pylist(frames), path := FOLDER / f"youcook2-{split}.parquet")
     return path
@@ -53,15 +56,16 @@ def settings(recipe: str) -> dict[str, object]:
         own = {"num_train_epochs": 2, "learning_rate": 1e-4, "head_learning_rate": 1e-3, "head_warmup_steps": 100}
         return {"model_name_or_path": MINI_LM, **data, **shared, **own}
     data = {"pairs": cooking("training"), "validation_pairs": cooking("validation"), "max_seq_length": 64}
-    own = {"visual_words": 64, "num_train_epochs": 2, "learning_rate": 1e-3, "warmup_steps": 0.05, "eval_steps": 500}
+    own = {"visual_words": 32, "num_train_epochs": 8, "learning_rate": 1e-3, "warmup_steps": 0.05, "eval_steps": 200}
+    own |= {"alignment_weight": 10, "dropout": 0}
     return {"model_name_or_path": small_bert(), **data, **shared, **own}
 
 
-def compared(recipe: str, flags: tuple[str, ...]) -> dict[str, Any]:
+def compared(recipe: str) -> dict[str, Any]:
     given = [word for name, value in settings(recipe).items() for word in (f"--{name}", value)]
     arms = {"text": FOLDER / f"{recipe}-text", "seeing": FOLDER / recipe}
     runs = {
-        arm: trained("pretrain", folder, "--recipe", recipe, *given, *flags, *["--text_only"] * (arm == "text"))
+        arm: trained("pretrain", folder, "--recipe", recipe, *given, *["--text_only"] * (arm == "text"))
         for arm, folder in reversed(arms.items())
     }
     paths, output = {task: PATHS[task] for task in TASKS}, FOLDER / f"{recipe}-probes"
@@ -81,8 +85,7 @@ def dry_run(recipe: str) -> dict[str, Any]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--recipes", nargs="+", default=["visualbert", "videobert"])
-    parser.add_argument("--bf16", action="store_true", help="Pretrain in bfloat16, on a CPU that has it.")
     arguments = parser.parse_args()
     for recipe in arguments.recipes:
-        once(f"pictures/{recipe}", partial(compared, recipe, ("--bf16", "--use_cpu") * arguments.bf16))
+        once(f"pictures/{recipe}", partial(compared, recipe))
         once(f"pictures/{recipe}-dry-run", partial(dry_run, recipe))

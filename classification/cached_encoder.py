@@ -41,15 +41,14 @@ def count_words(texts: Sequence[Text], most: int) -> int:
 def tell_duration(stored: StoredModel, trained_words: float, args: TrainingArguments, other_seconds: float = 0) -> None:
     """Estimate from this device's speed at multiplying matrices: a trained piece costs six operations a weight."""
     config = stored.config
-    width = config.get("hidden_size") or config.get("dim") or 768
-    weights = 12 * width**2 * (config.get("num_hidden_layers") or config.get("n_layers") or 12)
+    weights = 12 * stored.width**2 * (config.get("num_hidden_layers") or config.get("n_layers") or 12)
     matrix = torch.ones(1024, 1024, device=args.device)
     timings = []
     for _ in range(4):
         started = time.perf_counter()
         (matrix @ matrix).sum().item()
         timings.append(time.perf_counter() - started)
-    speed = 2 * 1024**3 / min(timings) * _EFFICIENCY * args.world_size
+    speed = 2 * 1024**3 / min(timings) * _EFFICIENCY * args.world_size * (1 + args.bf16)
     minutes = (6 * weights * trained_words * _PIECES_PER_WORD / speed + other_seconds) / 60
     log.info(f"Expect this to take roughly {max(1, round(minutes)):,} minute(s) on this machine.")
 

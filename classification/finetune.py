@@ -34,7 +34,7 @@ from vlgbert.hub.stored import StoredModel
 from vlgbert.inference.encoding import encode_texts
 from vlgbert.logs import log
 from vlgbert.training.flags import DEFAULT_RECIPE, check_names, fill, load_recipe, taking
-from vlgbert.training.runs import Run, machine_defaults
+from vlgbert.training.runs import Run, training_arguments, with_precision
 
 KIND = "classifier"
 SETTINGS = (FinetuneSettings, LabelledData, TrainingArguments)
@@ -53,8 +53,9 @@ def finetune(output_dir: str | Path, *, recipe: str = DEFAULT_RECIPE, **override
     settings = {**load_recipe(recipe, "finetune"), **overrides}
     check_names(SETTINGS, settings)
     options, data = fill(FinetuneSettings, settings), fill(LabelledData, settings)
-    defaults = {**machine_defaults(), **checkpointing(overrides)}
-    args = fill(TrainingArguments, {**defaults, **settings, "output_dir": str(output_dir)})
+    start = options.model_name_or_path or load_recipe(recipe, "pretrain").get("model_name_or_path")
+    settings = with_precision(settings, Path(output_dir), start)
+    args = training_arguments({**checkpointing(overrides), **settings}, output_dir)
     run = Run(args, options, {"recipe": recipe, **settings}, keeps_checkpoints="save_total_limit" in overrides)
     with run.claiming([data.train_file, data.validation_file, data.test_file, data.classes_file]):
         return _finetune(run, recipe, options, data, overrides)

@@ -18,10 +18,11 @@ from vlgbert.parsing_vlgbert import batches_by_length, pad
 from vlgbert.segmentation_vlgbert import Span, align_pieces, locate_words
 from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE, parse_paragraphs
 from vlgbert.training.terms import IGNORED, Batch, Term, summed_cross_entropy
-from vlgbert.training.trainer import from_all_ranks, own_share
+from vlgbert.training.trainer import from_all_ranks, in_own_precision, own_share
 from vlgbert.trees_vlgbert import decode_forest
 
 AddTrees = Callable[[PreTrainedModel, PreTrainedTokenizerBase, Sequence[LabelledRow], TrainingArguments], None]
+_FEWEST_TREES, _ROWS_PER_TREE = 1000, 8
 
 
 class KeptTreeTerm(Term[LabelledRow]):
@@ -33,8 +34,11 @@ class KeptTreeTerm(Term[LabelledRow]):
         self.weight = weight
 
     def targets(self, rows: Sequence[LabelledRow]) -> dict[str, np.ndarray]:
-        trees = [row["tree"] for row in rows]
+        # Even a batch without a tree runs the head, since every rank must use the same weights.
+        places = [place for place, row in enumerate(rows) if "tree" in row] or [0]
+        trees = [rows[place].get("tree", KeptTree(word_positions=[], heads=[], relations=[])) for place in places]
         return {
+            "tree_rows": np.array(places),
             "word_positions": pad([tree["word_positions"] for tree in trees], 0),
             "heads": pad([tree["heads"] for tree in trees], IGNORED),
             "relations": pad([tree["relations"] for tree in trees], IGNORED),
@@ -48,6 +52,12 @@ class KeptTreeTerm(Term[LabelledRow]):
         if output.relation_logits is None:
             return loss
         return loss + summed_cross_entropy(output.relation_logits, batch["relations"])
+
+
+def rows_for_trees(rows: Sequence[LabelledRow]) -> list[LabelledRow]:
+    """A share keeps the head as well as all rows do, and parsing them is most of the cost."""
+    count = min(len(rows), max(_FEWEST_TREES, len(rows) // _ROWS_PER_TREE))
+    return [rows[index * len(rows) // count] for index in range(count)]
 
 
 def add_own_trees(
@@ -64,7 +74,8 @@ def add_own_trees(
         encoded = encode_texts(tokenizer, texts, with_offsets=True)[0]
         words = list(map(locate_words, map(_first, texts), map(_first_offsets, encoded)))
         positions = pad([located.positions for located in words], 0)
-        arc_logits, relation_ids, _ = score({**padded_inputs(tokenizer, encoded), "word_positions": positions})
+        with in_own_precision(args):
+            arc_logits, relation_ids, _ = score({**padded_inputs(tokenizer, encoded), "word_positions": positions})
         for place, (index, located) in enumerate(zip(batch, words, strict=True)):
             heads = decode_forest(arc_logits[place], located.sentence_lengths)
             relations = [

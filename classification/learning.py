@@ -14,7 +14,7 @@ from torch.nn import functional
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments, set_seed
 
 from vlgbert.classification.first_fit import FirstFit, Head, States
-from vlgbert.classification.kept_trees import AddTrees, KeptTreeTerm
+from vlgbert.classification.kept_trees import AddTrees, KeptTreeTerm, rows_for_trees
 from vlgbert.classification.labelled_data import FEW_ROWS
 from vlgbert.classification.metrics import calibrated_loss, fit_temperature
 from vlgbert.classification.starting_model import FinetuneSettings, output_layer
@@ -163,7 +163,7 @@ class Learner:
 
     def _tune(self, rows: Sequence[LabelledRow], fit: FirstFit | None) -> Outcome:
         if self._keeps_trees:
-            self.add_trees(self.model, self.tokenizer, rows, self.args)
+            self.add_trees(self.model, self.tokenizer, rows_for_trees(rows), self.args)
         trainer = self._trainer(self.model, self.args, rows, fit, self.validation)
         runtime = trainer.train(self.args.resume_from_checkpoint or True).metrics["train_runtime"]
         logits = self.logits(self.validation)

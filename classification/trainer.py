@@ -12,9 +12,8 @@ from vlgbert.classification.terms import LabelledRow, LabelTerm, PairTerm
 from vlgbert.inference.encoding import Encoded, in_batches, padded_inputs
 from vlgbert.inference.torch_backend import TorchBackend, batch_budget
 from vlgbert.training.batching import Collator
-from vlgbert.training.cpu_kernels import attends_per_input
 from vlgbert.training.terms import Batch, Term
-from vlgbert.training.trainer import Trainer, from_all_ranks, own_share
+from vlgbert.training.trainer import Trainer, from_all_ranks, in_own_precision, own_share
 
 
 def on_all_ranks(
@@ -27,7 +26,8 @@ def on_all_ranks(
     """What `run` gives for each row, by default its logits. The ranks share the work."""
     model.eval()
     own = [rows[index] for index in own_share(len(rows), args)]
-    found = in_batches(run or TorchBackend(model).logits, tokenizer, own, batch_budget(model.device))
+    with in_own_precision(args):
+        found = in_batches(run or TorchBackend(model).logits, tokenizer, own, batch_budget(model.device))
     return np.array(from_all_ranks(list(found)))
 
 
@@ -51,7 +51,7 @@ class ClassifierTrainer(Trainer):
             terms=terms,
             score=self._scores,
             head_learning_rate=head_learning_rate,
-            data_collator=Collator(partial(padded_inputs, tokenizer), terms, attends_per_input(model, args)),
+            data_collator=Collator.suiting(model, args, partial(padded_inputs, tokenizer), terms),
             train_dataset=train,
             eval_dataset=validation or None,
             processing_class=tokenizer,

@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
-from vlgbert.cli.allocator import keep_freed_memory
 from vlgbert.cli.main import print_result, print_summary, score_rows
+from vlgbert.cli.process import keep_freed_memory
 
 _OVERWRITE = "Replace a finished result."
 _SHOWN = {

@@ -27,6 +27,15 @@ def _boolean(text: str) -> bool:
     return text.lower() in ("true", "yes")
 
 
+_BF16: dict[str, Any] = {
+    "type": _boolean,
+    "nargs": "?",
+    "const": True,
+    "metavar": "true|false",
+    "help": "Compute in bfloat16; by default where the device has it natively.",
+}
+
+
 def _add_model_flags(parser: argparse.ArgumentParser, classifies: bool) -> Callable[..., object]:
     add = parser.add_argument
     add("model", metavar="MODEL", help="A folder or a Hub id.")
@@ -49,6 +58,7 @@ def predict(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
         help="CSV, TSV, JSON, JSON Lines, Parquet, xlsx or lines; by default standard input.",
     )
     add("--format", **_FORMAT)
+    add("--bf16", **_BF16)
     add("--dataset_name", help="A Hub dataset, in place of FILE.")
     add("--dataset_config_name", help="Its config.")
     add("--split", help="Its split (test).")
@@ -68,6 +78,7 @@ def evaluate(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("file", metavar="FILE", help="Texts and labels, in any format that finetune reads; or a CoNLL-U treebank.")
     add("--label_column", nargs="+", help="Where the file keeps its labels, if that is not obvious.")
     add("--html", metavar="FILE", help="Also write one self-contained page, with plots.")
+    add("--bf16", **_BF16)
     flags = vars(parser.parse_intermixed_args(arguments))
     from vlgbert.explain.evaluation import evaluate
 
@@ -123,6 +134,7 @@ def serve(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("model", metavar="MODEL", help="A classifier or its export: a folder or a Hub id.")
     add("--host", help="The address to listen on (127.0.0.1, which only this machine reaches).")
     add("--port", type=int, help="7860 by default; 0 takes any that is free.")
+    add("--bf16", **_BF16)
     add("--device", help=_DEVICE)
     add("--trust_remote_code", action="store_true", help=_REMOTE_CODE)
     flags = vars(parser.parse_args(arguments))
@@ -137,6 +149,7 @@ def parse(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("--output_file", help="By default standard output.")
     add("--wrapped", action="store_true", help="Blank lines end paragraphs. By default each line is one.")
     add("--tokenized", action="store_true", help="Each line is one sentence, with spaces between its words.")
+    add("--bf16", **_BF16)
     flags = vars(parser.parse_intermixed_args(arguments))
     from vlgbert.inference.files import parse
 

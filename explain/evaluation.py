@@ -59,6 +59,7 @@ def evaluate(
     overwrite: bool = False,
     device: str | None = None,
     trust_remote_code: bool = False,
+    bf16: bool | None = None,
 ) -> dict[str, Any]:
     """Score a classifier on a labelled file, and find the rows whose label is probably wrong.
 
@@ -67,7 +68,7 @@ def evaluate(
     Args:
         html: Also write one self-contained page here.
     """
-    predictor = as_predictor(model, device=device, trust_remote_code=trust_remote_code)
+    predictor = as_predictor(model, device, trust_remote_code, bf16)
     if suffix(file) in treebanks.SUFFIXES:
         if html:
             raise VLGBertError("--html shows a classifier's results. Leave it out for a treebank.")

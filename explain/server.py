@@ -93,6 +93,7 @@ def serve(
     port: int = 7860,
     device: str | None = None,
     trust_remote_code: bool = False,
+    bf16: bool | None = None,
 ) -> None:
     """Serve a classifier or its export until interrupted. Port 0 takes any that is free."""
     try:
@@ -100,7 +101,7 @@ def serve(
     except (OSError, OverflowError) as error:
         raise VLGBertError(f"Cannot listen on {host}, port {port}: {error}. See --host and --port.") from error
     with listener:
-        predictor = as_predictor(model, device=device, trust_remote_code=trust_remote_code)
+        predictor = as_predictor(model, device, trust_remote_code, bf16)
         predictor.logits([])  # Refuses an encoder.
         app = build_app(predictor, host)
         import uvicorn

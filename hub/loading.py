@@ -13,6 +13,8 @@ from vlgbert.errors import VLGBertError
 from vlgbert.hub.stored import StoredModel, loading
 from vlgbert.tokenization_vlgbert import VLGBertTokenizer
 
+_NARROWEST_IN_BFLOAT16 = 256
+
 
 def load_model(
     model_class: type[PreTrainedModel], name: str | Path, **options: object
@@ -57,6 +59,11 @@ def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def gains_from_bfloat16(device: torch.device, stored: StoredModel | None) -> bool:
+    """A narrow model spends more on converting than its products save."""
+    return has_bfloat16(device) and (stored is None or stored.width >= _NARROWEST_IN_BFLOAT16)
 
 
 def load_own_tokenizer(name: str | Path) -> VLGBertTokenizer:

@@ -111,6 +111,10 @@ class StoredModel:
         return self.config.get("backbone", "bert") if self.is_ours else self.architecture
 
     @property
+    def width(self) -> int:
+        return self.config.get("hidden_size") or self.config.get("dim") or self.config.get("n_embd") or 768
+
+    @property
     def positions(self) -> int:
         """The most tokens that its weights allow in one input; 0 if it does not say."""
         is_shifted = any(family in self.backbone.split("-") or family == self.backbone for family in _LIKE_ROBERTA)

@@ -68,7 +68,7 @@ def _export(
         import onnxscript  # noqa: F401  # torch would ask for it only once the work is under way.
 
         from vlgbert.inference.onnx_graph import write_graph
-    source = Predictor(model, device="cpu")
+    source = Predictor(model, device="cpu", bf16=False)
     source.model.float()
     if not source.classifies and not source.parses and "visual" not in source.stored.heads:
         raise VLGBertError(

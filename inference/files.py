@@ -20,10 +20,12 @@ _COST_PER_CHAR = 3  # A word's row and its tree cost more than its letters do.
 Model = str | Path | Predictor
 
 
-def as_predictor(model: Model, device: str | None = None, trust_remote_code: bool = False) -> Predictor:
-    return (
-        model if isinstance(model, Predictor) else Predictor(model, device=device, trust_remote_code=trust_remote_code)
-    )
+def as_predictor(
+    model: Model, device: str | None = None, trust_remote_code: bool = False, bf16: bool | None = None
+) -> Predictor:
+    if isinstance(model, Predictor):
+        return model
+    return Predictor(model, device=device, trust_remote_code=trust_remote_code, bf16=bf16)
 
 
 def named_only(columns: Sequence[str]) -> list[str]:
@@ -100,6 +102,7 @@ def predict(
     overwrite: bool = False,
     device: str | None = None,
     trust_remote_code: bool = False,
+    bf16: bool | None = None,
 ) -> None:
     """Label each row of a file, of standard input or of a Hub dataset, in order.
 
@@ -109,7 +112,7 @@ def predict(
     """
     if file and dataset_name:
         raise VLGBertError("Give a file or --dataset_name, not both.")
-    predictor = as_predictor(model, device=device, trust_remote_code=trust_remote_code)
+    predictor = as_predictor(model, device, trust_remote_code, bf16)
     source = file or dataset_name or STANDARD_INPUT
     check_destination(output_file, overwrite, source, predictor.stored, (".jsonl", ".json", ".csv", ".tsv", ".xlsx"))
     ranks = range(1, min(top_k or 0, len(predictor.labels)) + 1)
@@ -179,6 +182,7 @@ def parse(
     tokenized: bool = False,
     overwrite: bool = False,
     device: str | None = None,
+    bf16: bool | None = None,
 ) -> None:
     """Write CoNLL-U for raw text, a table's texts, or CoNLL-U, whose tokens and filled columns stay.
 
@@ -186,7 +190,7 @@ def parse(
         wrapped: Blank lines end paragraphs. By default each line is one.
         tokenized: Each line is one sentence, with spaces between its words.
     """
-    predictor = as_predictor(model, device=device)
+    predictor = as_predictor(model, device, bf16=bf16)
     check_destination(output_file, overwrite, file, predictor.stored)
     predictor.parse([])  # Refuses a model without the head before any input is read.
     scheme = predictor.stored.config.get("syntax_scheme")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import tokenizers
+from loky import cpu_count
 
 from vlgbert.corpora.examples import Text
 from vlgbert.errors import VLGBertError, first_line
@@ -78,10 +79,10 @@ class OnnxBackend:
             if not device.startswith("cuda") or "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
                 raise VLGBertError(f"An export cannot run on {device!r} here. Try cpu; cuda needs onnxruntime-gpu.")
             providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.partition(":")[2] or 0}))
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         asked = os.environ.get("OMP_NUM_THREADS", "")
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads = asked.isdecimal() and int(asked) or cores
+        options.intra_op_num_threads = threads = asked.isdecimal() and int(asked) or cpu_count()
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # It would starve a run beside it.
         self._name, self._settings = stored.name, (options, providers)
         self._session = self._open(stored_file(stored.name, GRAPH_FILE))
         self._inputs = [given.name for given in self._session.get_inputs()]

@@ -69,12 +69,22 @@ class Predictor:
 
     Several threads may call it at once.
 
+    Args:
+        bf16: Whether labels and trees are computed in bfloat16. By default they are where the device has it natively.
+
     Attributes:
         classifies: Whether `predict` works.
         parses: Whether `parse` works.
     """
 
-    def __init__(self, name_or_path: str | Path, *, device: str | None = None, trust_remote_code: bool = False):
+    def __init__(
+        self,
+        name_or_path: str | Path,
+        *,
+        device: str | None = None,
+        trust_remote_code: bool = False,
+        bf16: bool | None = None,
+    ):
         self.stored = stored = StoredModel(name_or_path)
         self._trust_remote_code = trust_remote_code
         self.classifies = "label" in stored.heads
@@ -82,12 +92,14 @@ class Predictor:
             self._need_classifier()
         self._backend: OnnxBackend | TorchBackend
         if stored.kind == "export":
+            if bf16:
+                raise VLGBertError(f"{stored.name} is an export, whose precision is fixed. Leave --bf16 out.")
             self._backend, self.shared_tokenizer = OnnxBackend(stored, device), SharedTokenizer(ExportTokenizer(stored))
         else:
             from vlgbert.inference import torch_backend
 
             self.shared_tokenizer = SharedTokenizer(self.tokenizer)
-            self._backend = torch_backend.TorchBackend.load(stored, device, trust_remote_code)
+            self._backend = torch_backend.TorchBackend.load(stored, device, trust_remote_code, bf16)
 
     @cached_property
     def tokenizer(self) -> "PreTrainedTokenizerBase":

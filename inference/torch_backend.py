@@ -1,15 +1,20 @@
 """Run a checkpoint in PyTorch."""
 
+import copy
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
+from torch import nn
 from transformers import AutoModelForSequenceClassification, PreTrainedModel, PreTrainedTokenizerBase
+from transformers.utils import ModelOutput
 
 from vlgbert.heads_vlgbert import mean_state, torch_scorer
-from vlgbert.hub.loading import choose_device, load_complete
+from vlgbert.hub.loading import choose_device, gains_from_bfloat16, load_complete
 from vlgbert.hub.stored import StoredModel
 from vlgbert.inference.encoding import GPU_TOKENS, Encoded, in_batches
+from vlgbert.logs import log
 from vlgbert.modeling_vlgbert import VLGBertForSequenceClassification, VLGBertForSyntaxPrediction
 from vlgbert.parsing_vlgbert import Scores
 
@@ -28,19 +33,43 @@ def compute_logits(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, r
     return in_batches(TorchBackend(model).logits, tokenizer, rows, batch_budget(model.device)).astype(float)
 
 
+def _back_to_fp32(_encoder: nn.Module, _given: object, output: ModelOutput) -> ModelOutput:
+    return type(output)(**{name: own.float() if torch.is_tensor(own) else own for name, own in output.items()})
+
+
+def _with_bfloat16_encoder(model: PreTrainedModel) -> PreTrainedModel:
+    """A copy. Its heads stay in fp32, since bfloat16 would round scores to two digits."""
+    halved = {id(own): nn.Parameter(own.detach().bfloat16()) for own in model.base_model.parameters()}
+    twin = copy.deepcopy(model, halved)
+    twin.base_model.register_forward_hook(_back_to_fp32)
+    return twin
+
+
 class TorchBackend:
-    def __init__(self, model: PreTrainedModel):
-        self.model = model
+    """With `bf16`, labels and trees come from a copy of `model`."""
+
+    def __init__(self, model: PreTrainedModel, bf16: bool = False):
+        self.model, self.bf16 = model, bf16
         self.parses = getattr(model, "syntax", None) is not None
 
     @classmethod
-    def load(cls, stored: StoredModel, device: str | None, trust_remote_code: bool) -> "TorchBackend":
+    def load(
+        cls, stored: StoredModel, device: str | None, trust_remote_code: bool, bf16: bool | None = False
+    ) -> "TorchBackend":
         if stored.is_ours:
             own = VLGBertForSequenceClassification if "label" in stored.heads else VLGBertForSyntaxPrediction
             model = load_complete(own, stored.name)
         else:
             model = load_complete(AutoModelForSequenceClassification, stored.name, trust_remote_code=trust_remote_code)
-        return cls(model.to(choose_device(device)).eval())
+        model = model.to(choose_device(device)).eval()
+        return cls(model, stored.is_ours and gains_from_bfloat16(model.device, stored) if bf16 is None else bf16)
+
+    @cached_property
+    def _quickest(self) -> PreTrainedModel:
+        if not self.bf16:
+            return self.model
+        log.info("Running in bfloat16; --bf16 false keeps to fp32.")
+        return _with_bfloat16_encoder(self.model)
 
     @property
     def budget(self) -> int:
@@ -48,7 +77,7 @@ class TorchBackend:
 
     @torch.no_grad()
     def logits(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
-        return self.model(**on_device(inputs, self.model)).logits.float().cpu().numpy()
+        return self._quickest(**on_device(inputs, self.model)).logits.float().cpu().numpy()
 
     @torch.no_grad()
     def vectors(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
@@ -63,4 +92,4 @@ class TorchBackend:
         return self.model.visual(states).cpu().numpy()
 
     def trees(self, inputs: dict[str, np.ndarray]) -> Scores:
-        return torch_scorer(self.model)(inputs)
+        return torch_scorer(self._quickest)(inputs)

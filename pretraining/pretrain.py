@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, make_dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from safetensors.torch import save_file
@@ -36,7 +36,7 @@ from vlgbert.pretraining.trainer import AugmentedLagrangianTrainer
 from vlgbert.pretraining.tree_data import TreeData
 from vlgbert.training import checkpoints
 from vlgbert.training.flags import DEFAULT_RECIPE, check_names, fill, flag, load_recipe, taking
-from vlgbert.training.runs import Run, machine_defaults
+from vlgbert.training.runs import Run, training_arguments, with_precision
 from vlgbert.training.trainer import STATE_FILE
 
 KIND = "pretrained model"
@@ -71,9 +71,10 @@ def pretrain(output_dir: str | Path, *, recipe: str = DEFAULT_RECIPE, **override
     """
     settings = _settings(recipe, overrides)
     check_names(SETTINGS, settings)
+    settings = with_precision(settings, Path(output_dir), cast(str | None, settings.get("model_name_or_path")))
     options, data, paired = fill(PretrainSettings, settings), fill(TreeData, settings), fill(PairData, settings)
     objective: Objective = fill(AllWeights, settings)
-    args = fill(TrainingArguments, {**machine_defaults(), **settings, "output_dir": str(output_dir)})
+    args = training_arguments(settings, output_dir)
     run = Run(args, options, {"recipe": recipe, **settings}, keeps_checkpoints="save_total_limit" in overrides)
     sources = Sources(data, paired, objective, args, options.max_train_samples, options.dry_run)
     read = (data.train_file, data.validation_file, paired.pairs, paired.validation_pairs)

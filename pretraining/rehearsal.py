@@ -16,6 +16,7 @@ from vlgbert.inference.encoding import encode_texts, in_batches
 from vlgbert.inference.torch_backend import TorchBackend, batch_budget
 from vlgbert.parsing_vlgbert import pad
 from vlgbert.training.batching import plan_packing
+from vlgbert.training.cpu_kernels import slot_multiple
 from vlgbert.training.terms import Batch, Row, Term
 
 _ODDS_PER_HOP = 0.85
@@ -116,7 +117,7 @@ class RehearsalTerm(Term[Row]):
             torch.from_numpy(array).to(self._args.device)
             for array in (
                 pad(inputs, 0),
-                plan_packing(lengths, max(lengths)),
+                plan_packing(lengths, max(lengths), multiple=slot_multiple(self._args)),
                 *(array[drawn] for array in (lessons.states, lessons.visual, lessons.positions)),
             )
         )

@@ -26,7 +26,6 @@ from vlgbert.pretraining.terms import all_terms
 from vlgbert.syntax.scoring import attachment_scores, count_attachments, count_tags
 from vlgbert.tags_vlgbert import FIELDS
 from vlgbert.training.batching import Collator
-from vlgbert.training.cpu_kernels import attends_per_input
 from vlgbert.training.terms import Batch, Term
 from vlgbert.training.trainer import Trainer, own_share
 
@@ -120,7 +119,7 @@ class AugmentedLagrangianTrainer(Trainer):
         )
         seed = args.seed if args.data_seed is None else args.data_seed
         inputs = partial(_inputs, processing_class, model.config.scene_size * objective.sees_scenes)
-        self._collator = Collator(inputs, terms, attends_per_input(model, args))
+        self._collator = Collator.suiting(model, args, inputs, terms)
         others = pairs and PairInputs(pairs, processing_class, objective)
         super().__init__(
             model,

@@ -17,7 +17,7 @@ def test_logits_and_gradients_stay_the_same(classifier, predictor, long_rows):
     model = vlgbert.VLGBertForSequenceClassification.from_pretrained(classifier).eval()
     batch = dict(predictor.tokenizer([text for text, _ in toys.labelled_rows(250)], padding=True, return_tensors="pt"))
     lengths = batch["attention_mask"].sum(dim=1).tolist()
-    packing = None if long_rows is None else torch.from_numpy(plan_packing(lengths, max(lengths), long_rows))
+    packing = None if long_rows is None else torch.from_numpy(plan_packing(lengths, max(lengths), long_rows, 32))
 
     def logits_and_gradient(**extra):
         logits = model(**batch, **extra).logits

@@ -19,7 +19,7 @@ logging.getLogger("vlgbert").addFilter(lambda record: records.append(record.getM
 logging.getLogger("vlgbert").setLevel(logging.INFO)
 vlgbert.finetune(sys.argv[1], **json.loads(sys.argv[2]))
 assert any("3 classes" in record for record in records) and csv.field_size_limit() == limit
-assert "vlgbert.cli.allocator" not in sys.modules
+assert "vlgbert.cli.process" not in sys.modules
 """
 
 

@@ -2,27 +2,32 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Generic
+from typing import Generic, Self
 
 import numpy as np
 import torch
+from transformers import PreTrainedModel, TrainingArguments
 
 from vlgbert.parsing_vlgbert import pad
+from vlgbert.training.cpu_kernels import attends_per_input, slot_multiple
 from vlgbert.training.terms import Batch, Row, Term
 
 _LONG_ROW = 1024
 
 
-def plan_packing(lengths: Sequence[int], padded_length: int, long_rows: bool = False) -> np.ndarray:
+def plan_packing(lengths: Sequence[int], padded_length: int, long_rows: bool = False, multiple: int = 1) -> np.ndarray:
     """The `packing` of `VLGBertModel.encode`: rows about as long as the longest input, and nearly full.
 
     `long_rows` leave next to no slot empty, but suit only attention that skips what the mask hides.
+    The number of slots is rounded up to about a `multiple`.
     """
     row_length = max(*lengths, _LONG_ROW * long_rows)
     rows: list[list[int]] = [[] for _ in range(max(1, sum(lengths) // row_length))]
     for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
         min(rows, key=len).extend(range(index * padded_length, index * padded_length + lengths[index]))
-    return pad(rows, -1)
+    packing = pad(rows, -1)
+    spare = -packing.shape[1] % max(1, multiple // len(rows))
+    return np.pad(packing, ((0, 0), (0, spare)), constant_values=-1)
 
 
 @dataclass
@@ -32,11 +37,22 @@ class Collator(Generic[Row]):
     inputs: Callable[[Sequence[Row]], dict[str, np.ndarray]]
     terms: Sequence[Term[Row]]
     long_rows: bool = False
+    multiple: int = 1
+
+    @classmethod
+    def suiting(
+        cls,
+        model: PreTrainedModel,
+        args: TrainingArguments,
+        inputs: Callable[[Sequence[Row]], dict[str, np.ndarray]],
+        terms: Sequence[Term[Row]],
+    ) -> Self:
+        return cls(inputs, terms, attends_per_input(model, args), slot_multiple(args))
 
     def __call__(self, rows: Sequence[Row]) -> Batch:
         batch = self.inputs(rows)
         lengths = batch["attention_mask"].sum(axis=1).tolist()
-        batch["packing"] = plan_packing(lengths, max(lengths), self.long_rows)
+        batch["packing"] = plan_packing(lengths, max(lengths), self.long_rows, self.multiple)
         for term in self.terms:
             batch.update(term.targets(rows))
         tensors = {name: torch.from_numpy(array) for name, array in batch.items()}

@@ -32,7 +32,9 @@ def _attend_per_input(
     query, key, value = query.float(), key.float(), value.float()
     if position_ids is None or position_ids.shape[1] <= _SHORT_ROW:
         return sdpa_attention_forward(module, query, key, value, mask, scaling=scaling, dropout=dropout, **kwargs)
-    starts = (position_ids.flatten() == position_ids[0, 0]).nonzero()[:, 0]
+    is_first = position_ids.flatten() == position_ids[0, 0]
+    is_first[1:] = is_first[1:] & ~(is_first[:-1] & is_first.roll(-1)[1:])  # A run of empty slots is one input.
+    starts = is_first.nonzero()[:, 0]
     lengths = starts.diff(append=starts.new_tensor([position_ids.numel()])).tolist()
     inputs = zip(*(part.transpose(1, 2).flatten(0, 1).split(lengths) for part in (query, key, value)), strict=True)
     attended = []
@@ -60,6 +62,11 @@ def attends_per_input(model: PreTrainedModel, args: TrainingArguments) -> bool:
     gets_positions = getattr(model.config, "backbone", None) in ("bert", "roberta", "xlm-roberta")
     is_stock = gets_positions and model.config._attn_implementation == "sdpa"
     return is_stock and _is_plain_cpu(args)
+
+
+def slot_multiple(args: TrainingArguments) -> int:
+    """In bfloat16 a CPU compiles kernels for each new number of slots, so that number should take few values."""
+    return 32 if args.bf16 and args.device.type == "cpu" else 1
 
 
 def _is_plain_cpu(args: TrainingArguments) -> bool:

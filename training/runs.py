@@ -1,12 +1,14 @@
 """The life of a training command's output folder, from its first check to publishing."""
 
 import json
+import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from accelerate.utils import broadcast_object_list
@@ -15,10 +17,12 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArgum
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import folders
 from vlgbert.hub.cards import public_name, write_card
+from vlgbert.hub.loading import gains_from_bfloat16, has_bfloat16
 from vlgbert.hub.publishing import check_access, push
 from vlgbert.hub.stored import StoredModel, hub_license
+from vlgbert.logs import log
 from vlgbert.training import checkpoints
-from vlgbert.training.flags import flag
+from vlgbert.training.flags import fill, flag
 
 _STARTED = "started.json"
 # Settings that leave the weights as they are. They may differ on resuming, and stay off the card.
@@ -64,6 +68,35 @@ class RunSettings:
         return {name: rate for name, rate in rates.items() if rate is not None}
 
 
+def with_precision(settings: dict[str, Any], folder: Path, start: str | None) -> dict[str, Any]:
+    """Unless the user has chosen: what an unfinished run in `folder` began with, or else bfloat16 where it pays."""
+    if {"bf16", "fp16", "tf32"} & set(settings) or os.environ.get("ACCELERATE_MIXED_PRECISION", "no") != "no":
+        return settings
+    if checkpoints.checkpoints(folder) and (folder / _STARTED).exists() and not settings.get("overwrite"):
+        return {**settings, **{name: on for name, on in folders.read_json(folder / _STARTED).items() if name == "bf16"}}
+    device = torch.device("cpu") if settings.get("use_cpu") else _default_device()
+    return (
+        {**settings, "bf16": True} if gains_from_bfloat16(device, StoredModel(start) if start else None) else settings
+    )
+
+
+def _default_device() -> torch.device:
+    return torch.accelerator.current_accelerator() if torch.accelerator.is_available() else torch.device("cpu")
+
+
+def training_arguments(settings: Mapping[str, object], folder: str | Path) -> TrainingArguments:
+    # transformers takes bfloat16 on a CPU only when it is told that the CPU is meant.
+    on_cpu = {"use_cpu": True} if settings.get("bf16") and _default_device().type == "cpu" else {}
+    args = fill(TrainingArguments, {**machine_defaults(), **settings, **on_cpu, "output_dir": str(folder)})
+    if args.bf16 and args.device.type in ("cpu", "cuda") and not has_bfloat16(args.device):
+        log.warning("This device only emulates bfloat16, which is slower than fp32.")
+    return args
+
+
+def _precision(args: TrainingArguments) -> str:
+    return {"bf16": "bfloat16", "fp16": "fp16"}.get(args.mixed_precision, "fp32")
+
+
 def machine_defaults() -> dict[str, object]:
     return {
         "dataloader_pin_memory": torch.cuda.is_available(),
@@ -85,7 +118,7 @@ class Run:
         if args.max_steps <= 0 and args.num_train_epochs <= 0:
             raise VLGBertError("Nothing to train: set --num_train_epochs or --max_steps above 0.")
         if args.fp16 and args.device.type == "cpu":
-            raise VLGBertError("--fp16 needs a GPU, and would be ignored here. On a CPU, use --bf16 --use_cpu.")
+            raise VLGBertError("--fp16 needs a GPU, and would be ignored here. On a CPU, use --bf16.")
         self._keeps_checkpoints = keeps_checkpoints
         self.args, self._options, self.folder = args, options, Path(args.output_dir)
         self.settings = {
@@ -129,6 +162,7 @@ class Run:
         """Call once the inputs have passed their checks. `data` identifies their content, which may have changed."""
         current = {**self.settings, "data": folders.digest(data)}
         resumes = self._resumes(current)
+        log.info(f"Training on {self._hardware()}." + " --bf16 false keeps to fp32." * self.args.bf16)
         self.args.distributed_state.wait_for_everyone()
         for leftover in self.folder.glob(".partial-*") if self.args.should_save else ():  # From a run that was killed.
             shutil.rmtree(leftover)
@@ -176,7 +210,8 @@ class Run:
     def _hardware(self) -> str:
         device = self.args.device
         name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type.upper()
-        return f"{self.args.world_size} x {name}" + (f", {torch.get_num_threads()} thread(s)" if name == "CPU" else "")
+        threads = f", {torch.get_num_threads()} thread(s)" if name == "CPU" else ""
+        return f"{self.args.world_size} x {name}{threads}, in {_precision(self.args)}"
 
 
 def _plain(value: object) -> object:

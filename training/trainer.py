@@ -43,6 +43,11 @@ def own_share(count: int, args: TrainingArguments) -> range:
     return range(args.process_index, count, args.world_size)
 
 
+def in_own_precision(args: TrainingArguments) -> torch.autocast:
+    """For a run's passes outside its Trainer."""
+    return torch.autocast(args.device.type, torch.bfloat16, enabled=args.bf16)
+
+
 def from_all_ranks(own: list[Item]) -> list[Item]:
     """Put back in order what each rank computed for its `own_share`."""
     shares = gather_object([own])

@@ -18,7 +18,7 @@ from vlgbert.classification.kept_trees import KeptTreeTerm, add_own_trees
 from vlgbert.classification.starting_model import FinetuneSettings, load_classifier
 from vlgbert.classification.terms import LabelTerm, labelled_rows
 from vlgbert.classification.trainer import ClassifierTrainer
-from vlgbert.cli.allocator import keep_freed_memory
+from vlgbert.cli.process import keep_freed_memory
 from vlgbert.corpora.examples import Examples
 from vlgbert.corpora.schema import Schema
 from vlgbert.corpora.treebanks import read_treebank
