@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: setup demo test lint
+.PHONY: setup demo release test lint
 
 setup: $(VENV)/.installed
 	"$(BIN)/vlgbert" setup
@@ -16,6 +16,10 @@ $(VENV)/.installed: pyproject.toml setup.py
 demo: $(VENV)/.installed
 	"$(BIN)/vlgbert" demo
 	@echo "First put vlgbert on your PATH: source $(VENV)/bin/activate"
+
+# With OWNER=name and a token, it also pushes.
+release: setup
+	"$(BIN)/python" -m vlgbert.cli.release $(if $(OWNER),--owner "$(OWNER)") $(if $(RECIPES),--recipes $(RECIPES))
 
 test: setup
 	"$(BIN)/python" -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile

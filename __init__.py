@@ -26,7 +26,7 @@ _NAMES_BY_MODULE = {
     "classification.finetune": ["finetune"],
     "inference.predictor": ["Predictor"],
     "inference.files": ["predict", "parse", "embed"],
-    "inference.export": ["export"],
+    "training.exporting": ["export"],
     "explain.methods": ["explain_texts", "attention_maps"],
     "explain.files": ["explain_file"],
     "explain.evaluation": ["evaluate"],

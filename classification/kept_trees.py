@@ -8,14 +8,13 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArgum
 from transformers.utils import ModelOutput
 
 from vlgbert.classification.terms import KeptTree, LabelledRow
-from vlgbert.corpora.examples import Text
 from vlgbert.corpora.treebanks import Sentence
 from vlgbert.heads_vlgbert import torch_scorer
-from vlgbert.inference.encoding import Encoded, encode_texts, padded_inputs
+from vlgbert.inference.encoding import encode_texts, first_offsets, first_text, padded_inputs, words_of
 from vlgbert.inference.torch_backend import batch_budget
 from vlgbert.logs import progress
 from vlgbert.parsing_vlgbert import batches_by_length, pad
-from vlgbert.segmentation_vlgbert import Span, align_pieces, locate_words
+from vlgbert.segmentation_vlgbert import Span, align_pieces
 from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE, parse_paragraphs
 from vlgbert.training.terms import IGNORED, Batch, Term, summed_cross_entropy
 from vlgbert.training.trainer import from_all_ranks, in_own_precision, own_share
@@ -72,7 +71,7 @@ def add_own_trees(
     for batch in progress(batches, "Parsing the training texts", "batches"):
         texts = [own[index]["text"] for index in batch]
         encoded = encode_texts(tokenizer, texts, with_offsets=True)[0]
-        words = list(map(locate_words, map(_first, texts), map(_first_offsets, encoded)))
+        words = list(map(words_of, texts, encoded))
         positions = pad([located.positions for located in words], 0)
         with in_own_precision(args):
             arc_logits, relation_ids, _ = score({**padded_inputs(tokenizer, encoded), "word_positions": positions})
@@ -93,8 +92,8 @@ def add_parser_trees(
     """Have spaCy parse them, so that a head which learnt from it goes on learning, on the user's kind of text."""
     ids = {name: index for index, name in enumerate(model.config.syntax_relations or ())}
     texts = [rows[index]["text"] for index in own_share(len(rows), args)]
-    offsets = list(map(_first_offsets, encode_texts(tokenizer, texts, with_offsets=True)[0]))
-    read = [_first(text)[: max(end for _, end in spans)] for text, spans in zip(texts, offsets, strict=True)]
+    offsets = list(map(first_offsets, encode_texts(tokenizer, texts, with_offsets=True)[0]))
+    read = [first_text(text)[: max(end for _, end in spans)] for text, spans in zip(texts, offsets, strict=True)]
     sentences = parse_paragraphs(DEFAULT_PIPELINE, (" ".join(text.split()) for text in read))
     trees = [
         _aligned(text, spans, sentences, ids)
@@ -117,14 +116,3 @@ def _aligned(text: str, offsets: Sequence[Span], sentences: Iterator[Sentence], 
             tree["heads"] += [head and head + before for head in sentence["heads"]]
             tree["relations"] += [ids.get(name, IGNORED) for name in sentence["relations"]]
     return tree
-
-
-def _first(text: Text) -> str:
-    """Of a pair, only the first text gets a tree."""
-    return text if isinstance(text, str) else text[0]
-
-
-def _first_offsets(row: Encoded) -> list[Span]:
-    """Up to the first separator. Not every tokenizer gives token types."""
-    ids = row["input_ids"]
-    return row["offset_mapping"][: ids.index(ids[-1], 1) + 1]

@@ -80,6 +80,7 @@ def push(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     parser.add_argument("folder", metavar="FOLDER", help="A finished model or table.")
     parser.add_argument("repo_id", metavar="REPO_ID", help="Such as user/name.")
     parser.add_argument("--private", action="store_true", help="Make a new repository private; refuse a public one.")
+    parser.add_argument("--space", action="store_true", help="Publish a classifier's live page as a Space.")
     parser.add_argument("--revision", "--hub_revision", help="The branch to push to (main).")
     flags = vars(parser.parse_args(arguments))
     from vlgbert.hub.publishing import push

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from vlgbert.cli.main import print_result, print_summary, score_rows
+from vlgbert.cli.process import keep_freed_memory
 from vlgbert.errors import VLGBertError
 from vlgbert.logs import log
 
@@ -162,10 +163,14 @@ def export(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("--output_dir", required=True)
     add("--int8", action="store_true", help="Quantise the matrix products: about twice as fast on a CPU.")
     add("--check_file", help="Compare with the source on this file's first 1,000 texts, not on a few built-in ones.")
-    add("--text_column", nargs="+", help="Where that file keeps its text, if that is not obvious.")
+    add("--layers", type=int, help="First distil the model into this many layers, with all its heads.")
+    add("--train_file", help="The texts to distil on, labelled or not. A tenth is held out for the comparison.")
+    add("--max_steps", type=int, help="Of that training; by default five epochs, but from 200 to 1,500 steps.")
+    add("--text_column", nargs="+", help="Where those files keep their text, if that is not obvious.")
     add("--overwrite", action="store_true", help="Replace a finished result.")
     flags = vars(parser.parse_args(arguments))
-    from vlgbert.inference.export import export
+    keep_freed_memory()
+    from vlgbert.training.exporting import export
 
     # The exporter and the quantiser log advice to their own developers. The export's check is what counts.
     for name in ("", "torch.onnx", "onnxscript"):

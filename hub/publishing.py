@@ -3,6 +3,7 @@
 import shlex
 import tempfile
 from contextlib import suppress
+from itertools import starmap
 from pathlib import Path
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
@@ -11,6 +12,7 @@ from huggingface_hub.utils import HFValidationError, validate_repo_id
 from vlgbert.errors import VLGBertError, first_line
 from vlgbert.hub.cards import CARD, PLACEHOLDER
 from vlgbert.hub.folders import MANIFEST, read_json, read_manifest
+from vlgbert.hub.spaces import space_files
 from vlgbert.logs import log
 
 _REPO_TYPES = {"lookup table": "dataset", "pretrained model": "model", "classifier": "model", "export": "model"}
@@ -46,6 +48,7 @@ def push(
     private: bool | None = None,
     token: str | None = None,
     revision: str | None = None,
+    space: bool = False,
 ) -> str:
     """Upload a finished folder in one commit, and return the repository's address.
 
@@ -55,6 +58,7 @@ def push(
     Args:
         private: Create the repository private, and refuse one that is public.
         revision: The branch, which is created if need be; by default `main`.
+        space: Publish a classifier's live page as a Space, which holds the model too.
     """
     folder = Path(folder)
     manifest = read_manifest(folder)
@@ -62,28 +66,30 @@ def push(
         raise VLGBertError(f"{folder} holds a {manifest['kind']}; only models and lookup tables can be pushed.")
     if missing := [name for name in (*manifest["files"], CARD) if not (folder / name).is_file()]:
         raise VLGBertError(f"{folder} has lost {', '.join(missing)}.")
+    files: dict[str, Path | bytes] = {name: folder / name for name in manifest["files"]}
+    if space:
+        if manifest["kind"] != "classifier" and not manifest.get("classifies"):
+            raise VLGBertError(f"--space needs a classifier or its export, and {folder} is neither.")
+        files |= space_files(manifest["name"], manifest["license"], manifest["kind"] == "export")
     check_access(repo_id, token)
-    api, repo_type = HfApi(token=token), _REPO_TYPES[manifest["kind"]]
+    api, repo_type = HfApi(token=token), "space" if space else _REPO_TYPES[manifest["kind"]]
     try:
-        address = api.create_repo(repo_id, repo_type=repo_type, private=private, exist_ok=True)
+        sdk = "gradio" if space else None
+        address = api.create_repo(repo_id, repo_type=repo_type, private=private, exist_ok=True, space_sdk=sdk)
         if private and not api.repo_info(address.repo_id, repo_type=repo_type).private:
             raise _not_private(address.repo_id)
         if revision and revision != "main" and not revision.startswith("refs/"):
             api.create_branch(address.repo_id, branch=revision, repo_type=repo_type, exist_ok=True)
-        # The card goes up with the user's own edits, and with its snippets pointing at the repository.
-        card = (folder / CARD).read_text(encoding="utf-8").replace(PLACEHOLDER, address.repo_id)
-        stale = _pushed_files(api, address.repo_id, repo_type, revision) - {*manifest["files"], CARD}
-        operations = [
-            *(CommitOperationAdd(name, folder / name) for name in manifest["files"]),
-            CommitOperationAdd(CARD, card.encode()),
-            *map(CommitOperationDelete, sorted(stale)),
-        ]
+        if not space:  # The card goes up with the user's own edits, and with its snippets pointing at the repository.
+            files[CARD] = (folder / CARD).read_text(encoding="utf-8").replace(PLACEHOLDER, address.repo_id).encode()
+        stale = _pushed_files(api, address.repo_id, repo_type, revision) - set(files)
+        operations = [*starmap(CommitOperationAdd, files.items()), *map(CommitOperationDelete, sorted(stale))]
         message = f"Upload {manifest['kind']}"
         api.create_commit(address.repo_id, operations, repo_type=repo_type, revision=revision, commit_message=message)
     except VLGBertError:
         raise
     except Exception as error:  # The client raises its HTTP library's errors as well as its own.
-        flags = ["--private"] * bool(private) + (["--revision", revision] if revision else [])
+        flags = ["--space"] * space + ["--private"] * bool(private) + (["--revision", revision] if revision else [])
         raise VLGBertError(
             f"The upload to {repo_id} failed ({first_line(error)}).\n"
             f"{folder} is whole. Check the token and the network, then run: "

@@ -9,7 +9,7 @@ import numpy as np
 from vlgbert.corpora.examples import Text, text_length
 from vlgbert.corpora.files import windows
 from vlgbert.parsing_vlgbert import Tokenizer, batches_by_length, pad
-from vlgbert.segmentation_vlgbert import Span
+from vlgbert.segmentation_vlgbert import LocatedWords, Span, locate_words
 
 GPU_TOKENS = 8192  # In one batch: enough to keep a GPU busy.
 _MOST_CHARS_PER_TOKEN = 32  # As a mean over a whole input.
@@ -52,6 +52,21 @@ def encode_texts(tokenizer: Tokenizer, texts: Sequence[Text], with_offsets: bool
         if full := [text for text, ids in zip(part, batch["input_ids"], strict=True) if len(ids) == longest]:
             cut += sum(len(ids) > longest for ids in tokenizer(full, **options)["input_ids"])
     return encoded, cut
+
+
+def first_text(text: Text) -> str:
+    """Of a pair, only the first text gets a tree."""
+    return text if isinstance(text, str) else text[0]
+
+
+def first_offsets(row: Encoded) -> list[Span]:
+    """Up to the first separator. Not every tokenizer gives token types."""
+    ids = row["input_ids"]
+    return row["offset_mapping"][: ids.index(ids[-1], 1) + 1]
+
+
+def words_of(text: Text, row: Encoded) -> LocatedWords:
+    return locate_words(first_text(text), first_offsets(row))
 
 
 def padded_inputs(tokenizer: Tokenizer, rows: Sequence[Encoded]) -> dict[str, np.ndarray]:

@@ -1,34 +1,39 @@
-"""`vlgbert export`: write a model as ONNX, and check what was written against its source."""
+"""Write a model as ONNX, and check what was written against its source."""
 
 import copy
 import shutil
+import time
+from collections.abc import Iterator
 from itertools import islice
 from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 import torch
+from transformers import PreTrainedConfig, PreTrainedModel
 
+from vlgbert.corpora import treebanks
 from vlgbert.corpora.examples import Text
-from vlgbert.corpora.files import as_list
+from vlgbert.corpora.files import as_list, suffix
 from vlgbert.corpora.labels import REGRESSION
 from vlgbert.errors import VLGBertError, first_line
 from vlgbert.hub import folders
 from vlgbert.hub.cards import public_name, write_card
 from vlgbert.hub.stored import stored_file
 from vlgbert.inference.confidence import CALIBRATION_FILE
-from vlgbert.inference.encoding import encode_texts, padded_inputs
+from vlgbert.inference.encoding import encode_texts, first_text, padded_inputs
 from vlgbert.inference.files import open_for, row_texts
 from vlgbert.inference.onnx_backend import GRAPH_FILE, needing_onnx
 from vlgbert.inference.predictor import Predictor
 from vlgbert.inference.torch_backend import on_device
 from vlgbert.logs import log
+from vlgbert.syntax.conll2018 import read_passages
 from vlgbert.tags_vlgbert import FIELDS
 
 KIND = "export"
-_MOST_CHECKED_ROWS = 1000
+MOST_CHECKED_TEXTS = 1000
 _FP32_TOLERANCE = 1e-3
-_LEAST_AGREEMENT = 0.95
+_LEAST_AGREEMENT, _LEAST_SHALLOW_AGREEMENT = 0.95, 0.9
 _MOST_BYTES = 2**31  # Of one ONNX file.
 _BUILT_IN_TEXTS = (
     "Thanks!",
@@ -42,32 +47,11 @@ _BUILT_IN_TEXTS = (
 )
 
 
-def export(
-    model: str | Path,
-    output_dir: str | Path,
-    *,
-    int8: bool = False,
-    check_file: str | Path | None = None,
-    text_column: str | list[str] | None = None,
-    overwrite: bool = False,
-) -> dict[str, float]:
-    """Write `model.onnx`, with the tokenizer and configuration, and return how far it is from its source.
-
-    Args:
-        int8: Quantise the matrix products.
-        check_file: Compare on this file's first 1,000 texts, in place of a few built-in ones.
-    """
-    with folders.claimed(output_dir, overwrite, inputs=[model]):
-        return _export(model, output_dir, int8, check_file, as_list(text_column))
-
-
-def _export(
-    model: str | Path, output_dir: str | Path, int8: bool, check_file: str | Path | None, text_column: list[str]
-) -> dict[str, float]:
+def load_source(model: str | Path) -> Predictor:
     with needing_onnx():
         import onnxscript  # noqa: F401  # torch would ask for it only once the work is under way.
 
-        from vlgbert.inference.onnx_graph import write_graph
+        import vlgbert.inference.onnx_graph  # noqa: F401
     source = Predictor(model, device="cpu", bf16=False)
     source.model.float()
     if not source.classifies and not source.parses and "visual" not in source.stored.heads:
@@ -76,31 +60,61 @@ def _export(
         )
     if 4 * source.model.num_parameters() >= _MOST_BYTES:
         raise VLGBertError(f"{model} is over the limit of 2 GB of weights for an export.")
-    texts = _check_texts(source, check_file, text_column)
+    return source
+
+
+def write_export(
+    source: Predictor, output_dir: str | Path, int8: bool, texts: list[Text], student: PreTrainedModel | None = None
+) -> dict[str, float]:
+    """Write the source, or else a shallower `student` of it, and compare that with the source on `texts`."""
+    from vlgbert.inference.onnx_graph import write_graph
+
+    name, model = source.stored.name, student or copy.deepcopy(source.model)
+    config = copy.deepcopy(model.config)
     log.info("Exporting; this takes about half a minute for each six layers.")
     with folders.staged(output_dir) as scratch:
         try:
-            write_graph(copy.deepcopy(source.model), _example(source), scratch / GRAPH_FILE, int8)
+            write_graph(model, _example(source), scratch / GRAPH_FILE, int8)
         except torch.onnx.OnnxExporterError as error:
-            raise VLGBertError(f"PyTorch cannot export {model}: {first_line(error.__cause__ or error)}") from error
-        _write_settings(source, scratch, int8)
-        check = _compare(source, Predictor(scratch), texts)
-        _judge(check, int8)
+            raise VLGBertError(f"PyTorch cannot export {name}: {first_line(error.__cause__ or error)}") from error
+        _write_settings(source, config, scratch, int8)
+        exported = Predictor(scratch)
+        check = _compare(source, exported, texts)
+        _judge(check, int8, student is not None)
         facts = {"int8": int8, "check": check, "classifies": source.classifies, "parses": source.parses}
-        names = {"name": Path(output_dir).resolve().name, "base_model": public_name(model)}
+        if student:
+            check["times_as_fast"] = round(_seconds(source, texts) / _seconds(exported, texts), 2)
+            facts["layers"] = config.num_hidden_layers
+        names = {"name": Path(output_dir).resolve().name, "base_model": public_name(name)}
         facts["language"] = source.stored.manifest.get("language", "en")
         folders.finish(scratch, KIND, **names, **facts, license=source.stored.license or "other")
         write_card(scratch)
     return {"megabytes": round((Path(output_dir) / GRAPH_FILE).stat().st_size / 1e6, 1), **check}
 
 
-def _check_texts(source: Predictor, file: str | Path | None, text_column: str | list[str] | None) -> list[Text]:
+def file_texts(source: Predictor, file: str | Path, text_column: list[str]) -> Iterator[Text]:
+    if suffix(file) in treebanks.SUFFIXES:
+        return (text.strip() for text, _ in read_passages(file))
+    return (text for text, _ in row_texts(source, open_for(source, file, text_column), text_column))
+
+
+def check_texts(source: Predictor, file: str | Path | None, text_column: list[str]) -> list[Text]:
     if file is None:
         return [(text, text[::-1]) if source.stored.schema.text_pair else text for text in _BUILT_IN_TEXTS]
-    rows = row_texts(source, open_for(source, file, as_list(text_column)), text_column)
-    if texts := [text for text, _ in islice(rows, _MOST_CHECKED_ROWS)]:
+    if texts := list(islice(file_texts(source, file, text_column), MOST_CHECKED_TEXTS)):
         return texts
     raise VLGBertError(f"{file} holds no texts to check the export on.")
+
+
+def _seconds(predictor: Predictor, texts: list[Text]) -> float:
+    started = time.perf_counter()
+    if predictor.classifies:
+        predictor.predict(texts)
+    elif predictor.parses:
+        predictor.parse(map(first_text, texts))
+    else:
+        predictor.embed(texts, "visual")
+    return time.perf_counter() - started
 
 
 def _example(source: Predictor) -> dict[str, torch.Tensor]:
@@ -111,8 +125,7 @@ def _example(source: Predictor) -> dict[str, torch.Tensor]:
     return on_device(inputs, source.model)
 
 
-def _write_settings(source: Predictor, folder: Path, int8: bool) -> None:
-    config = copy.deepcopy(source.config)
+def _write_settings(source: Predictor, config: PreTrainedConfig, folder: Path, int8: bool) -> None:
     config.exported = {"int8": int8}
     for name in ("auto_map", "custom_pipelines"):  # They name PyTorch code, which the folder lacks.
         vars(config).pop(name, None)
@@ -146,8 +159,7 @@ def _compare(source: Predictor, exported: Predictor, texts: list[Text]) -> dict[
         ours, theirs = (each.embed(texts, "visual") for each in both)
         check["largest_visual_difference"] = float(np.abs(ours - theirs).max())
     if source.parses:
-        plain = [text if isinstance(text, str) else text[0] for text in texts]
-        words = [sentence["words"] for parsed in source.parse(plain) for sentence in parsed]
+        words = [sentence["words"] for parsed in source.parse(map(first_text, texts)) for sentence in parsed]
         trees = [[sentence for (sentence,) in each.parse(words)] for each in both]
         heads, relations, confidences = (
             np.array([[value for tree in own for value in part(tree)] for own in trees])
@@ -164,12 +176,16 @@ def _compare(source: Predictor, exported: Predictor, texts: list[Text]) -> dict[
     return check
 
 
-def _judge(check: dict[str, float], int8: bool) -> None:
+def _judge(check: dict[str, float], int8: bool, is_shallower: bool) -> None:
     differences = [value for name, value in check.items() if name.startswith("largest")]
     agreement = min((value for name, value in check.items() if name.startswith("same")), default=1)
     if not np.isfinite(differences).all() or (
-        not int8 and (max(differences, default=0) > _FP32_TOLERANCE or agreement < _LEAST_AGREEMENT)
+        not (int8 or is_shallower) and (max(differences, default=0) > _FP32_TOLERANCE or agreement < _LEAST_AGREEMENT)
     ):
         raise VLGBertError(f"The export does not match its source, so nothing was written: {check}")
-    if agreement < _LEAST_AGREEMENT:
+    if is_shallower:
+        main = check.get("same_labels", check.get("same_heads", 1))
+        if main < _LEAST_SHALLOW_AGREEMENT:
+            log.warning(f"It agrees with its source on only {main:.0%}. Give it more texts, layers or --max_steps.")
+    elif agreement < _LEAST_AGREEMENT:
         log.warning(f"int8 agrees with its source on only {agreement:.0%}. Try your own texts with --check_file.")

@@ -18,7 +18,8 @@ from vlgbert.inference.confidence import abstention, label_scores
 from vlgbert.inference.encoding import SharedTokenizer, encode_texts, in_batches
 from vlgbert.inference.onnx_backend import ExportTokenizer, OnnxBackend
 from vlgbert.logs import log
-from vlgbert.parsing_vlgbert import ParsedSentence, parse_texts
+from vlgbert.parsing_vlgbert import ParsedSentence
+from vlgbert.reading_vlgbert import parse_texts
 
 # An export runs without torch and transformers, so whatever needs them is imported on first use.
 if TYPE_CHECKING:

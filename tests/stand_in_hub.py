@@ -50,7 +50,8 @@ class _Handler(BaseHTTPRequestHandler):
             if name not in hub.repos and (request.get("private") or request.get("visibility") == "private"):
                 hub.private.add(name)
             hub.repos.setdefault(name, {})
-            return self.reply({"url": f"{hub.address}/{'datasets/' * (request.get('type') == 'dataset')}{name}"})
+            prefix = {"dataset": "datasets/", "space": "spaces/"}.get(request.get("type"), "")
+            return self.reply({"url": f"{hub.address}/{prefix}{name}"})
         if branch := re.fullmatch(r"/api/\w+/(.+)/branch/(.+)", path):
             hub.repos.setdefault("@".join(branch.groups()), dict(hub.repos[branch[1]]))
         if "/preupload/" in path:

@@ -18,6 +18,7 @@ from vlgbert.hub.loading import load_own_tokenizer
 from vlgbert.parsing_vlgbert import encode_words
 from vlgbert.segmentation_vlgbert import locate_words
 from vlgbert.training.batching import plan_packing
+from vlgbert.training.shallow import with_layers
 
 TEXT = "the old dog sleeps. the shiny banana falls."
 WORDS = [word for word in toys.VOCABULARY if len(word) > 2 and word.isalpha()]
@@ -93,6 +94,14 @@ def test_from_pretraining_through_remote_code_and_explanation_to_export(backbone
     with warnings.catch_warnings(action="ignore"):
         check = vlgbert.export(classifier, tmp_path / "export")
     assert check["same_labels"] == 1 and check["largest_score_difference"] < 1e-3
+
+
+def test_a_shallower_copy_keeps_the_first_layer_and_its_kind_of_attention(backbone):
+    model = vlgbert.VLGBertForSyntaxPrediction.from_pretrained(backbone)
+    inputs = load_own_tokenizer(backbone)(TEXT, return_tensors="pt")
+    first = model(**inputs, output_hidden_states=True).hidden_states[1]
+    expected = getattr(model.base_model, "final_norm", torch.nn.Identity())(first)
+    torch.testing.assert_close(with_layers(model, 1)(**inputs).last_hidden_state, expected)
 
 
 def test_packing_and_copying_change_no_state(backbone):

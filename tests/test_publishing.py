@@ -1,19 +1,24 @@
 """Push and load back through the real `huggingface_hub` client."""
 
 import json
+import os
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 import threading
 from functools import partial
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 import toys
-from huggingface_hub import HfApi, ModelCard
+from huggingface_hub import HfApi, ModelCard, SpaceCard
 from stand_in_hub import TOKEN, StandInHub
 
 import vlgbert
 from vlgbert.cli.main import main
+from vlgbert.cli.release import release
 from vlgbert.hub import publishing
 from vlgbert.hub.cards import public_name
 
@@ -181,3 +186,51 @@ def test_public_names(given, shown):
 def test_a_licence_that_the_hub_lacks_is_told_before_training(finetuning, tmp_path):
     with pytest.raises(vlgbert.VLGBertError, match="knows no licence 'Ours'"):
         vlgbert.finetune(tmp_path / "out", license="Ours", **finetuning)
+
+
+def test_a_space_serves_the_page_from_its_own_files(hub, classifier, pretrained, here, tmp_path):
+    with pytest.raises(vlgbert.VLGBertError, match="needs a classifier"):
+        vlgbert.push(pretrained, "user/page", space=True)
+    assert main(["push", str(classifier), "user/page", "--space"]) == 0
+    files = hub.repos["user/page"]
+    assert SpaceCard(files["README.md"].decode()).data.sdk == "gradio"
+    needs = files["requirements.txt"].decode()
+    assert "gradio>" in needs.replace("<7,", "") and "torch>" in needs and "pytest" not in needs
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    # A Space has no installed vlgbert, whose finder would supply any module that was not uploaded.
+    script = "import sys; sys.meta_path[:] = [f for f in sys.meta_path if 'editable' not in repr(f)]; import app"
+    settings = {**os.environ, "GRADIO_SERVER_NAME": "127.0.0.1", "GRADIO_SERVER_PORT": "0", "PYTHONPATH": ""}
+    command = [sys.executable, "-c", script]
+    with subprocess.Popen(command, cwd=tmp_path, env=settings, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            address = next(found[0] for line in server.stderr if (found := re.search(r"http://[\d.:]+", line)))
+            ask = build_opener(ProxyHandler({})).open
+            assert json.load(ask(f"{address}/predict", b'{"inputs": "the dog sleeps ."}'))[0]["label"] == "animal"
+            assert b"gradio" in ask(address).read()
+        finally:
+            server.kill()
+
+
+def test_a_release_builds_what_is_missing_and_pushes_every_part(hub, here, table_folder, bert, pretraining, tmp_path):
+    data, out, recipe = tmp_path / "data", tmp_path / "out", tmp_path / "tiny.toml"
+    with pytest.raises(vlgbert.VLGBertError, match="train.conllu.*no such file"):
+        release(out, data, [str(recipe)], "team")
+    for folder in ("ud_ewt", "ag_news"):
+        (data / folder).mkdir(parents=True)
+    for split, name in (("train", "train_file"), ("dev", "validation_file")):
+        shutil.copy(pretraining[name], data / f"ud_ewt/{split}.conllu")
+    for split in ("train", "test"):
+        toys.write_csv(data / f"ag_news/{split}.csv", toys.labelled_rows(30, seed=len(split)))
+    start = f"model_name_or_path = '{bert}'\ngrounding = 'none'\nmax_seq_length = 64"
+    recipe.write_text(f"[pretrain]\n{start}\nmax_steps = 2\n[finetune]\nmax_steps = 2\n")
+    shutil.copytree(table_folder, out / "vlgbert-table")
+    release(out, data, [str(recipe)], None)
+    assert not [name for name in hub.repos if name.startswith("team/")]
+    written = {path: path.stat().st_mtime_ns for path in out.glob("*/vlgbert.json")}
+    release(out, data, [str(recipe)], "team")
+    assert written == {path: path.stat().st_mtime_ns for path in written}
+    measured = {"table": "words", "tiny": "type: uas", "ag-news": "type: accuracy", "ag-news-int8": "same labels"}
+    for name, figure in measured.items():
+        assert figure in hub.repos[f"team/vlgbert-{name}"]["README.md"].decode()

@@ -14,7 +14,7 @@ from udtools import Validator, udeval
 
 import vlgbert
 from vlgbert.corpora.treebanks import block_from_text, format_block, read_blocks, read_treebank
-from vlgbert.parsing_vlgbert import _windows
+from vlgbert.reading_vlgbert import cut_windows
 from vlgbert.segmentation_vlgbert import sentences_at, split_tokens
 from vlgbert.syntax.conll2018 import MEASURES, Tally, read_passages
 from vlgbert.syntax.inventory import word_splits
@@ -76,11 +76,19 @@ def test_a_script_that_does_not_fit_is_never_chosen():
     assert tagset.read(["cried", "Ran"], np.array([[1, 0, 99]] * 2)) == {"lemmas": ["cry", "ran"]}
 
 
-@given(st.lists(st.integers(1, 4), max_size=40))
-def test_each_word_is_decided_in_one_window_that_fits(lengths):
-    windows = list(_windows([[0] * length for length in lengths], 8, 4))
-    assert [at for _, decided in windows for at in range(len(lengths))[decided]] == list(range(len(lengths)))
-    assert all(read.start <= own.start < own.stop <= read.stop and sum(lengths[read]) <= 16 for read, own in windows)
+@given(st.lists(st.tuples(st.integers(1, 4), st.booleans()), max_size=40))
+def test_each_word_is_owned_by_one_window_that_fits_and_sees_the_next_word(words):
+    lengths, stops = [length for length, _ in words], [stop for _, stop in words]
+    windows = list(cut_windows(lengths, stops, 16))
+    assert [at for _, own in windows for at in range(len(words))[own]] == list(range(len(words)))
+    for read, own in windows:
+        assert read.start <= own.start < own.stop and min(own.stop + 1, len(words)) <= read.stop
+        assert sum(lengths[read]) <= 16
+
+
+def test_windows_end_at_stops_and_grow_to_hold_a_long_sentence():
+    stops = [at in (20, 40, 60, 160) for at in range(200)]
+    assert [own.stop for _, own in cut_windows([1] * 200, stops, 510)] == [40, 60, 160, 200]
 
 
 @pytest.mark.parametrize(

@@ -74,19 +74,19 @@ def with_precision(settings: dict[str, Any], folder: Path, start: str | None) ->
         return settings
     if checkpoints.checkpoints(folder) and (folder / _STARTED).exists() and not settings.get("overwrite"):
         return {**settings, **{name: on for name, on in folders.read_json(folder / _STARTED).items() if name == "bf16"}}
-    device = torch.device("cpu") if settings.get("use_cpu") else _default_device()
+    device = torch.device("cpu") if settings.get("use_cpu") else default_device()
     return (
         {**settings, "bf16": True} if gains_from_bfloat16(device, StoredModel(start) if start else None) else settings
     )
 
 
-def _default_device() -> torch.device:
+def default_device() -> torch.device:
     return torch.accelerator.current_accelerator() if torch.accelerator.is_available() else torch.device("cpu")
 
 
 def training_arguments(settings: Mapping[str, object], folder: str | Path) -> TrainingArguments:
     # transformers takes bfloat16 on a CPU only when it is told that the CPU is meant.
-    on_cpu = {"use_cpu": True} if settings.get("bf16") and _default_device().type == "cpu" else {}
+    on_cpu = {"use_cpu": True} if settings.get("bf16") and default_device().type == "cpu" else {}
     args = fill(TrainingArguments, {**machine_defaults(), **settings, **on_cpu, "output_dir": str(folder)})
     if args.bf16 and args.device.type in ("cpu", "cuda") and not has_bfloat16(args.device):
         log.warning("This device only emulates bfloat16, which is slower than fp32.")

@@ -1,0 +1,53 @@
+"""What a Space needs beside a classifier's own files, to serve the live page."""
+
+import re
+from importlib.metadata import requires, version
+from pathlib import Path
+
+import yaml
+
+from vlgbert.hub.cards import CARD
+
+_PACKAGE = Path(__file__).parent.parent
+# Named one by one, since a clone's root also holds whatever its owner put there.
+_FOLDERS = (
+    "corpora",
+    "hub",
+    "grounding",
+    "syntax",
+    "inference",
+    "training",
+    "pretraining",
+    "classification",
+    "explain",
+)
+_SOURCES = ("__init__.py", "errors.py", "logs.py", "*_vlgbert.py")
+_FOLDER_SOURCES = ("*.py", "*/*.py", "templates/*", "recipes/*.toml")
+_APP = """import logging
+import os
+
+import vlgbert
+
+logging.basicConfig()
+logging.getLogger("vlgbert").setLevel(logging.INFO)
+vlgbert.serve(".", host=os.getenv("GRADIO_SERVER_NAME", "0.0.0.0"), port=int(os.getenv("GRADIO_SERVER_PORT", "7860")))
+"""
+
+
+def _requirements(extras: list[str]) -> str:
+    found = (re.fullmatch(r'([^;]+)(?:; extra == "(\w+)")?', line) for line in requires("vlgbert") or ())
+    return "".join(f"{own[1]}\n" for own in found if own and own[2] in (None, *extras))
+
+
+def space_files(name: str, license: str, is_export: bool) -> dict[str, Path | bytes]:
+    """The package goes up as source, so that the page is the one that was tried at home."""
+    patterns = [*_SOURCES, *(f"{folder}/{pattern}" for folder in _FOLDERS for pattern in _FOLDER_SOURCES)]
+    sources = [path for pattern in patterns for path in _PACKAGE.glob(pattern) if path.is_file()]
+    settings = {"title": name, "sdk": "gradio", "sdk_version": version("gradio"), "python_version": "3.12"}
+    header = yaml.safe_dump({**settings, "app_file": "app.py", "license": license}, sort_keys=False, allow_unicode=True)
+    return {
+        **{f"vlgbert/{path.relative_to(_PACKAGE).as_posix()}": path for path in sources},
+        "app.py": _APP.encode(),
+        "requirements.txt": _requirements(["serve", *["onnx"] * is_export]).encode(),
+        CARD: f"---\n{header}---\n\nA VLG-BERT classifier's live page. `POST /predict` labels texts.\n".encode(),
+    }
