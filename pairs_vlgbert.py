@@ -47,7 +47,8 @@ class AlignmentHead(Head):
     """The logit that an input's two segments belong together.
 
     BERT reads it from `[CLS]` alone, which stays at chance until attention has learnt to compare. The cosine of the
-    segments' mean states compares from the first step, so it is added.
+    segments' mean states compares from the first step, so it is added. Visual words start from nothing, and their states
+    are mostly what all tokens share, so there the cosine is of the input rows.
     """
 
     name = "alignment"
@@ -55,11 +56,16 @@ class AlignmentHead(Head):
     def __init__(self, config: VLGBertConfig):
         super().__init__()
         self.dense, self.decision = nn.Linear(config.hidden_size, config.hidden_size), nn.Linear(config.hidden_size, 1)
+        self._compares_rows = bool(config.visual_words)
 
     def read(self, given: HeadInputs) -> dict[str, Tensor]:
         logits = self.decision(self.dense(given.states[:, 0]).tanh())[:, 0]
         if (second := given.token_type_ids) is not None:
             first = (1 if given.attention_mask is None else given.attention_mask) - second
-            means = (mean_state(given.states, mask + 1e-6) for mask in (first, second))
+            vectors = given.states
+            if self._compares_rows and given.inputs_embeds is not None:  # Without `[CLS]` and either `[SEP]`.
+                vectors = given.inputs_embeds
+                first, second = first * first.roll(1, 1) * first.roll(-1, 1), second * second.roll(-1, 1)
+            means = (mean_state(vectors, mask + 1e-6) for mask in (first, second))
             logits = logits + _COSINE_SCALE * torch.cosine_similarity(*means)
         return {"alignment_logits": logits}

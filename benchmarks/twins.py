@@ -56,7 +56,7 @@ def settings(recipe: str) -> dict[str, object]:
         own = {"num_train_epochs": 2, "learning_rate": 1e-4, "head_learning_rate": 1e-3, "head_warmup_steps": 100}
         return {"model_name_or_path": MINI_LM, **data, **shared, **own}
     data = {"pairs": cooking("training"), "validation_pairs": cooking("validation"), "max_seq_length": 64}
-    own = {"visual_words": 32, "num_train_epochs": 8, "learning_rate": 1e-3, "warmup_steps": 0.05, "eval_steps": 200}
+    own = {"visual_words": 32, "num_train_epochs": 5, "learning_rate": 1e-3, "warmup_steps": 0.05, "eval_steps": 200}
     own |= {"alignment_weight": 10, "dropout": 0}
     return {"model_name_or_path": small_bert(), **data, **shared, **own}
 
