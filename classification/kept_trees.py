@@ -21,7 +21,7 @@ from vlgbert.training.trainer import from_all_ranks, in_own_precision, own_share
 from vlgbert.trees_vlgbert import decode_forest
 
 AddTrees = Callable[[PreTrainedModel, PreTrainedTokenizerBase, Sequence[LabelledRow], TrainingArguments], None]
-_FEWEST_TREES, _ROWS_PER_TREE = 1000, 8
+_FEWEST_TREES, ROWS_PER_TREE = 1000, 8
 
 
 class KeptTreeTerm(Term[LabelledRow]):
@@ -55,7 +55,7 @@ class KeptTreeTerm(Term[LabelledRow]):
 
 def rows_for_trees(rows: Sequence[LabelledRow]) -> list[LabelledRow]:
     """A share keeps the head as well as all rows do, and parsing them is most of the cost."""
-    count = min(len(rows), max(_FEWEST_TREES, len(rows) // _ROWS_PER_TREE))
+    count = min(len(rows), max(_FEWEST_TREES, len(rows) // ROWS_PER_TREE))
     return [rows[index * len(rows) // count] for index in range(count)]
 
 

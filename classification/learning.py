@@ -34,7 +34,7 @@ _ENOUGH_TO_JUDGE = 200
 _SOFTENING = 2
 # In nats a row. What judges fine-tuning has seen half the rows, and so understates it.
 _HANDICAP = 0.05
-_KEPT_WORDS_AT_A_TIME = 16
+KEPT_WORDS_AT_A_TIME = 16
 
 
 @dataclass
@@ -180,7 +180,7 @@ class Learner:
         terms: list[Term[LabelledRow]] = [KeptTreeTerm(self.options.syntax_weight)] if self._keeps_trees else []
         if self._kept_words:
             weight = self.options.visual_weight
-            terms.append(KeptWordsTerm(model, self._kept_words, _KEPT_WORDS_AT_A_TIME, weight, args))
+            terms.append(KeptWordsTerm(model, self._kept_words, KEPT_WORDS_AT_A_TIME, weight, args))
         if fit and not fit.earlier and self._is_single and len(self.train) < FEW_ROWS:
             terms.append(PairTerm(len(self.label.schema.classes)))
         return ClassifierTrainer(

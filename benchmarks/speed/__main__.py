@@ -3,21 +3,22 @@
 import argparse
 import statistics
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from benchmarks import end_to_end
-from benchmarks.common import AG_NEWS, EWT, ROWS_ONLY, RUNS, once, trained
+from benchmarks.common import AG_NEWS, EWT, RUNS, hardware, once, trained
 from benchmarks.speed import growth, inference, training
 from benchmarks.speed.rounds import Setting, interleaved, ratio
-from vlgbert.hub.folders import is_finished
+from vlgbert.hub.loading import has_bfloat16
 from vlgbert.training.flags import load_recipe
+from vlgbert.training.runs import default_device
 
-PARTS = ("finetuning", "pretraining", "predict", "parse", "int8", "accuracy", "growth")
-# Training batches, texts and paragraphs in one round, and texts on which int8 is scored.
-SIZES = {"laptop": (8, 512, 250, 7600), "base": (2, 64, 25, 600), "gpu": (50, 1024, 1000, 0)}
+PARTS = ("finetuning", "pretraining", "predict", "parse", "losses", "whole-runs", "growth")
+# Training batches, texts and paragraphs in one round, and texts on which each form is scored.
+SIZES = {"laptop": (12, 512, 250, 7600), "base": (2, 64, 25, 600), "gpu": (50, 1024, 1000, 7600)}
 REFERENCES = {
     "finetuning": ("stock default", "stock sorted"),
     "pretraining": ("lagrangian",),
@@ -26,16 +27,13 @@ REFERENCES = {
 }
 
 
-def classifier(recipe: str) -> Path:
-    if recipe == "laptop":
-        end_to_end.ag_news()
-        return RUNS / "ag-news-2000"
-    if not is_finished(RUNS / "base"):
-        trained("pretrain", RUNS / "base", "--recipe", "base", *ROWS_ONLY, *EWT)
-    brief = ("--max_train_samples", 320, "--num_train_epochs", 1, "--eval_strategy", "no", "--save_strategy", "no")
-    start = ("--model_name_or_path", RUNS / "base", "--no_first_fit")
-    trained("finetune", RUNS / "base-ag-news-320", *start, *AG_NEWS[:2], *brief)
-    return RUNS / "base-ag-news-320"
+def models(recipe: str) -> tuple[Path, Path]:
+    """The recipe's parser, and a classifier from it with the defaults."""
+    parser, classifier = RUNS / recipe, RUNS / f"{recipe}-ag-news-4000"
+    trained("pretrain", parser, "--recipe", recipe, *EWT)
+    start = ("--recipe", recipe, "--model_name_or_path", parser)
+    trained("finetune", classifier, *start, *AG_NEWS[:2], "--max_train_samples", 4000)
+    return parser, classifier
 
 
 def table(part: str, results: dict[str, Any]) -> str:
@@ -48,20 +46,23 @@ def table(part: str, results: dict[str, Any]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def main(recipe: str, model: Path | None, parts: list[str], repeats: int) -> None:
+def main(recipe: str, parts: list[str], repeats: int) -> None:
     on_gpu = torch.cuda.is_available()
     name = f"speed-{recipe}" + "-gpu" * on_gpu
     batches, texts, paragraphs, scored = SIZES["gpu" if on_gpu else recipe]
     backbone = load_recipe(recipe, "pretrain")["model_name_or_path"]
-    setting = Setting(recipe, backbone, model or classifier(recipe), RUNS / name, batches, texts, paragraphs)
+    setting = Setting(recipe, backbone, *models(recipe), RUNS / name, batches, texts, paragraphs)
     setting.folder.mkdir(parents=True, exist_ok=True)
-    forms = ["pytorch"] if on_gpu else ["pytorch", "fp32", "int8"]  # ONNX and spaCy are measured on a CPU.
-    if not on_gpu:  # Made here, so that exporting does not count towards an arm's memory.
+    has_bf16 = has_bfloat16(default_device())
+    forms = ["pytorch", *["pytorch, bfloat16"] * has_bf16]
+    if not on_gpu:  # ONNX and spaCy are measured on a CPU.
+        forms += ["fp32", "int8", f"int8, {3 if recipe == 'laptop' else 6} layers"]
+        # Made here, so that exporting does not count towards an arm's memory.
         inference.write_plain_int8(setting)
-        for form in forms:
-            inference.source(setting, form)
+        for form, parses in product(forms, (False, True)):
+            inference.source(setting, form, parses)
     timed: dict[str, Any] = {
-        "finetuning": training.FINETUNING,
+        "finetuning": training.finetuning_arms(has_bf16),
         "pretraining": training.PRETRAINING,
         "predict": inference.labelling_arms(forms),
         "parse": inference.parsing_arms(forms),
@@ -76,17 +77,17 @@ def main(recipe: str, model: Path | None, parts: list[str], repeats: int) -> Non
                 "help_seconds": growth.help_seconds(),
                 **growth.growth(inference.source(setting, forms[-1]), setting.folder),
             }
-        return training.accuracies(setting) if part == "accuracy" else inference.int8_losses(setting, scored)
+        scored_forms = [form for form in forms if form != "fp32"]  # Exporting checks that one.
+        return training.whole_runs(setting) if part == "whole-runs" else inference.losses(setting, scored_forms, scored)
 
-    possible = [part for part in parts if part != "int8" or not on_gpu]
-    found = {part: once(f"{name}-{part}", partial(measure, part)) for part in possible}
+    found = {part: once(f"{name}-{part}", partial(measure, part)) for part in parts}
     print("\n\n".join(table(part, results["arms"]) for part, results in found.items() if part in timed))
+    print(f"\nOn {hardware()}." + " It lacks bfloat16, so that is unmeasured." * (not has_bf16))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
     parser.add_argument("recipe", nargs="?", choices=["laptop", "base"], default="laptop")
-    parser.add_argument("--model", type=Path, help="An AG News classifier of that size; by default one is trained.")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--repeats", type=int, default=3)
     main(**vars(parser.parse_args()))

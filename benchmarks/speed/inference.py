@@ -1,5 +1,7 @@
 """Arms that label and parse: the stock pipeline, a plain int8 export, spaCy, and ours from PyTorch and ONNX."""
 
+import json
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -12,13 +14,11 @@ import transformers
 import vlgbert
 from benchmarks.ag_news import rows
 from benchmarks.common import DATA
-from benchmarks.parser import paragraphs
+from benchmarks.common import vlgbert as run_command
 from benchmarks.speed.rounds import Round, Setting, clock
-from vlgbert.corpora.treebanks import read_treebank
 from vlgbert.hub import folders
 from vlgbert.hub.loading import load_model, load_tokenizer
-from vlgbert.parsing_vlgbert import Tree
-from vlgbert.syntax.scoring import attachment_scores, count_attachments
+from vlgbert.syntax.conll2018 import read_passages
 from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE
 
 _PLAIN_BATCH = 32
@@ -29,12 +29,24 @@ def _stock_classifier(setting: Setting) -> Any:
     return load_model(transformers.AutoModelForSequenceClassification, setting.backbone, num_labels=4)[0].eval()
 
 
-def source(setting: Setting, form: str) -> Path:
-    """The classifier as `pytorch`, or exported as `fp32` or `int8`."""
-    folder = setting.classifier if form == "pytorch" else setting.folder / form
+def source(setting: Setting, form: str, parses: bool = False) -> Path:
+    """The classifier or the parser as `pytorch`, or exported as `fp32`, `int8` or `int8, N layers`."""
+    model = setting.parser if parses else setting.classifier
+    folder = (
+        model
+        if form.startswith("pytorch")
+        else setting.folder / f"{model.name}-{form.replace(',', '').replace(' ', '-')}"
+    )
     if not folders.is_finished(folder):
-        vlgbert.export(setting.classifier, folder, int8=form == "int8")
+        texts = DATA / ("ud_ewt/train.conllu" if parses else "ag_news/train.csv")
+        layers = re.search(r"(\d+) layers", form)
+        distilling: dict[str, Any] = {"layers": int(layers[1]), "train_file": texts} if layers else {}
+        vlgbert.export(model, folder, int8=form.startswith("int8"), **distilling)
     return folder
+
+
+def _predictor(setting: Setting, form: str, parses: bool = False) -> Any:
+    return vlgbert.Predictor(source(setting, form, parses), bf16=form.endswith("bfloat16"))
 
 
 def _timed(work: Callable[[list[str]], Any], texts: list[str], amount: int) -> Round:
@@ -91,49 +103,62 @@ def plain_int8(setting: Setting) -> Round:
 
 
 def our_labels(setting: Setting, form: str) -> Round:
-    return _labelling(setting, vlgbert.Predictor(source(setting, form)).predict)
+    return _labelling(setting, _predictor(setting, form).predict)
+
+
+def our_command(setting: Setting, form: str) -> Round:
+    """A process of its own, start-up included, on eight copies of the texts."""
+    texts, file = rows("test")[0][: setting.texts] * 8, setting.folder / "texts.jsonl"
+    file.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts), encoding="utf-8")
+    arguments = [
+        "predict",
+        source(setting, form),
+        file,
+        "--output_file",
+        setting.folder / "labels.jsonl",
+        "--overwrite",
+    ]
+    return lambda warming: 0 if warming else len(texts) / run_command(*arguments).seconds
 
 
 def _parsing(setting: Setting, work: Callable[[list[str]], Any]) -> Round:
     """From raw text. Words are counted as the treebank has them, so that all arms do the same amount."""
-    every = list(paragraphs(_DEV))
+    every = list(read_passages(_DEV))
     texts, trees = zip(*every[:: max(1, len(every) // setting.paragraphs)], strict=True)
     return _timed(work, list(texts), sum(len(tree["words"]) for own in trees for tree in own))
 
 
-def spacy_parser(setting: Setting) -> Round:
+def spacy_parser(setting: Setting, **options: list[str]) -> Round:
     import spacy
 
-    parser = spacy.load(DEFAULT_PIPELINE, enable=["tok2vec", "parser"])
+    parser = spacy.load(DEFAULT_PIPELINE, **options)
     return _parsing(setting, lambda texts: list(parser.pipe(texts)))
 
 
 def our_parser(setting: Setting, form: str) -> Round:
-    return _parsing(setting, vlgbert.Predictor(source(setting, form)).parse)
+    return _parsing(setting, _predictor(setting, form, parses=True).parse)
 
 
 def labelling_arms(forms: Sequence[str]) -> dict[str, Any]:
-    plain = {"plain int8": plain_int8} if "int8" in forms else {}
-    return {"stock pipeline": stock_pipeline, **plain, **{form: partial(our_labels, form=form) for form in forms}}
+    arms: dict[str, Any] = {"stock pipeline": stock_pipeline, **({"plain int8": plain_int8} if "int8" in forms else {})}
+    arms |= {form: partial(our_labels, form=form) for form in forms}
+    return arms | {f"{form}, as a command": partial(our_command, form=form) for form in forms if "layers" in form}
 
 
 def parsing_arms(forms: Sequence[str]) -> dict[str, Any]:
-    on_cpu = {"spacy": spacy_parser} if "int8" in forms else {}
-    return {**on_cpu, **{form: partial(our_parser, form=form) for form in forms}}
+    on_cpu = {
+        "spacy": partial(spacy_parser, enable=["tok2vec", "parser"]),
+        "spacy with tags and lemmas": partial(spacy_parser, exclude=["ner"]),
+    }
+    return (on_cpu if "int8" in forms else {}) | {form: partial(our_parser, form=form) for form in forms}
 
 
-def int8_losses(setting: Setting, count: int) -> dict[str, Any]:
-    """Accuracy on the first `count` AG News test rows and UAS on as many EWT dev sentences, before and after."""
-    import spacy
-
+def losses(setting: Setting, forms: Sequence[str], count: int) -> dict[str, Any]:
+    """Each form's accuracy on the first `count` AG News test rows, and its scores on EWT dev."""
     texts, labels = (column[:count] for column in rows("test"))
-    gold = list(read_treebank(_DEV))[:count]
-    results: dict[str, Any] = {"texts": len(texts), "sentences": len(gold)}
-    for form in ("pytorch", "int8"):
-        predictor = vlgbert.Predictor(source(setting, form))
-        parsed = predictor.parse([sentence["words"] for sentence in gold])
-        trees = [Tree(tree["heads"], tree["relations"]) for (tree,) in parsed]
-        accuracy = np.mean(np.array([row["label"] for row in predictor.predict(texts)]) == labels)
-        results[form] = {"accuracy": float(accuracy), **attachment_scores(*count_attachments(gold, trees))}
-    # No treebank in spaCy's scheme is public, so its score is its makers' own, on OntoNotes.
-    return {**results, "spacy_published_uas": spacy.load(DEFAULT_PIPELINE).meta["performance"]["dep_uas"]}
+    results: dict[str, Any] = {"texts": len(texts)}
+    for form in forms:
+        predicted = [row["label"] for row in _predictor(setting, form).predict(texts)]
+        parsed = vlgbert.evaluate(_predictor(setting, form, parses=True), _DEV)
+        results[form] = {"accuracy": float(np.mean(np.array(predicted) == labels)), "treebank": parsed}
+    return results

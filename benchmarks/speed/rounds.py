@@ -22,6 +22,7 @@ _own: list[Round] = []
 class Setting:
     recipe: str
     backbone: str
+    parser: Path
     classifier: Path
     folder: Path
     training_batches: int

@@ -13,10 +13,12 @@ import transformers
 import vlgbert
 from benchmarks.ag_news import rows
 from benchmarks.common import DATA
+from benchmarks.few_labels_data import write
 from benchmarks.speed.rounds import Round, Setting, clock
-from vlgbert.classification.kept_trees import KeptTreeTerm, add_own_trees
+from vlgbert.classification.kept_trees import ROWS_PER_TREE, KeptTreeTerm, add_own_trees
+from vlgbert.classification.learning import KEPT_WORDS_AT_A_TIME
 from vlgbert.classification.starting_model import FinetuneSettings, load_classifier
-from vlgbert.classification.terms import LabelTerm, labelled_rows
+from vlgbert.classification.terms import KeptWordsTerm, LabelTerm, labelled_rows
 from vlgbert.classification.trainer import ClassifierTrainer
 from vlgbert.cli.process import keep_freed_memory
 from vlgbert.corpora.examples import Examples
@@ -26,9 +28,11 @@ from vlgbert.hub.loading import load_model, load_own_tokenizer, load_tokenizer
 from vlgbert.hub.stored import StoredModel
 from vlgbert.inference.encoding import encode_texts
 from vlgbert.inference.torch_backend import compute_logits
+from vlgbert.pretraining.rehearsal import kept_words
 from vlgbert.pretraining.terms.lagrangian import augmented_lagrangian, updated_multipliers
 from vlgbert.training.flags import load_recipe
 from vlgbert.training.runs import machine_defaults
+from vlgbert.training.terms import Term
 
 Rows = list[tuple[str, str]]
 # Trains for one epoch on these rows, and returns the trainer.
@@ -44,10 +48,11 @@ def _arguments(setting: Setting, **own: Any) -> Any:
     shared = {name: recipe[name] for name in ("learning_rate", "warmup_steps", "weight_decay")}
     quiet = {"save_strategy": "no", "logging_strategy": "no", "disable_tqdm": True, "report_to": "none"}
     size = {"per_device_train_batch_size": _BATCH, "num_train_epochs": 1}
-    return transformers.TrainingArguments(str(setting.folder / "trainer"), **{**shared, **quiet, **size, **own})
+    on_cpu = {"use_cpu": not torch.cuda.is_available()}
+    return transformers.TrainingArguments(str(setting.folder / "trainer"), **(shared | quiet | size | on_cpu | own))
 
 
-def stock(setting: Setting, sampling: str) -> Epoch:
+def stock(setting: Setting, sampling: str, **own: Any) -> Epoch:
     """With random sampling, padded to 128 as in transformers' example script."""
     tokenizer = load_tokenizer(setting.backbone)
     model, _ = load_model(
@@ -57,7 +62,7 @@ def stock(setting: Setting, sampling: str) -> Epoch:
 
     def epoch(data: Rows) -> Any:
         encoded = [{**tokenizer(text, **options), "labels": SCHEMA.target(label)} for text, label in data]
-        args = _arguments(setting, train_sampling_strategy=sampling)
+        args = _arguments(setting, train_sampling_strategy=sampling, **own)
         trainer = transformers.Trainer(model, args, train_dataset=encoded, processing_class=tokenizer)
         trainer.remove_callback(transformers.PrinterCallback)
         trainer.train()
@@ -66,25 +71,30 @@ def stock(setting: Setting, sampling: str) -> Epoch:
     return epoch
 
 
-def ours(setting: Setting, start: Any, keep_syntax: bool) -> Epoch:
+def ours(setting: Setting, keeps_heads: bool, bf16: bool) -> Epoch:
+    """The steps of a large file's run, with parsing the share of the rows that gets trees."""
     recipe = load_recipe(setting.recipe, "finetune")
     options = FinetuneSettings(
         first_fit=False,
-        keep_syntax=keep_syntax,
+        keep_syntax=keeps_heads,
         max_seq_length=_LENGTH,
         attention_dropout=recipe["attention_dropout"],
         head_learning_rate=recipe["head_learning_rate"],
     )
-    model, tokenizer = load_classifier(StoredModel(start), SCHEMA, options)
+    model, tokenizer = load_classifier(StoredModel(setting.classifier), SCHEMA, options)
+    words = kept_words(model, tokenizer) if keeps_heads and model.visual else None
     keep_freed_memory()
 
     def epoch(data: Rows) -> Any:
         examples = Examples("AG News", SCHEMA, [text for text, _ in data], [label for _, label in data])
         train = labelled_rows(examples, encode_texts(tokenizer, examples.texts)[0], SCHEMA)
-        args = _arguments(setting, **machine_defaults())
-        if keep_syntax:
-            add_own_trees(model.to(args.device), tokenizer, train, args)
-        label, others = LabelTerm(SCHEMA, train, False, args), [KeptTreeTerm(options.syntax_weight)] * keep_syntax
+        args = _arguments(setting, **machine_defaults(), bf16=bf16)
+        label, others = LabelTerm(SCHEMA, train, False, args), list[Term]()
+        if keeps_heads:
+            add_own_trees(model.to(args.device), tokenizer, train[::ROWS_PER_TREE], args)
+            others.append(KeptTreeTerm(options.syntax_weight))
+        if words:
+            others.append(KeptWordsTerm(model, words, KEPT_WORDS_AT_A_TIME, options.visual_weight, args))
         trainer = ClassifierTrainer(model, args, tokenizer, label, others, options.head_learning_rate, train)
         trainer.train()
         return trainer
@@ -111,38 +121,43 @@ def _timed(setting: Setting, epoch: Epoch) -> Round:
     return one_round
 
 
-def stock_round(setting: Setting, sampling: str) -> Round:
-    return _timed(setting, stock(setting, sampling))
+def stock_round(setting: Setting, sampling: str, bf16: bool = False) -> Round:
+    return _timed(setting, stock(setting, sampling, bf16=bf16))
 
 
-def our_round(setting: Setting, keep_syntax: bool) -> Round:
-    return _timed(setting, ours(setting, setting.classifier, keep_syntax))
+def our_round(setting: Setting, keeps_heads: bool, bf16: bool = False) -> Round:
+    return _timed(setting, ours(setting, keeps_heads, bf16))
 
 
-FINETUNING = {
-    "stock default": partial(stock_round, sampling="random"),
-    "stock sorted": partial(stock_round, sampling="sequential"),
-    "ours": partial(our_round, keep_syntax=False),
-    "ours with syntax": partial(our_round, keep_syntax=True),
-}
-
-
-def accuracies(setting: Setting, train: int = 960, validation: int = 1500) -> dict[str, Any]:
-    """One epoch from the same backbone, on the first training rows, scored on the last."""
-    data = list(zip(*rows("train"), strict=True))
+def finetuning_arms(has_bf16: bool) -> dict[str, Any]:
     arms = {
-        "stock default": partial(stock, setting, "random"),
-        "stock sorted": partial(stock, setting, "group_by_length"),
-        "ours": partial(ours, setting, setting.backbone, False),
+        "stock default": partial(stock_round, sampling="random"),
+        "stock sorted": partial(stock_round, sampling="sequential"),
+        "ours": partial(our_round, keeps_heads=True),
+        "ours, the label alone": partial(our_round, keeps_heads=False),
     }
-    scores = {}
-    for name, arm in arms.items():
-        transformers.set_seed(42)
-        trainer = arm()(data[:train])
-        encoded = encode_texts(trainer.processing_class, [text for text, _ in data[-validation:]])[0]
-        predicted = compute_logits(trainer.model.eval(), trainer.processing_class, encoded).argmax(axis=1)
-        scores[name] = float(np.mean(predicted == [SCHEMA.target(label) for _, label in data[-validation:]]))
-    return {"training_rows": train, "validation_rows": validation, "accuracy": scores}
+    return arms | {f"{name}, bfloat16": partial(arms[name], bf16=True) for name in ("stock sorted", "ours") if has_bf16}
+
+
+def whole_runs(setting: Setting, train: int = 3000, validation: int = 3000) -> dict[str, Any]:
+    """Two epochs on the first training rows, from loading to the trained model, scored on the last."""
+    data = list(zip(*rows("train"), strict=True))
+    (texts, labels), file = zip(*data[-validation:], strict=True), write("speed", data[:train])
+    transformers.set_seed(42)
+    started = clock()
+    trainer = stock(setting, "group_by_length", num_train_epochs=2)(data[:train])
+    between = clock()
+    start = {"recipe": setting.recipe, "model_name_or_path": str(setting.parser)}
+    vlgbert.finetune(setting.folder / "whole", train_file=file, overwrite=True, **start)
+    seconds = {"stock sorted": between - started, "ours": clock() - between}
+    encoded = encode_texts(trainer.processing_class, texts)[0]
+    logits = compute_logits(trainer.model.eval(), trainer.processing_class, encoded)
+    predicted = {
+        "stock sorted": np.array(SCHEMA.classes)[logits.argmax(axis=1)],
+        "ours": np.array([row["label"] for row in vlgbert.Predictor(setting.folder / "whole").predict(texts)]),
+    }
+    accuracy = {name: float(np.mean(own == labels)) for name, own in predicted.items()}
+    return {"training_rows": train, "validation_rows": validation, "seconds": seconds, "accuracy": accuracy}
 
 
 def _pretrainer(setting: Setting) -> Any:
@@ -151,10 +166,10 @@ def _pretrainer(setting: Setting) -> Any:
     size = {"per_device_train_batch_size": recipe["per_device_train_batch_size"], "max_steps": setting.training_batches}
     keep_freed_memory()
     return vlgbert.AugmentedLagrangianTrainer(
-        load_model(vlgbert.VLGBertForSyntaxPrediction, setting.classifier, **dropout)[0],
+        load_model(vlgbert.VLGBertForSyntaxPrediction, setting.parser, **dropout)[0],
         _arguments(setting, **machine_defaults(), **size),
         train_dataset=list(islice(read_treebank(DATA / "ud_ewt/train.conllu"), 3000)),
-        processing_class=load_own_tokenizer(setting.classifier),
+        processing_class=load_own_tokenizer(setting.parser),
         objective=vlgbert.Objective(distillation_weight=recipe["distillation_weight"]),
     )
 
