@@ -47,8 +47,8 @@ class AlignmentHead(Head):
     """The logit that an input's two segments belong together.
 
     BERT reads it from `[CLS]` alone, which stays at chance until attention has learnt to compare. The cosine of the
-    segments' mean states compares from the first step, so it is added. Visual words start from nothing, and their states
-    are mostly what all tokens share, so there the cosine is of the input rows.
+    segments' mean states compares from the first step, so it is added. Visual words start from nothing, and their
+    states are mostly what all tokens share, so there the cosine is of the input rows.
     """
 
     name = "alignment"

@@ -69,6 +69,11 @@ def ours(task: str, seed: int) -> Result:
 def accurate(seed: int) -> Result:
     """The first draw's time includes making the encoder."""
     folder, result = train(f"accurate-{seed}", draw("banking77", seed)[0], "accurate")
+    if not seed:
+        vlgbert.export(folder, int8 := folder.with_name("accurate-int8"), int8=True, overwrite=True)
+        texts, labels = zip(*rows("banking77", "test"), strict=True)
+        predicted = [row["label"] for row in vlgbert.Predictor(int8).predict(texts)]
+        result["int8_accuracy"] = np.mean(np.array(predicted) == labels)
     return {**result, **tested(folder, "banking77")}
 
 

@@ -20,7 +20,7 @@ FOLDER, SEEDS = RUNS / "paper", (42, 0, 1)
 SIZES = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 256}
 SCALE = {"sentences_per_input": 3, "max_seq_length": 128, "per_device_train_batch_size": 12, "learning_rate": 1e-3}
 SCALE |= {"warmup_steps": 0.03, "dropout": 0, "attention_dropout": 0}
-CURVE_STEPS, COMPARED_STEPS = 6000, 1500
+CURVE_STEPS, COMPARED_STEPS = 4000, 1000
 FINETUNING = {"max_train_samples": 6000, "num_train_epochs": 2, "learning_rate": 5e-4, "max_seq_length": 64}
 ARMS: dict[str, dict[str, Any]] = {
     "masked-words": {"grounding": "none", "syntax_weight": 0, "masked_word_weight": 1},
