@@ -1,6 +1,6 @@
 """What is told of each word beside its arc: tags, its lemma, and whether it starts a sentence. Free of torch."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from functools import lru_cache
 
@@ -14,7 +14,7 @@ STARTS = "starts"
 START_LABELS = ["inside", "plain", "capital", "plain after a stop", "capital after a stop"]
 # Log-odds that the head only corrects, so that one which has learnt little splits much as the rules do.
 _START_PRIORS = (0.0, -6.0, -4.0, 2.0, 3.0)
-_CASES = {"lower": str.lower, "keep": str, "title": str.capitalize, "upper": str.upper}
+_CASES: dict[str, Callable[[str], str]] = {"lower": str.lower, "keep": str, "title": str.capitalize, "upper": str.upper}
 PLAIN_SCRIPTS = ["lower\t\t\t\t", "keep\t\t\t\t"]
 _PLAIN_PRIOR = 2.0
 _LONGEST_EDITED = 64

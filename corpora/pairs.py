@@ -178,7 +178,7 @@ def _coco(file: Path) -> list[Pair] | None:
         return None
     if not isinstance(document, dict) or not {"images", "annotations"} <= set(document):
         return None
-    captions = defaultdict(list)
+    captions: dict[object, list[str]] = defaultdict(list)
     try:
         for annotation in document["annotations"]:
             captions[annotation["image_id"]] += _texts(annotation["caption"])

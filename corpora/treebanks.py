@@ -60,8 +60,8 @@ class Block:
 
     @property
     def multiword_tokens(self) -> list[MultiwordToken]:
-        ranges = ((row[1], *map(int, row[0].split("-"))) for _, row in self.rows if "-" in row[0])
-        return [MultiwordToken(text=text, first=first, last=last) for text, first, last in ranges]
+        ranges = ((row[1], row[0].split("-")) for _, row in self.rows if "-" in row[0])
+        return [MultiwordToken(text=text, first=int(first), last=int(last)) for text, (first, last) in ranges]
 
     @property
     def given_fields(self) -> dict[str, list[str]]:
@@ -72,7 +72,7 @@ class Block:
 
     def spelt(self, start: int = 0) -> tuple[str, list[tuple[int, int]]]:
         """Its text with the space after it, and for each word its token's span, as if the text began at `start`."""
-        text, spans, count = "", [], len(self.word_rows)
+        text, spans, count = "", list[tuple[int, int]](), len(self.word_rows)
         for _, row in self.rows:
             first, _, last = row[0].partition("-")
             if first.isdecimal() and int(first) > len(spans):

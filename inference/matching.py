@@ -60,9 +60,9 @@ class Matcher:
     @cached_property
     def _from_names(self) -> tuple[np.ndarray, np.ndarray]:
         """Kernel ridge regression from the names' text vectors: those, and its weights."""
-        names, directions = (own[:: len(own) // _MOST_NAMES + 1] for own in self.classes)
-        states = unit(self._predictor.embed(names))
-        return states, np.linalg.solve(_kernel(states, states) + _RIDGE * np.eye(len(states)), directions)
+        (names, directions), stride = self.classes, len(self.classes[0]) // _MOST_NAMES + 1
+        states = unit(self._predictor.embed(names[::stride]))
+        return states, np.linalg.solve(_kernel(states, states) + _RIDGE * np.eye(len(states)), directions[::stride])
 
     @cached_property
     def _flattening(self) -> np.ndarray:

@@ -106,7 +106,7 @@ class AugmentedLagrangianTrainer(Trainer):
             pooler.requires_grad_(False)
         setup = Setup(model, processing_class, args, objective, domain_words, table, pairs)
         terms = [term(setup) for term in chosen]
-        self._eval_pairs = eval_pairs and PairInputs(eval_pairs, processing_class, objective)
+        self._eval_pairs = PairInputs(eval_pairs, processing_class, objective) if eval_pairs else None
         self._matching = [term(replace(setup, pairs=eval_pairs)) for term in chosen if term.matches and eval_pairs]
         self._step_size = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
         self._plan = partial(
@@ -120,7 +120,7 @@ class AugmentedLagrangianTrainer(Trainer):
         seed = args.seed if args.data_seed is None else args.data_seed
         inputs = partial(_inputs, processing_class, model.config.scene_size * objective.sees_scenes)
         self._collator = Collator.suiting(model, args, inputs, terms)
-        others = pairs and PairInputs(pairs, processing_class, objective)
+        others = PairInputs(pairs, processing_class, objective) if pairs else None
         super().__init__(
             model,
             args,
@@ -209,5 +209,5 @@ class AugmentedLagrangianTrainer(Trainer):
                 sums.update({name: value.item() for name, value in logs.items()})
                 counts.update(dict.fromkeys(logs, int(term.count(batch))))
         shares = gather_object([(sums, counts)])
-        names = sum((own_counts for _, own_counts in shares), Counter())
+        names: Counter[str] = sum((own_counts for _, own_counts in shares), Counter())
         return {name: sum(own_sums[name] for own_sums, _ in shares) / count for name, count in names.items()}

@@ -39,7 +39,7 @@ _LONGEST_PASSAGE = 50_000  # Characters; some treebanks mark no paragraph.
 
 def read_passages(path: str | Path) -> Iterator[tuple[str, list[ParsedSentence]]]:
     """Each paragraph of a treebank as raw text, with its sentences."""
-    text, sentences = "", []
+    text, sentences = "", list[ParsedSentence]()
     for block in read_blocks(path):
         opens = any(comment.lstrip("# ").startswith(("newpar", "newdoc")) for comment in block.comments)
         if sentences and (opens or len(text) > _LONGEST_PASSAGE):
@@ -114,8 +114,10 @@ def _claims(
             helpers[word.head] = (*helpers.get(word.head, ()), (own, word.relation, word.upos, word.feats))
     for at, (word, own) in enumerate(zip(words, ids, strict=True)):
         head = None if word.head is None else ids[word.head]
-        arc, tags = (head, word.relation), {"upos": word.upos, "xpos": word.xpos, "ufeats": word.feats}
-        values = {"words": None, **tags, "alltags": (*tags.values(),), "lemmas": word.lemma, "uas": head, "las": arc}
+        arc = head, word.relation
+        tags: dict[str, Hashable] = {"upos": word.upos, "xpos": word.xpos, "ufeats": word.feats}
+        values: dict[str, Hashable] = {"words": None, **tags, "alltags": (*tags.values(),), "lemmas": word.lemma}
+        values.update(uas=head, las=arc)
         if word.relation in _CONTENT:
             values.update(clas=arc, mlas=(arc, word.upos, word.feats, helpers.get(at)), blex=(arc, word.lemma))
         claims |= {(name, (own, value)) for name, value in values.items()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 from vlgbert.corpora.treebanks import Sentence, column, infer_scheme
 from vlgbert.errors import VLGBertError
@@ -67,7 +67,15 @@ def _batches(paragraphs: Iterable[str]) -> Iterator[list[str]]:
     yield batch
 
 
-def _tags(span: "Span") -> dict[str, Any]:
+def _tree(span: "Span") -> dict[str, list[str] | list[int]]:
+    return {
+        "words": [token.text for token in span],
+        "heads": [0 if token.head.i == token.i else token.head.i - span.start + 1 for token in span],
+        "relations": ["root" if token.head.i == token.i else token.dep_ for token in span],
+    }
+
+
+def _tags(span: "Span") -> dict[str, list[str]]:
     """Those that the pipeline gives."""
     found = {name: [str(getattr(token, own)) or "_" for token in span] for name, own in _ATTRIBUTES.items()}
     return {name: values for name, values in found.items() if set(values) != {"_"} or name == "feats"}
@@ -79,12 +87,7 @@ def parse_paragraphs(name: str, paragraphs: Iterable[str], tagged: bool = False)
     for batch in _batches(paragraphs):
         with pipeline.memory_zone():  # Otherwise the vocabulary keeps every word that it has seen.
             sentences = [
-                Sentence(
-                    words=[token.text for token in span],
-                    heads=[0 if token.head.i == token.i else token.head.i - span.start + 1 for token in span],
-                    relations=["root" if token.head.i == token.i else token.dep_ for token in span],
-                    **(_tags(span) if tagged else {}),
-                )
+                cast(Sentence, _tree(span) | (_tags(span) if tagged else {}))
                 for document in pipeline.pipe(batch, disable=() if tagged else _TAGGERS)
                 for span in document.sents
             ]
@@ -105,7 +108,7 @@ def to_doc(sentences: Sequence[ParsedSentence], vocab: "Vocab | None" = None) ->
     for sentence in sentences:
         heads += [len(words) + (head - 1 if head else at) for at, head in enumerate(sentence["heads"])]
         words += sentence["words"]
-    spans = [span for own in sentences for span in own["offsets"] or [None] * len(own["words"])]
+    spans = [span for own in sentences for span in own["offsets"] or (None for _ in own["words"])]
     spaces = [not (span and after and span[1] == after[0]) for span, after in zip(spans, spans[1:], strict=False)]
     names = {"relations": "deps", "upos": "pos", "xpos": "tags", "feats": "morphs", "lemmas": "lemmas"}
     fields = {theirs: [value for own in sentences for value in column(own, ours)] for ours, theirs in names.items()}

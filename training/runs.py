@@ -81,7 +81,7 @@ def with_precision(settings: dict[str, Any], folder: Path, start: str | None) ->
 
 
 def default_device() -> torch.device:
-    return torch.accelerator.current_accelerator() if torch.accelerator.is_available() else torch.device("cpu")
+    return torch.accelerator.is_available() and torch.accelerator.current_accelerator() or torch.device("cpu")
 
 
 def training_arguments(settings: Mapping[str, object], folder: str | Path) -> TrainingArguments:

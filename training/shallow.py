@@ -4,7 +4,7 @@ import copy
 import random
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -59,8 +59,8 @@ def _encode(model: PreTrainedModel, batch: Batch) -> ModelOutput:
 
 def _divergence(ours: Tensor, theirs: Tensor) -> Tensor:
     """The mean over rows, in which a column at minus infinity counts for nothing."""
-    logs = [logits.float().clamp(min=-1e4).log_softmax(dim=-1) for logits in (ours, theirs)]
-    return functional.kl_div(*logs, log_target=True, reduction="sum") / max(1, len(ours))
+    ours, theirs = (logits.float().clamp(min=-1e4).log_softmax(dim=-1) for logits in (ours, theirs))
+    return functional.kl_div(ours, theirs, log_target=True, reduction="sum") / max(1, len(ours))
 
 
 def _relative_error(ours: Tensor, theirs: Tensor) -> Tensor:
@@ -113,8 +113,9 @@ class _EncoderTrainer(Trainer):
         with self.accelerator.autocast():
             return _encode(self.model, batch)
 
-    def _saving_on_sigterm(self) -> AbstractContextManager[None]:
-        return nullcontext()  # It takes minutes, and keeps nothing to resume from.
+    @contextmanager
+    def _saving_on_sigterm(self) -> Iterator[None]:
+        yield  # It takes minutes, and keeps nothing to resume from.
 
 
 def _sentence_runs(texts: Sequence[Text]) -> Iterator[str]:
