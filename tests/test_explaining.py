@@ -142,7 +142,7 @@ def tiny_classifier(folder, bert, kind, **sizes):
     [
         ("bert", {}, "relevance"),
         ("distilbert", {"hidden_dim": 8}, "relevance"),
-        ("modernbert", {"cls_token_id": 2, "sep_token_id": 3}, "integrated_gradients"),
+        ("modernbert", {"cls_token_id": 2, "sep_token_id": 3}, "relevance"),
         ("deberta-v2", {"pooler_hidden_size": 32}, "integrated_gradients"),
     ],
 )

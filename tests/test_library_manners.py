@@ -54,7 +54,7 @@ def test_a_stored_model_says_what_it_is(bert, pretrained, classifier, table_fold
     ]
     assert found == [
         ("encoder", set(), 64),
-        ("encoder", {"syntax", "visual", "cls"}, 64),
+        ("encoder", {"syntax", "tags", "visual", "cls"}, 64),
         ("classifier", {"label", "syntax", "visual"}, 64),
     ]
     schema = StoredModel(classifier).schema

@@ -19,7 +19,8 @@ def source(tmp_path):
 
 
 def trees(folder):
-    return vlgbert.Corpus.load(folder).sentences.to_list()
+    sentences = vlgbert.Corpus.load(folder).sentences
+    return [{name: values for name, values in own.items() if values is not None} for own in sentences]
 
 
 def test_every_kind_of_source_gives_the_same_trees(source, tmp_path):

@@ -41,7 +41,7 @@ def test_the_paper_recipe_trains_from_scratch_on_raw_text(bert, table_folder, tm
         **small,
     )
     config, history = stored(tmp_path / "out"), stored(tmp_path / "out", "log_history.json")
-    assert [config[f"syntax_{name}"] for name in ("head", "scheme", "relations")] == ["positional", "clearnlp", None]
+    assert [config[f"syntax_{name}"] for name in ("head", "scheme", "relations")] == ["tokenwise", "clearnlp", None]
     assert set(vlgbert.Predictor(tmp_path / "out").parse("the dog sleeps")[0][0]["relations"]) == {"root", "dep"}
     assert (
         history[2]["task_loss"] == pytest.approx(history[2]["violation"] / 2)
