@@ -16,7 +16,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from vlgbert.cli.process import share_cores
+from vlgbert.cli.process import collect_seldom, share_cores
 from vlgbert.errors import VLGBertError
 from vlgbert.logs import is_first_rank, log, visible
 
@@ -103,6 +103,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         f"vlgbert {command}", description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False
     )
     share_cores()
+    collect_seldom()
     if not sys.stderr.isatty():  # In a log, each redrawing of a bar is a line.
         for name in ("HF_HUB_DISABLE_PROGRESS_BARS", "HF_DATASETS_DISABLE_PROGRESS_BARS"):
             os.environ.setdefault(name, "1")

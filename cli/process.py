@@ -1,6 +1,8 @@
 """Settings for the whole process, which only a command may make."""
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
 import sys
@@ -22,3 +24,9 @@ def share_cores() -> None:
         os.environ.setdefault("OMP_NUM_THREADS", str(cpu_count()))
     # A thread that spins while it waits holds the core that another run's thread needs.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+
+def collect_seldom() -> None:
+    """The libraries make millions of lasting objects, and searching them for cycles is a quarter of a start and exit."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)

@@ -1,5 +1,6 @@
 """Tiny offline checkpoints of every stage. WordNet and spaCy are the real ones."""
 
+import gc
 import json
 import os
 import shutil
@@ -16,7 +17,9 @@ from transformers import BertConfig, BertModel, BertTokenizer, ViTConfig, ViTFor
 
 import vlgbert
 from vlgbert.cli.main import printing_the_log
+from vlgbert.cli.process import collect_seldom
 
+collect_seldom()
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -25,6 +28,12 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["VLGBERT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def quick_collections():
+    """Each Trainer calls `gc.collect`, which would search all that earlier tests imported."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -41,6 +41,8 @@ def tokenizer(bert):
     [
         ("I don't, can’t and cannot.", "I|do|n't|,|ca|n’t|and|can|not|."),
         ("O'Brien's dogs' e-mail shouldn't've", "O'Brien|'s|dogs|'|e-mail|should|n't|'ve"),
+        ("Li et al. said no. See Fig. 3, p.4", "Li|et|al.|said|no|.|See|Fig.|3|,|p.|4"),
+        ("Ask alt.animals.cat.Then go", "Ask|alt.animals.cat|.|Then|go"),
         ("Dr. Li paid $1,000.50 at 5pm in the U.S. today!!", "Dr.|Li|paid|$|1,000.50|at|5|pm|in|the|U.S.|today|!!"),
         ("See (http://a.org/x?y=1), or a@b.com.", "See|(|http://a.org/x?y=1|)|,|or|a@b.com|."),
         ("well-known hi👨‍👩‍👧 \u200b नमस्ते", "well|-|known|hi|👨‍👩‍👧|नमस्ते"),
