@@ -72,7 +72,7 @@ def plot(curves: dict[str, dict[str, Any]], path: Path) -> None:
             axes.plot(*zip(*points, strict=True), label=HEADS[head])
         if name == "eval_uas":
             axes.axhline(max(result["neighbour_uas"].values()), color="grey", linestyle=":", label="the neighbour")
-            axes.legend(frameon=False)
+            figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
         axes.set(title=title, xlabel="step", ylim=(0, None))
     figure.savefig(path, dpi=90)
 
