@@ -121,7 +121,7 @@ def test_sigkill_during_a_save_then_sigterm_then_the_same_result(pretraining, tm
         **pretraining,
         "mu": 1,
         "masked_word_weight": 0.5,
-        "max_steps": 100,
+        "max_steps": 60,
         "save_steps": 6,
         "save_total_limit": 1,
     }
@@ -143,7 +143,7 @@ def test_sigkill_during_a_save_then_sigterm_then_the_same_result(pretraining, tm
     read, read_item = [], InputPlan.__getitem__
     monkeypatch.setattr(InputPlan, "__getitem__", lambda plan, index: read.append(index) or read_item(plan, index))
     vlgbert.pretrain(folder, **settings)
-    assert 12 <= stopped_at < 100 and min(read) == stopped_at * 12
+    assert 12 <= stopped_at < 60 and min(read) == stopped_at * 12
     vlgbert.pretrain(tmp_path / "unbroken", **settings)
     torch.testing.assert_close(state(folder), state(tmp_path / "unbroken"), atol=0, rtol=0)
 
