@@ -31,5 +31,5 @@ def plot_pretraining(history: Sequence[dict[str, float]], path: Path) -> None:
                 is_sparse = name.startswith("eval_") or len(points) == 1
                 axes.plot(*zip(*points, strict=True), "o-" if is_sparse else "-", label=name)
         axes.set(title=title, xlabel="step")
-        axes.legend(frameon=False)
+        axes.legend(frameon=False, fontsize="x-small")
     figure.savefig(path, dpi=100)
