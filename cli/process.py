@@ -27,6 +27,6 @@ def share_cores() -> None:
 
 
 def collect_seldom() -> None:
-    """The libraries make millions of lasting objects, and searching them for cycles is a quarter of a start and exit."""
+    """Searching the libraries' lasting objects for cycles takes a quarter of a start and an exit."""
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
