@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from vlgbert.corpora.treebanks import Sentence, column
-from vlgbert.segmentation_vlgbert import LONGEST_SPLIT, split_tokens
+from vlgbert.segmentation_vlgbert import COMPOUNDS, LONGEST_SPLIT, split_tokens
 from vlgbert.tags_vlgbert import FIELDS, PLAIN_SCRIPTS, edit_script
 
 _MOST_LABELS, _MOST_SPLITS = 2000, 5000
@@ -48,4 +48,7 @@ def word_splits(sentences: Sequence[Sentence]) -> dict[str, list[str]]:
     )
     as_ruled = Counter(run for run in runs if run in wanted)
     kept = [(form, words) for form, words, count, ruled in disputed if count > as_ruled[ruled]]
+    hyphenated = sum(count for (word, _), count in seen.items() if "-" in word and word.replace("-", "").isalpha())
+    if hyphenated > max(2, seen["-", "-"]):
+        kept.insert(0, (COMPOUNDS, [COMPOUNDS]))
     return dict(reversed(kept[:_MOST_SPLITS]))  # Of two readings, the commoner one is written last.

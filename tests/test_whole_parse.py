@@ -118,6 +118,16 @@ def test_a_corpus_teaches_the_spellings_that_it_mostly_splits_otherwise():
     assert [token.words for token in split_tokens("Du 'n its", splits)] == [["De", "le"], ["'n"], ["its"]]
 
 
+@pytest.mark.parametrize(
+    ("lone_hyphens", "expected"),
+    [(2, "ses-en-sestig regs- - en 3 - 4 a -- b"), (3, "ses - en - sestig regs - - en 3 - 4 a -- b")],
+)
+def test_a_corpus_that_keeps_compounds_whole_teaches_that_for_unseen_ones(lone_hyphens, expected):
+    splits = word_splits([{"words": ["swart-wit", "IP-adres", "nie-rassige", *"-" * lone_hyphens]}])
+    tokens = split_tokens("ses-en-sestig regs- - en 3-4 a--b", splits)
+    assert [word for token in tokens for word in token.words] == expected.split()
+
+
 def test_raw_text_gets_sentences_without_stops_tags_lemmas_and_range_rows(tagger, tmp_path):
     (tmp_path / "a.txt").write_text(TEXT)
     vlgbert.parse(tagger, tmp_path / "a.txt", output_file=tmp_path / "a.conllu")
