@@ -145,6 +145,7 @@ def test_missing_stages_are_built_once(bert, table_folder, finetuning, tmp_path,
     )
     monkeypatch.setattr(starting_model, "cached_table", lambda _: table_folder)
     monkeypatch.setattr(cached_encoder, "BUILT_IN_SENTENCES", 20)
+    monkeypatch.setenv("VLGBERT_CACHE", str(tmp_path / "cache"))
     told = []
     odd = [("the  dog\n\tsleeps \u200b . Don't\xa0wait", "animal"), ("\x07", "food"), ("dog " * 90, "tool")]
     other = toys.write_csv(tmp_path / "other.csv", toys.labelled_rows(30, seed=1) + odd)

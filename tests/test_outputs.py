@@ -12,6 +12,7 @@ import time
 
 import pytest
 import toys
+from torch.distributed.launcher import LaunchConfig
 
 import vlgbert
 from vlgbert.cli.main import main
@@ -123,20 +124,21 @@ from vlgbert.cli.main import main
 from vlgbert.training import checkpoints, terms
 
 seal = checkpoints.seal
-checkpoints.seal = lambda folder: time.sleep(32) or seal(folder)
+checkpoints.seal = lambda folder: time.sleep(2) or seal(folder)
 terms.Term.after_step = lambda *_: pathlib.Path(sys.argv[1]).touch()
 main(["pretrain", *sys.argv[2:]])
 """
 
 
-def test_the_slurm_file_s_launcher_waits_for_a_slow_save(pretraining, tmp_path):
+def test_the_slurm_file_s_launcher_waits_for_a_slow_save(pretraining, tmp_path, monkeypatch):
     (tmp_path / "slow.py").write_text(SLOW_TO_SAVE)
     exported = dict(re.findall(r"(?m)^export (\w+)=(\w+)$", (toys.ROOT / "configs/pretrain.slurm").read_text()))
+    for name, value in exported.items():
+        monkeypatch.setenv(name, value)
+    assert LaunchConfig(1, 1, 2).shutdown_timeout == 280
     flags = toys.as_flags({**pretraining, "output_dir": tmp_path / "out", "max_steps": 10**6, "save_steps": 10**6})
     command, environment = toys.on_two_ranks(tmp_path / "slow.py", tmp_path / "training", *flags)
-    with subprocess.Popen(
-        [sys.executable, *map(str, command)], env={**os.environ, **environment, **exported}
-    ) as launcher:
+    with subprocess.Popen([sys.executable, *map(str, command)], env={**os.environ, **environment}) as launcher:
         while not (tmp_path / "training").exists() and launcher.poll() is None:
             time.sleep(0.05)
         launcher.terminate()
