@@ -1,5 +1,6 @@
 """From a PyTorch model to one optimised ONNX graph that holds all its heads."""
 
+import warnings
 from pathlib import Path
 
 import onnx
@@ -14,6 +15,7 @@ from vlgbert.heads_vlgbert import best_relations
 from vlgbert.inference.onnx_backend import ASIDE_FILES
 from vlgbert.inference.quantising import fragile_weights, write_int8
 
+_RUNTIME_DOMAIN = "com.microsoft"
 _OPSET = 18
 
 
@@ -67,22 +69,27 @@ def write_graph(model: PreTrainedModel, example: dict[str, Tensor], path: Path, 
         for layer in model.base_model.encoder.layer:
             layer.attention.self = _FusedAttention(layer.attention.self)
     axes = tuple({0: "batch", 1: "words" if name == "word_positions" else "pieces"} for name in example)
-    program = torch.onnx.export(
-        heads,
-        tuple(example.values()),
-        dynamo=True,
-        opset_version=_OPSET,
-        verbose=False,
-        input_names=list(example),
-        output_names=outputs,
-        dynamic_shapes=(axes,),
-    )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "# The axis name")  # Inputs do share their axes.
+        program = torch.onnx.export(
+            heads,
+            tuple(example.values()),
+            dynamo=True,
+            opset_version=_OPSET,
+            verbose=False,
+            input_names=list(example),
+            output_names=outputs,
+            dynamic_shapes=(axes,),
+        )
     assert program is not None
     fusions = FusionOptions("bert")
     fusions.enable_skip_layer_norm = False  # See `onnx_backend._SLOWER_FUSIONS`.
     fusions.enable_gelu_approximation = int8  # Its error is far below that of quantising.
     # Level 0 keeps to fusions that hold on any machine. Each session adds those for its own.
     graph = optimize_model(program.model_proto, "bert", optimization_options=fusions, opt_level=0)
+    if all(opset.domain != _RUNTIME_DOMAIN for opset in graph.model.opset_import):
+        # For MPNet and ModernBERT, the optimiser uses these operators without declaring them.
+        graph.model.opset_import.append(onnx.helper.make_opsetid(_RUNTIME_DOMAIN, 1))
     graph.topological_sort()
     for node in graph.model.graph.node:
         del node.metadata_props[:]  # Stack traces, with the paths of this machine.

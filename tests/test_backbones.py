@@ -6,6 +6,7 @@ import pickle
 import warnings
 
 import numpy as np
+import onnx
 import pytest
 import torch
 import toys
@@ -94,6 +95,7 @@ def test_from_pretraining_through_remote_code_and_explanation_to_export(backbone
     with warnings.catch_warnings(action="ignore"):
         check = vlgbert.export(classifier, tmp_path / "export")
     assert check["same_labels"] == 1 and check["largest_score_difference"] < 1e-3
+    onnx.shape_inference.infer_shapes(onnx.load(tmp_path / "export/model.onnx"))  # Quantising begins with this.
 
 
 def test_a_shallower_copy_keeps_the_first_layer_and_its_kind_of_attention(backbone):
