@@ -1,6 +1,6 @@
 """What is told of each word beside its arc: tags, its lemma, and whether it starts a sentence. Free of torch."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from difflib import SequenceMatcher
 from functools import lru_cache
 
@@ -57,16 +57,20 @@ class Tagset:
         for name in sorted(labels):
             self.columns[name] = slice(self.size, self.size + len(labels[name]))
             self.size += len(labels[name])
-        self._scripts: dict[tuple[str, str], list[tuple[int, str]]] = {}
+        # By casing and the suffix that a script drops, then by the prefix that it drops.
+        self._scripts: dict[tuple[str, str], dict[str, list[int]]] = {}
         for index, script in enumerate(labels.get("lemmas", ())):
             case, old_prefix, _, old_suffix, _ = script.split("\t")
-            self._scripts.setdefault((case, old_suffix), []).append((index, old_prefix))
+            self._scripts.setdefault((case, old_suffix), {}).setdefault(old_prefix, []).append(index)
 
-    def _fitting_scripts(self, form: str) -> Iterator[int]:
+    def _fitting_scripts(self, form: str) -> list[int]:
+        fitting: list[int] = []
         for cased, case in _casings(form).items():
             for cut in range(max(0, len(cased) - _LONGEST_EDITED), len(cased) + 1):
-                scripts = self._scripts.get((case, cased[cut:]), ())
-                yield from (index for index, old_prefix in scripts if cased.startswith(old_prefix, 0, cut))
+                if by_prefix := self._scripts.get((case, cased[cut:])):
+                    for end in range(min(cut, _LONGEST_EDITED) + 1):
+                        fitting += by_prefix.get(cased[:end], ())
+        return fitting
 
     def priors(self, words: Sequence[str]) -> np.ndarray:
         """What the spelling adds to the logits, in training too: minus infinity for a label that cannot apply."""
@@ -74,7 +78,7 @@ class Tagset:
         if "lemmas" in self.columns:
             (scripts := priors[:, self.columns["lemmas"]]).fill(-np.inf)
             for row, word in zip(scripts, words, strict=True):
-                row[list(self._fitting_scripts(word))] = 0
+                row[self._fitting_scripts(word)] = 0
             scripts[:, : len(PLAIN_SCRIPTS)] += _PLAIN_PRIOR
         if STARTS in self.columns:
             is_open = np.eye(len(START_LABELS), dtype=bool)[start_labels(words)]

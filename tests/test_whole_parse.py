@@ -3,6 +3,7 @@
 import io
 import json
 import random
+import re
 from itertools import islice
 
 import numpy as np
@@ -69,6 +70,13 @@ def test_a_word_s_own_script_is_open_to_it_and_gives_its_lemma(form, lemma):
     script = edit_script(form, lemma)
     assert apply_script(form, script) == lemma
     assert np.isfinite(Tagset({"lemmas": [script]}).priors([form])).all()
+
+
+@given(SPELLINGS, st.lists(st.tuples(st.text("ab", max_size=2), st.text("ab", max_size=2)), max_size=12))
+def test_the_open_scripts_are_those_whose_ends_the_word_has_without_overlap(form, ends):
+    tagset = Tagset({"lemmas": [f"lower\t{prefix}\tx\t{suffix}\ty" for prefix, suffix in ends]})
+    fits = [bool(re.fullmatch(f"{prefix}.*{suffix}", form.lower())) for prefix, suffix in ends]
+    assert np.isfinite(tagset.priors([form])[0]).tolist() == fits
 
 
 def test_a_script_that_does_not_fit_is_never_chosen():
