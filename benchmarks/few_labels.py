@@ -18,6 +18,7 @@ from vlgbert.cli.process import keep_freed_memory
 from vlgbert.hub.folders import read_manifest
 from vlgbert.inference.confidence import abstention, confidence
 from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE, load_pipeline, parse_paragraphs
+from vlgbert.training.flags import load_recipe
 
 Result = dict[str, Any]
 DRAWS = range(3)
@@ -109,6 +110,9 @@ def _series(parts: Sequence[str]) -> Iterator[tuple[str, Callable[[int], Result]
         yield from ((f"unlabelled-{per_class}", partial(with_unlabelled, per_class)) for per_class in (0, 8))
     others = {"wrong-labels": wrong_labels, "2000-rows": larger_file, "accurate": accurate}
     yield from ((part, run) for part, run in others.items() if part in parts)
+    if "accurate" in parts:
+        backbone = load_recipe("accurate", "pretrain")["model_name_or_path"]
+        yield "accurate-frozen", partial(frozen, "banking77", backbone=backbone)
 
 
 def _summary(results: Sequence[Result]) -> str:

@@ -20,21 +20,21 @@ def _scored(task: str, predicted: list[str], seconds: float) -> dict[str, float]
 
 
 @cache
-def _test_vectors(task: str) -> np.ndarray:
+def _test_vectors(task: str, backbone: str) -> np.ndarray:
     from sentence_transformers import SentenceTransformer
 
-    return SentenceTransformer(BACKBONE).encode([text for text, _ in rows(task, "test")])
+    return SentenceTransformer(backbone).encode([text for text, _ in rows(task, "test")])
 
 
-def frozen(task: str, seed: int) -> dict[str, float]:
+def frozen(task: str, seed: int, backbone: str = BACKBONE) -> dict[str, float]:
     from sentence_transformers import SentenceTransformer
 
     texts, labels = zip(*draw(task, seed)[0], strict=True)
     started = time.perf_counter()
-    encoder = SentenceTransformer(BACKBONE)
+    encoder = SentenceTransformer(backbone)
     head = LogisticRegression(C=100, max_iter=1000).fit(encoder.encode(list(texts)), labels)
     seconds = time.perf_counter() - started
-    return _scored(task, head.predict(_test_vectors(task)), seconds)
+    return _scored(task, head.predict(_test_vectors(task, backbone)), seconds)
 
 
 def setfit(task: str, seed: int) -> dict[str, float]:
