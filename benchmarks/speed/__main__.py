@@ -55,17 +55,20 @@ def main(recipe: str, parts: list[str], repeats: int) -> None:
     setting.folder.mkdir(parents=True, exist_ok=True)
     has_bf16 = has_bfloat16(default_device())
     forms = ["pytorch", *["pytorch, bfloat16"] * has_bf16]
+    parser_forms = list(forms)
     if not on_gpu:  # ONNX and spaCy are measured on a CPU.
-        forms += ["fp32", "int8", f"int8, {3 if recipe == 'laptop' else 6} layers"]
+        half, two_thirds = (f"int8, {layers} layers" for layers in ((3, 4) if recipe == "laptop" else (6, 8)))
+        forms += ["fp32", "int8", half]
+        parser_forms += ["fp32", "int8", two_thirds, half]  # Trees lose more to depth than labels do.
         # Made here, so that exporting does not count towards an arm's memory.
         inference.write_plain_int8(setting)
-        for form, parses in product(forms, (False, True)):
+        for form, parses in (*product(forms, [False]), *product(parser_forms, [True])):
             inference.source(setting, form, parses)
     timed: dict[str, Any] = {
         "finetuning": training.finetuning_arms(has_bf16),
         "pretraining": training.PRETRAINING,
         "predict": inference.labelling_arms(forms),
-        "parse": inference.parsing_arms(forms),
+        "parse": inference.parsing_arms(parser_forms),
     }
 
     def measure(part: str) -> dict[str, Any]:
@@ -77,8 +80,9 @@ def main(recipe: str, parts: list[str], repeats: int) -> None:
                 "help_seconds": growth.help_seconds(),
                 **growth.growth(inference.source(setting, forms[-1]), setting.folder),
             }
-        scored_forms = [form for form in forms if form != "fp32"]  # Exporting checks that one.
-        return training.whole_runs(setting) if part == "whole-runs" else inference.losses(setting, scored_forms, scored)
+        if part == "whole-runs":
+            return training.whole_runs(setting)
+        return inference.losses(setting, forms, parser_forms, scored)
 
     found = {part: once(f"{name}-{part}", partial(measure, part)) for part in parts}
     print("\n\n".join(table(part, results["arms"]) for part, results in found.items() if part in timed))

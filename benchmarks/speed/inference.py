@@ -153,12 +153,18 @@ def parsing_arms(forms: Sequence[str]) -> dict[str, Any]:
     return (on_cpu if "int8" in forms else {}) | {form: partial(our_parser, form=form) for form in forms}
 
 
-def losses(setting: Setting, forms: Sequence[str], count: int) -> dict[str, Any]:
-    """Each form's accuracy on the first `count` AG News test rows, and its scores on EWT dev."""
+def losses(setting: Setting, forms: Sequence[str], parser_forms: Sequence[str], count: int) -> dict[str, Any]:
+    """Accuracy on the first `count` AG News test rows, and scores on EWT dev. Exporting checks `fp32` itself."""
     texts, labels = (column[:count] for column in rows("test"))
-    results: dict[str, Any] = {"texts": len(texts)}
-    for form in forms:
-        predicted = [row["label"] for row in _predictor(setting, form).predict(texts)]
-        parsed = vlgbert.evaluate(_predictor(setting, form, parses=True), _DEV)
-        results[form] = {"accuracy": float(np.mean(np.array(predicted) == labels)), "treebank": parsed}
-    return results
+
+    def accuracy(form: str) -> float:
+        return float(np.mean(np.array([row["label"] for row in _predictor(setting, form).predict(texts)]) == labels))
+
+    def scores(form: str) -> dict[str, Any]:
+        return vlgbert.evaluate(_predictor(setting, form, parses=True), _DEV)
+
+    return {
+        "texts": len(texts),
+        "accuracy": {form: accuracy(form) for form in forms if form != "fp32"},
+        "treebank": {form: scores(form) for form in parser_forms if form != "fp32"},
+    }
