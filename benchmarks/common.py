@@ -23,6 +23,11 @@ EWT = ("--train_file", DATA / "ud_ewt/train.conllu", "--validation_file", DATA /
 # Grounding as the paper has it, in the embedding rows alone.
 ROWS_ONLY = ("--grounding", "paper", "--visual_share", 0.25, "--visual_weight", 0)
 AG_NEWS = ("--train_file", DATA / "ag_news/train.csv", "--test_file", DATA / "ag_news/test.csv")
+# On Linux, a process's peak memory starts from its parent's, so a small one stands between.
+_LAUNCHER = """import resource, subprocess, sys
+status = subprocess.call(sys.argv[1:])
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)"""
 
 
 @dataclass
@@ -36,12 +41,12 @@ def vlgbert(*arguments: Any) -> Measured:
     """Run the command in a process of its own, and read its JSON result."""
     words = list(map(str, arguments))
     started = time.perf_counter()
-    with subprocess.Popen([sys.executable, "-m", "vlgbert.cli", *words], stdout=subprocess.PIPE, text=True) as process:
-        output = process.stdout.read() if process.stdout else ""
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    command = [sys.executable, "-c", _LAUNCHER, sys.executable, "-m", "vlgbert.cli", *words]
+    process = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    if process.returncode:
         raise SystemExit(f"vlgbert {shlex.join(words)} failed.")
-    return Measured(json.loads(output or "null"), time.perf_counter() - started, usage.ru_maxrss / 1024)
+    output, _, peak = process.stdout.rstrip().rpartition("\n")
+    return Measured(json.loads(output or "null"), time.perf_counter() - started, int(peak) / 1024)
 
 
 def trained(command: str, folder: Path, *flags: Any) -> dict[str, Any]:
