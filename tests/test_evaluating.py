@@ -1,6 +1,7 @@
 """`evaluate`, abstaining and `embed`."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ from hypothesis import strategies as st
 
 import vlgbert
 from vlgbert.classification.evaluation import calibration_bins
+from vlgbert.classification.held_out import write_calibration
 from vlgbert.cli.main import main
+from vlgbert.corpora.schema import Schema
 from vlgbert.inference.confidence import Abstention, Threshold, find_threshold
 
 
@@ -36,6 +39,13 @@ def test_calibration_and_the_bound_by_hand():
 def test_a_sure_score_does_not_carry_a_text_that_is_like_no_class():
     rule, kind = Abstention(0.9, min_logit=5), "single_label_classification"
     assert [rule.answers(np.array(logits), kind) for logits in ([9, 1], [2, -6], [9, 8])] == [True, False, False]
+
+
+@pytest.mark.parametrize(("is_cosine", "bar"), [(True, 2), (False, None)])
+def test_unfamiliar_is_below_all_but_a_hundredth_of_the_right_answers(tmp_path, is_cosine, bar):
+    logits, targets = np.array([[-5, -9], *([best, 0] for best in range(1, 102))]), np.array([1, *[0] * 101])
+    write_calibration(tmp_path, logits, targets, Schema(classes=["a", "b"]), is_cosine)
+    assert json.loads((tmp_path / "calibration.json").read_text())["min_logit"] == bar
 
 
 def test_evaluate_names_the_wrong_labels_by_their_rows(classifier, tmp_path, capsys):
@@ -67,7 +77,7 @@ def test_a_label_that_the_model_has_learnt_is_still_a_suspect(finetuning, tmp_pa
 
 def test_abstaining_keeps_each_row_and_counts_those_left(predictor, classifier, exported, tmp_path, capsys):
     nounless = [f"{first} {second}" for first in (*toys.ADJECTIVES, *toys.VERBS, "the") for second in toys.CHARACTERS]
-    _, doubtful = min(zip(map(np.max, predictor.logits(nounless)), nounless, strict=True))
+    lowest, doubtful = min(zip(map(np.max, predictor.logits(nounless)), nounless, strict=True))
     texts = ["the dog sleeps .", doubtful, "", "the apple falls ."]
     scores = [row["score"] for row in predictor.predict(texts)]
     (tmp_path / "a.jsonl").write_text("\n".join(json.dumps({"text": text}) for text in texts))
@@ -75,8 +85,15 @@ def test_abstaining_keeps_each_row_and_counts_those_left(predictor, classifier, 
     printed = capsys.readouterr()
     assert [json.loads(line)["label"] for line in printed.out.splitlines()] == ["animal", None, None, "food"]
     assert "2 of 4 rows (50%) are left for a person" in printed.err
-    for model in (predictor, vlgbert.Predictor(exported)):
-        assert [row["label"] for row in model.predict(texts[:3], precision=0.9)] == ["animal", None, None]
+    for folder in (classifier, exported):
+        file = shutil.copytree(folder, tmp_path / folder.name) / "calibration.json"
+        held_out = json.loads(file.read_text())
+        assert 0 < held_out["min_logit"] < next(iter(predictor.logits(texts))).max()
+        # Whether a toy model's own bar catches this text varies with the machine.
+        for bar, is_left in ((lowest + 0.01, True), (lowest - 0.01, False)):
+            file.write_text(json.dumps({**held_out, "min_logit": float(bar), "scores": [1 / 3] * 240}))
+            rows = vlgbert.Predictor(file.parent).predict(texts[:3], precision=0.6)
+            assert [row["label"] is None for row in rows] == [False, is_left, True]
     assert "Too few" not in capsys.readouterr().err
     predictor.predict(texts, precision=0.999)
     assert "Too few rows stand behind a precision of 99.9%" in capsys.readouterr().err
