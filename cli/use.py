@@ -163,7 +163,7 @@ def export(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("--output_dir", required=True)
     add("--int8", action="store_true", help="Quantise the matrix products: about twice as fast on a CPU.")
     add("--check_file", help="Compare with the source on this file's first 1,000 texts, not on a few built-in ones.")
-    add("--layers", type=int, help="First distil the model into this many layers, with all its heads.")
+    add("--layers", type=int, help="First distil the model into this many narrower layers, with all its heads.")
     add("--train_file", help="The texts to distil on, labelled or not. A tenth is held out for the comparison.")
     add("--max_steps", type=int, help="Of that training; by default five epochs, but from 200 to 1,500 steps.")
     add("--text_column", nargs="+", help="Where those files keep their text, if that is not obvious.")

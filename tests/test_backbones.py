@@ -19,6 +19,7 @@ from vlgbert.hub.loading import load_own_tokenizer
 from vlgbert.parsing_vlgbert import encode_words
 from vlgbert.segmentation_vlgbert import locate_words
 from vlgbert.training.batching import plan_packing
+from vlgbert.training.narrowing import encoder_layers, narrow
 from vlgbert.training.shallow import with_layers
 
 TEXT = "the old dog sleeps. the shiny banana falls."
@@ -104,6 +105,23 @@ def test_a_shallower_copy_keeps_the_first_layer_and_its_kind_of_attention(backbo
     first = model(**inputs, output_hidden_states=True).hidden_states[1]
     expected = getattr(model.base_model, "final_norm", torch.nn.Identity())(first)
     torch.testing.assert_close(with_layers(model, 1)(**inputs).last_hidden_state, expected)
+
+
+def test_narrowing_loses_nothing_where_half_the_units_do_nothing(backbone, tmp_path):
+    model = vlgbert.VLGBertForSyntaxPrediction.from_pretrained(backbone)
+    inputs, units = load_own_tokenizer(backbone)(TEXT, return_tensors="pt"), model.config.intermediate_size
+    torch.manual_seed(0)
+    for layer in encoder_layers(model)[1]:
+        into, out = [part for part in layer.modules() if isinstance(part, torch.nn.Linear)][-2:]
+        for weights in (*into.parameters(), out.weight):
+            torch.nn.init.normal_(weights, std=0.3)
+        out.weight.data[:, ::2] = 0
+    expected = model(**inputs).last_hidden_state
+    narrow(model, [inputs], units // 2)
+    model.save_pretrained(tmp_path)
+    narrowed = vlgbert.VLGBertForSyntaxPrediction.from_pretrained(tmp_path)
+    assert narrowed.config.intermediate_size == units // 2
+    torch.testing.assert_close(narrowed(**inputs).last_hidden_state, expected, atol=1e-4, rtol=0)
 
 
 def test_packing_and_copying_change_no_state(backbone):

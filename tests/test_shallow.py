@@ -3,12 +3,13 @@
 import json
 
 import pytest
+import torch
 import toys
 
 import vlgbert
 from vlgbert.cli.main import main
 from vlgbert.inference.encoding import encode_texts, padded_inputs, words_of
-from vlgbert.training import shallow
+from vlgbert.training import narrowing, shallow
 from vlgbert.training.batching import Collator
 
 
@@ -26,7 +27,8 @@ def test_one_layer_learns_the_labels_and_trees_of_two_from_unlabelled_texts(clas
     assert check["same_labels"] > 0.9 and check["same_heads"] > 0.9 and "largest_visual_difference" in check
     made = vlgbert.Predictor(tmp_path / "one")
     assert made.config.num_hidden_layers == 1 and made.predict("the dog sleeps .")[0]["label"] == "animal"
-    assert "distilled into 1 layer" in (tmp_path / "one/README.md").read_text()
+    assert made.config.intermediate_size == toys.SIZES["intermediate_size"] // 3
+    assert "distilled into 1 narrower layer" in (tmp_path / "one/README.md").read_text()
 
 
 def test_the_loss_is_zero_for_the_teacher_itself_and_training_lowers_it(pretrained, texts):
@@ -41,6 +43,14 @@ def test_the_loss_is_zero_for_the_teacher_itself_and_training_lowers_it(pretrain
 
     assert loss(source.model) == pytest.approx(0, abs=1e-5)
     assert loss(shallow.distil(source, lines[20:], 1, 100)) < 0.8 * loss(shallow.with_layers(source.model, 1))
+
+
+def test_a_kept_unit_takes_over_the_work_of_one_that_follows_it():
+    into, out = torch.nn.Linear(4, 3), torch.nn.Linear(3, 1)
+    out.weight.data, biases = torch.tensor([[2.0, 1.0, 3.0]]), into.bias.tolist()
+    seen = torch.tensor([[1, 0.5, 0], [2, 1, 0], [0, 0, 2]])  # The second unit is half the first.
+    narrowing._keep_units(into, out, seen.T @ seen, 2)
+    assert out.weight[0].tolist() == pytest.approx([2.5, 3], abs=1e-3) and into.bias.tolist() == biases[::2]
 
 
 @pytest.mark.parametrize(

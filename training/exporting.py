@@ -32,7 +32,7 @@ def export(
     Args:
         int8: Quantise the matrix products.
         check_file: Compare on this file's first 1,000 texts, in place of built-in or held-out ones.
-        layers: First distil the model into this many layers, on the texts of `train_file`.
+        layers: First distil the model into this many narrower layers, on the texts of `train_file`.
         max_steps: Of that training. By default five epochs, but from 200 to 1,500 steps.
     """
     if (layers is None) != (train_file is None) or max_steps is not None and (layers is None or max_steps < 1):

@@ -1,4 +1,4 @@
-"""Distil a model into fewer of its own layers, on texts that need no labels."""
+"""Distil a model into fewer and narrower layers, on texts that need no labels."""
 
 import copy
 import random
@@ -20,17 +20,20 @@ from vlgbert.heads_vlgbert import HeadInputs
 from vlgbert.hub.loading import gains_from_bfloat16
 from vlgbert.inference.encoding import Encoded, encode_texts, first_text, padded_inputs, words_of
 from vlgbert.inference.predictor import Predictor
+from vlgbert.inference.torch_backend import on_device
 from vlgbert.parsing_vlgbert import pad
 from vlgbert.segmentation_vlgbert import split_sentences
 from vlgbert.tags_vlgbert import Tagset
 from vlgbert.training.batching import Collator
 from vlgbert.training.cpu_kernels import cpu_kernels
+from vlgbert.training.narrowing import encoder_layers, narrow
 from vlgbert.training.runs import default_device, training_arguments
 from vlgbert.training.terms import Batch, Term
 from vlgbert.training.trainer import Trainer
 
 BATCH = 16
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 5, 200, 1500
+_UNITS_KEPT, _SAMPLED_TEXTS = 1 / 3, 256
 _RATE_AT_WIDTH_ONE = 0.15  # Wider layers need a lower one.
 _SCHEDULE = {"warmup_steps": 0.05, "adam_beta2": 0.98, "logging_steps": 100, "save_strategy": "no"}
 
@@ -44,7 +47,7 @@ def with_layers(model: PreTrainedModel, count: int) -> PreTrainedModel:
     """A copy with evenly spaced layers, from the first to the last."""
     student = copy.deepcopy(model)
     kept = np.linspace(0, model.config.num_hidden_layers - 1, count).round().astype(int).tolist()
-    name, layers = next(pair for pair in student.base_model.named_modules() if isinstance(pair[1], nn.ModuleList))
+    name, layers = encoder_layers(student)
     student.base_model.set_submodule(name, nn.ModuleList(layers[index] for index in kept))
     student.config.num_hidden_layers = count
     if kinds := getattr(student.config, "layer_types", None):
@@ -137,6 +140,9 @@ def distil(source: Predictor, texts: Sequence[Text], layers: int, max_steps: int
     encoded = encode_texts(source.tokenizer, texts, with_offsets=True)[0]
     lessons = [Lesson(row, words_of(text, row).positions) for text, row in zip(texts, encoded, strict=True)]
     student, teacher = with_layers(source.model, layers), copy.deepcopy(source.model).requires_grad_(False)
+    sample = random.Random(0).sample(lessons, min(len(lessons), _SAMPLED_TEXTS))
+    inputs = (on_device(_inputs(source.tokenizer, [row]), student) for row in sample)
+    narrow(student, inputs, round(_UNITS_KEPT * student.config.intermediate_size))
     student.get_input_embeddings().requires_grad_(False)  # Or words that the file lacks would be left behind.
     for dropout in (part for part in student.modules() if isinstance(part, nn.Dropout)):
         dropout.p = 0.0

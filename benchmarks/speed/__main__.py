@@ -57,9 +57,10 @@ def main(recipe: str, parts: list[str], repeats: int) -> None:
     forms = ["pytorch", *["pytorch, bfloat16"] * has_bf16]
     parser_forms = list(forms)
     if not on_gpu:  # ONNX and spaCy are measured on a CPU.
-        half, two_thirds = (f"int8, {layers} layers" for layers in ((3, 4) if recipe == "laptop" else (6, 8)))
+        depths = (5, 4, 3) if recipe == "laptop" else (10, 8, 6)
+        *deeper, half = (f"int8, {layers} layers" for layers in depths)
         forms += ["fp32", "int8", half]
-        parser_forms += ["fp32", "int8", two_thirds, half]  # Trees lose more to depth than labels do.
+        parser_forms += ["fp32", "int8", *deeper]  # Trees lose more to depth than labels do.
         # Made here, so that exporting does not count towards an arm's memory.
         inference.write_plain_int8(setting)
         for form, parses in (*product(forms, [False]), *product(parser_forms, [True])):
