@@ -90,10 +90,11 @@ def test_abstaining_keeps_each_row_and_counts_those_left(predictor, classifier, 
         held_out = json.loads(file.read_text())
         assert 0 < held_out["min_logit"] < next(iter(predictor.logits(texts))).max()
         # Whether a toy model's own bar catches this text varies with the machine.
-        for bar, is_left in ((lowest + 0.01, True), (lowest - 0.01, False)):
-            file.write_text(json.dumps({**held_out, "min_logit": float(bar), "scores": [1 / 3] * 240}))
-            rows = vlgbert.Predictor(file.parent).predict(texts[:3], precision=0.6)
-            assert [row["label"] is None for row in rows] == [False, is_left, True]
+        held_out["scores"][-1] = 1 / 3  # Every score passes, so the bar alone decides.
+        for bar, label in ((lowest + 0.01, None), (lowest - 0.01, predictor.predict(doubtful)[0]["label"])):
+            file.write_text(json.dumps({**held_out, "min_logit": float(bar)}))
+            rows = vlgbert.Predictor(file.parent).predict(texts[:3], precision=0.9)
+            assert [row["label"] for row in rows] == ["animal", label, None]
     assert "Too few" not in capsys.readouterr().err
     predictor.predict(texts, precision=0.999)
     assert "Too few rows stand behind a precision of 99.9%" in capsys.readouterr().err
