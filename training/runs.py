@@ -125,9 +125,14 @@ class Run:
             name: _plain(value) for name, value in sorted(settings.items()) if not name.startswith(_INCIDENTAL)
         }
         self.settings["processes"] = args.world_size
+        self._recorded: dict[str, object] = {}
         # Trainer's own pushes would upload a pickle and leave the code out.
         self._repo_id = (args.hub_model_id or self.folder.resolve().name) if args.push_to_hub else None
         self._token, args.push_to_hub, args.hub_token = args.hub_token, False, None
+
+    def record(self, **settings: object) -> None:
+        """Override what the manifest and the card say ran. Resuming still compares the settings that were asked for."""
+        self._recorded.update({name: _plain(value) for name, value in settings.items()})
 
     @contextmanager
     def claiming(self, inputs: Iterable[str | Path | None]) -> Iterator[None]:
@@ -190,7 +195,7 @@ class Run:
                 base_model=public_name(base) if base else None,
                 base_license=StoredModel(base).license if base else None,
                 license=self._options.license,
-                settings={name: _public(value) for name, value in self.settings.items()},
+                settings={name: _public(value) for name, value in sorted((self.settings | self._recorded).items())},
                 hardware=self._hardware(),
                 **manifest,
             )
