@@ -3,6 +3,10 @@
 import importlib
 from typing import Any
 
+from vlgbert.telemetry import disable_telemetry
+
+disable_telemetry()
+
 _NAMES_BY_MODULE = {
     "configuration_vlgbert": ["VLGBertConfig"],
     "tokenization_vlgbert": ["VLGBertTokenizer"],
@@ -24,6 +28,7 @@ _NAMES_BY_MODULE = {
     "pretraining.trainer": ["AugmentedLagrangianTrainer"],
     "pretraining.pretrain": ["pretrain"],
     "classification.finetune": ["finetune"],
+    "classification.calibration": ["calibrate"],
     "inference.predictor": ["Predictor"],
     "inference.files": ["predict", "parse", "embed"],
     "training.exporting": ["export"],

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from vlgbert.hub.cards import CARD
+from vlgbert.hub.folders import CARD
 
 _PACKAGE = Path(__file__).parent.parent
 # Named one by one, since a clone's root also holds whatever its owner put there.
@@ -21,7 +21,7 @@ _FOLDERS = (
     "classification",
     "explain",
 )
-_SOURCES = ("__init__.py", "errors.py", "logs.py", "*_vlgbert.py")
+_SOURCES = ("__init__.py", "errors.py", "logs.py", "telemetry.py", "unused_flags.py", "*_vlgbert.py")
 _FOLDER_SOURCES = ("*.py", "*/*.py", "templates/*", "recipes/*.toml")
 _APP = """import logging
 import os
