@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from vlgbert.hub.folders import FORMAT_VERSION, digest
+from vlgbert.hub.scratch import LOCKS, remove_abandoned
 from vlgbert.logs import log
 
 _PACKAGE = Path(__file__).parent.parent
@@ -51,8 +52,11 @@ def rules_version(stage: str) -> str:
 
 
 def cache_folder(stage: str, *inputs: object) -> Path:
+    """Return an entry's folder. A killed run's entry may never be asked for again, so all are cleared of scratch."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vlgbert"
-    return Path(os.environ.get("VLGBERT_CACHE") or default) / f"{stage}-{digest([*inputs, rules_version(stage)])[:12]}"
+    root = Path(os.environ.get("VLGBERT_CACHE") or default)
+    remove_abandoned(root, f"**/{LOCKS}")
+    return root / f"{stage}-{digest([*inputs, rules_version(stage)])[:12]}"
 
 
 def stamps(*paths: str | Path) -> list[tuple[str, int, int]]:

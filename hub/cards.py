@@ -8,10 +8,9 @@ from typing import Any
 import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from vlgbert.hub.folders import read_manifest, replacing
+from vlgbert.hub.folders import CARD, read_manifest, replacing
 from vlgbert.logs import visible
 
-CARD = "README.md"
 PLACEHOLDER = "path/to/this/folder"
 _HUB_ID = re.compile(r"(?P<id>(?:\w[\w.-]*/)?\w[\w.-]*)(?::\w[\w.-]*)?(?:@[\w./-]+)?")
 _TEMPLATES = {
@@ -80,8 +79,8 @@ def _metadata(manifest: dict[str, Any]) -> dict[str, object]:
         "license": manifest["license"],
         "tags": ["vlgbert"],
     }
-    if hub_id(manifest["base_model"]):
-        metadata["base_model"] = manifest["base_model"]
+    if base_model := hub_id(manifest["base_model"]):
+        metadata["base_model"] = base_model
     if evaluation := manifest["evaluation"]:
         result = {
             "task": {"type": "dependency-parsing" if "uas" in evaluation["metrics"] else task},

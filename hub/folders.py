@@ -4,8 +4,7 @@ import hashlib
 import json
 import os
 import shutil
-import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,14 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from vlgbert.errors import VLGBertError
+from vlgbert.hub.scratch import remove_abandoned, scratch_folder
+from vlgbert.hub.swapping import complete_swap, swap
 
 MANIFEST = "vlgbert.json"
+CARD = "README.md"
+_KINDS_WITHOUT_CARD = ("corpus", "probing study")
+_EARLIER_HIDDEN_FILES = (".out_of_fold.safetensors",)  # Manifests of version 0.1.0 do not list it.
+
 FORMAT_VERSION = 1
 
 
@@ -27,10 +32,9 @@ def digest(content: object) -> str:
 def replacing(path: str | Path) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` only if the block succeeds."""
     path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as scratch:
-        yield Path(scratch) / path.name
-        (Path(scratch) / path.name).replace(path)
+    with scratch_folder(path.parent) as scratch:
+        yield scratch / path.name
+        (scratch / path.name).replace(path)
 
 
 def write_json(path: str | Path, content: object) -> None:
@@ -47,8 +51,23 @@ def is_finished(folder: str | Path) -> bool:
 
 
 def finish(folder: str | Path, kind: str, **content: object) -> None:
-    files = sorted({MANIFEST, *(path.name for path in Path(folder).glob("[!.]*"))})
-    write_json(Path(folder) / MANIFEST, {"kind": kind, "format_version": FORMAT_VERSION, **content, "files": files})
+    """Write the manifest. Its `files` get published, and its `hidden_files` do not."""
+    hidden = (path.name for path in Path(folder).glob(".*") if not path.name.startswith((".lock-", ".partial-")))
+    listed = {
+        "files": sorted({MANIFEST, *(path.name for path in Path(folder).glob("[!.]*"))}),
+        "hidden_files": sorted(hidden),
+    }
+    write_json(Path(folder) / MANIFEST, {"kind": kind, "format_version": FORMAT_VERSION, **content, **listed})
+
+
+def result_files(folder: Path) -> set[str]:
+    """The names of the finished result's files. Any other file in the folder is the user's own."""
+    if not is_finished(folder):
+        return set()
+    manifest = read_json(folder / MANIFEST)
+    card = [CARD] * (manifest.get("kind") not in _KINDS_WITHOUT_CARD)
+    names = [MANIFEST, *card, *manifest.get("files", ()), *manifest.get("hidden_files", ()), *_EARLIER_HIDDEN_FILES]
+    return {Path(name).name for name in names if (folder / Path(name).name).is_file()}
 
 
 def read_manifest(folder: str | Path, kind: str | None = None) -> dict[str, Any]:
@@ -95,6 +114,8 @@ def claimed(
             f"Another run is writing to {folder}. Wait for it, or choose another --output_dir."
         ) from error
     try:
+        if share == 0:  # No other share replaces a result, so no swap can be under way.
+            _clear_up(folder)
         _check_output(folder, overwrite, unfinished_marker)
         yield
     finally:
@@ -103,6 +124,15 @@ def claimed(
             if is_new:
                 folder.rmdir()
         lock.release()
+
+
+def _clear_up(folder: Path) -> None:
+    """Put right what a killed run left."""
+    complete_swap(folder, MANIFEST)
+    remove_abandoned(folder)
+    for leftover in folder.glob(".partial-*/"):
+        if not leftover.with_name(f"{leftover.name}.lock").exists():  # No live process holds it.
+            shutil.rmtree(leftover, ignore_errors=True)
 
 
 def _check_output(folder: Path, overwrite: bool, unfinished_marker: str | None) -> None:
@@ -123,15 +153,31 @@ def follow_umask(folder: Path) -> None:
 
 
 @contextmanager
-def staged(folder: str | Path) -> Iterator[Path]:
-    """Yield a scratch folder whose files move into `folder`, the manifest last, if the block succeeds."""
+def staged(folder: str | Path, replaced: Collection[str] | None = None) -> Iterator[Path]:
+    """Yield a scratch folder whose files replace the result in `folder`, all at once, if the block succeeds.
+
+    The caller has `claimed` the folder. `replaced` names the old result's files; by default its manifest does.
+    """
     folder = Path(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as scratch:
-        yield Path(scratch)
-        follow_umask(Path(scratch))
-        replaced = read_json(folder / MANIFEST).get("files", ()) if is_finished(folder) else ()
-        for name in (MANIFEST, *replaced):  # An old file left among the new ones would pass for theirs.
-            (folder / Path(name).name).unlink(missing_ok=True)
-        for path in sorted(Path(scratch).iterdir(), key=lambda path: path.name == MANIFEST):
-            shutil.move(path, folder / path.name)
+    with scratch_folder(folder) as scratch:
+        (result := scratch / "result").mkdir()
+        yield result
+        follow_umask(result)
+        try:
+            swap(folder, result_files(folder) if replaced is None else replaced, result)
+        finally:
+            complete_swap(folder, MANIFEST)
+
+
+@contextmanager
+def updating(folder: str | Path) -> Iterator[Path]:
+    """Claim a finished result, and yield a copy of its files that replaces it, all at once, if the block succeeds.
+
+    Call `finish` on the copy if a file is added or removed.
+    """
+    folder = Path(folder)
+    read_manifest(folder)
+    with claimed(folder, overwrite=True), staged(folder) as scratch:
+        for name in result_files(folder):
+            shutil.copy2(folder / name, scratch / name)
+        yield scratch

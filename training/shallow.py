@@ -2,7 +2,6 @@
 
 import copy
 import random
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -18,6 +17,7 @@ from transformers.utils import ModelOutput
 from vlgbert.corpora.examples import Text
 from vlgbert.heads_vlgbert import HeadInputs
 from vlgbert.hub.loading import gains_from_bfloat16
+from vlgbert.hub.scratch import scratch_folder
 from vlgbert.inference.encoding import Encoded, encode_texts, first_text, padded_inputs, words_of
 from vlgbert.inference.predictor import Predictor
 from vlgbert.inference.torch_backend import on_device
@@ -152,7 +152,7 @@ def distil(source: Predictor, texts: Sequence[Text], layers: int, max_steps: int
         "per_device_train_batch_size": BATCH,
         "bf16": gains_from_bfloat16(default_device(), source.stored),
     }
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         args = training_arguments({**_SCHEDULE, **settings}, folder)
         terms = [ImitationTerm(student, teacher.to(args.device))]
         collator = Collator.suiting(student, args, partial(_inputs, source.tokenizer), terms)

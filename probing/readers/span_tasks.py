@@ -3,13 +3,13 @@
 import re
 import shutil
 import tarfile
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from vlgbert.corpora.files import Paths, as_list, read_lines, split_named_in, suffix, visible_files
 from vlgbert.errors import VLGBertError, first_line
+from vlgbert.hub.scratch import scratch_folder
 from vlgbert.logs import log
 from vlgbert.probing.readers import span_columns, span_texts
 from vlgbert.probing.readers.spans import Annotated, read_span_lines
@@ -42,7 +42,7 @@ def read_span_task(task: str, paths: Paths) -> dict[str, list[Annotated]]:
     files = visible_files(paths)
     listed = _listed_splits(files)
     splits: dict[str, list[Annotated]] = defaultdict(list)
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         files += [file for path in files if path.name.endswith(".tar.gz") for file in _unpacked(path, native, scratch)]
         own = [file for file in files if suffix(file) in native and not file.name.startswith("adjunct")]
         # By name, so that an archive and its unpacked copy count once.
@@ -87,7 +87,7 @@ def _listed_splits(files: list[Path]) -> dict[str, str]:
     return listed
 
 
-def _unpacked(archive: Path, suffixes: tuple[str, ...], scratch: str) -> Iterator[Path]:
+def _unpacked(archive: Path, suffixes: tuple[str, ...], scratch: Path) -> Iterator[Path]:
     size = 0
     try:
         with tarfile.open(archive) as opened:
