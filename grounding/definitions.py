@@ -23,9 +23,10 @@ class DefinitionEncoder:
     """The direction of a text model's mean state over "name: definition"."""
 
     def __init__(self, name: str):
-        self._length = StoredModel(name).cap(_MOST_TOKENS)
-        self._tokenizer = load_tokenizer(name)
-        self._model = load_complete(AutoModel, name, dtype=torch.float32).to(choose_device(None)).eval()
+        stored = StoredModel(name)
+        self._length = stored.cap(_MOST_TOKENS)
+        self._tokenizer = load_tokenizer(stored)
+        self._model = load_complete(AutoModel, stored, dtype=torch.float32).to(choose_device(None)).eval()
 
     @torch.no_grad()
     def __call__(self, synsets: Sequence[Synset]) -> np.ndarray:

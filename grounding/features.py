@@ -37,8 +37,9 @@ class FeatureStore:
         stored = StoredModel(hub_name(vision_model)) if vision_model else None
         if stored:
             detects = any(name.endswith("ObjectDetection") for name in stored.config.get("architectures") or ())
-            self.model = (Detector if detects else ImageClassifier)(stored.name, trust_remote_code)
-        self._folder = cache.cache_folder("pictures", stored and stored.revision)
+            self.model = (Detector if detects else ImageClassifier)(stored, trust_remote_code)
+        self.revision = stored and stored.revision
+        self._folder = cache.cache_folder("pictures", self.revision)
 
     def path(self, seen: Picture | Video) -> Path:
         content = seen.content

@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 from transformers import AutoImageProcessor, AutoModelForObjectDetection, BaseImageProcessor, PreTrainedModel
 
-from vlgbert.hub.loading import load_model
-from vlgbert.hub.stored import loading
+from vlgbert.hub.loading import load_model, located
+from vlgbert.hub.stored import StoredModel
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
 MOST_REGIONS = 36
@@ -20,14 +20,14 @@ _LARGEST = (1333, 800)  # What DETR was trained on. Smaller pictures are not enl
 class Detector:
     """A model of DETR's kind. A region is its decoder's state followed by its box, and the surest comes first."""
 
-    def __init__(self, name: str, trust_remote_code: bool = False):
-        self.name, self._options = name, {"trust_remote_code": trust_remote_code}
+    def __init__(self, stored: StoredModel, trust_remote_code: bool = False):
+        self._stored, self._options = stored, {"trust_remote_code": trust_remote_code}
 
     @cached_property
     def _parts(self) -> tuple[PreTrainedModel, BaseImageProcessor]:
-        model = load_model(AutoModelForObjectDetection, self.name, dtype=torch.float32, **self._options)[0]
-        with loading(self.name):
-            return model.eval(), AutoImageProcessor.from_pretrained(self.name, do_resize=False, **self._options)
+        model = load_model(AutoModelForObjectDetection, self._stored, dtype=torch.float32, **self._options)[0]
+        with located(self._stored) as where:
+            return model.eval(), AutoImageProcessor.from_pretrained(**where, do_resize=False, **self._options)
 
     @torch.no_grad()
     def vectors(self, pictures: Sequence[Image.Image], device: torch.device) -> np.ndarray:

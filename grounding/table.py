@@ -1,5 +1,6 @@
 """The lookup table as it is stored and read: `table.parquet`, `lookup.json`, and the words' senses."""
 
+import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,8 +14,8 @@ import pyarrow.parquet as pq
 from huggingface_hub import snapshot_download
 
 from vlgbert.errors import VLGBertError
-from vlgbert.hub.folders import MANIFEST, read_json, read_manifest, write_json
-from vlgbert.hub.stored import loading
+from vlgbert.hub.folders import MANIFEST, digest, read_json, read_manifest, write_json
+from vlgbert.hub.stored import loading, split_revision
 from vlgbert.tokenization_vlgbert import CONCEPTS_FILE, RIVALS_FILE, Concept, Rival
 
 KIND = "lookup table"
@@ -79,7 +80,8 @@ class LookupTable:
         with loading(name):
             if not folder.exists():
                 wanted = [MANIFEST, TABLE_FILE, CONCEPTS_FILE, RIVALS_FILE, SENSES_FILE, EXAMPLES_FILE]
-                folder = Path(snapshot_download(str(name), repo_type="dataset", allow_patterns=wanted))
+                repo_id, revision = split_revision(name)
+                folder = Path(snapshot_download(repo_id, repo_type="dataset", revision=revision, allow_patterns=wanted))
             settings = read_manifest(folder, KIND)["settings"]
             stored = pq.read_table(folder / TABLE_FILE)
             entries, concepts = stored.select(_ENTRY_SCHEMA.names).to_pylist(), read_json(folder / CONCEPTS_FILE)
@@ -90,6 +92,11 @@ class LookupTable:
                 table.rivals = read_json(folder / RIVALS_FILE)
                 table.examples = read_json(folder / EXAMPLES_FILE)["examples"]
         return table
+
+    def content_digest(self) -> str:
+        """A digest of all that a model learns from the table."""
+        vectors = hashlib.sha256(np.ascontiguousarray(self.vectors).data).hexdigest()
+        return digest([self.entries, vectors, self.concepts, self.rivals, self.examples])
 
     def write(self, folder: Path) -> None:
         """All but the concepts and rivals, which the tokenizer saves."""

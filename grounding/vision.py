@@ -24,8 +24,8 @@ from vlgbert.errors import VLGBertError
 from vlgbert.grounding.classes import identify_classes
 from vlgbert.grounding.images import find_images, open_images
 from vlgbert.grounding.table import unit
-from vlgbert.hub.loading import load_model
-from vlgbert.hub.stored import loading
+from vlgbert.hub.loading import load_model, located
+from vlgbert.hub.stored import StoredModel
 from vlgbert.logs import log
 
 
@@ -53,10 +53,10 @@ def hub_name(vision_model: str) -> str:
 class ImageClassifier:
     """A vision model. A picture's vector is what its last layer reads, so it lies among that layer's class rows."""
 
-    def __init__(self, name: str, trust_remote_code: bool = False):
-        self.name, self._options = hub_name(name), {"trust_remote_code": trust_remote_code}
-        with loading(self.name):
-            self._config = config = AutoConfig.from_pretrained(self.name, **self._options)
+    def __init__(self, stored: StoredModel, trust_remote_code: bool = False):
+        self.name, self._stored, self._options = stored.name, stored, {"trust_remote_code": trust_remote_code}
+        with located(stored) as where:
+            self._config = config = AutoConfig.from_pretrained(**where, **self._options)
         # timm saves the class count among its arguments, and transformers passes it a second time.
         (getattr(config, "model_args", None) or {}).pop("num_classes", None)
         self.labels: list[str] = [config.id2label[index] for index in range(config.num_labels)]
@@ -67,13 +67,13 @@ class ImageClassifier:
     def parts(self) -> tuple[PreTrainedModel, torch.nn.Linear | torch.nn.Conv2d]:
         """The whole model, and its last layer."""
         options = {"config": self._config, "dtype": torch.float32, **self._options}
-        model, missing = load_model(AutoModelForImageClassification, self.name, **options)
+        model, missing = load_model(AutoModelForImageClassification, self._stored, **options)
         return model.eval(), _find_head(model, missing, self.name)
 
     @cached_property
     def _processor(self) -> BaseImageProcessor:
-        with loading(self.name):
-            return AutoImageProcessor.from_pretrained(self.name, **self._options)
+        with located(self._stored) as where:
+            return AutoImageProcessor.from_pretrained(**where, **self._options)
 
     @torch.no_grad()
     def vectors(self, pictures: Sequence[Image.Image], device: torch.device) -> np.ndarray:
@@ -88,7 +88,7 @@ class ImageClassifier:
 def class_vectors(
     vision_model: str, images: str | Path | None = None, batch_size: int = 32, trust_remote_code: bool = False
 ) -> ClassVectors:
-    classifier = ImageClassifier(vision_model, trust_remote_code)
+    classifier = ImageClassifier(StoredModel(hub_name(vision_model)), trust_remote_code)
     labels, imagenet_ids = classifier.labels, identify_classes(classifier.labels, classifier.name)
     if not images:
         rows = classifier.parts[1].weight.detach().flatten(1).numpy()

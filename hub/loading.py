@@ -1,6 +1,7 @@
 """Load tokenizers and PyTorch models by name, with the installed classes and one-line errors."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -10,38 +11,51 @@ from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
 from vlgbert.configuration_vlgbert import VLGBertConfig
 from vlgbert.errors import VLGBertError
-from vlgbert.hub.stored import StoredModel, loading
+from vlgbert.hub.stored import StoredModel, loading, split_revision
 from vlgbert.tokenization_vlgbert import VLGBertTokenizer
 
 _NARROWEST_IN_BFLOAT16 = 256
+# A folder, a Hub id with or without `@revision`, or a model that is open already and so stays with one version.
+Source = str | Path | StoredModel
 
 
-def load_model(
-    model_class: type[PreTrainedModel], name: str | Path, **options: object
-) -> tuple[PreTrainedModel, set[str]]:
+def _name(source: Source) -> str:
+    return source.name if isinstance(source, StoredModel) else str(source)
+
+
+@contextmanager
+def located(source: Source) -> Iterator[dict[str, str | None]]:
+    """Yield the arguments with which any `from_pretrained` finds `source`, and turn its failure into one line."""
+    name, revision = source.location if isinstance(source, StoredModel) else split_revision(source)
+    with loading(_name(source)):
+        yield {"pretrained_model_name_or_path": name, **({"revision": revision} if revision else {})}
+    if isinstance(source, StoredModel):
+        source.check_unchanged()
+
+
+def load_model(model_class: type[PreTrainedModel], name: Source, **options: object) -> tuple[PreTrainedModel, set[str]]:
     """A model, and the names of the weights that its checkpoint did not supply."""
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # New heads are expected, so the table of missing weights is noise.
     try:
-        with loading(name):
+        with located(name) as where:
             # On a GPU, transformers would fetch compiled kernels from the Hub mid-run, and fail where it cannot.
-            model, report = model_class.from_pretrained(
-                str(name), output_loading_info=True, use_kernels=False, **options
-            )
+            model, report = model_class.from_pretrained(**where, output_loading_info=True, use_kernels=False, **options)
     finally:
         transformers.logging.set_verbosity(verbosity)
     return model, {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
 
 
-def check_loaded(name: str | Path, new: Iterable[str], needed: tuple[str, ...] = ("",)) -> None:
+def check_loaded(name: Source, new: Iterable[str], needed: tuple[str, ...] = ("",)) -> None:
     """Refuse `new` weights whose names start as `needed` do. Many checkpoints lack a pooler, and few uses need one."""
     if missing := sorted(key for key in new if key.startswith(needed) and "pooler" not in key):
         raise VLGBertError(
-            f"{name} lacks {len(missing)} of its weights, such as {missing[0]}, or has them under other names or sizes."
+            f"{_name(name)} lacks {len(missing)} of its weights, such as {missing[0]}, "
+            "or has them under other names or sizes."
         )
 
 
-def load_complete(model_class: type[PreTrainedModel], name: str | Path, **options: object) -> PreTrainedModel:
+def load_complete(model_class: type[PreTrainedModel], name: Source, **options: object) -> PreTrainedModel:
     model, new = load_model(model_class, name, **options)
     check_loaded(name, new)
     return model
@@ -66,15 +80,15 @@ def gains_from_bfloat16(device: torch.device, stored: StoredModel | None) -> boo
     return has_bfloat16(device) and (stored is None or stored.width >= _NARROWEST_IN_BFLOAT16)
 
 
-def load_own_tokenizer(name: str | Path) -> VLGBertTokenizer:
+def load_own_tokenizer(name: Source) -> VLGBertTokenizer:
     """The tokenizer of a backbone, a checkpoint or a lookup table, as ours."""
-    with loading(name):
-        stated = get_tokenizer_config(str(name)).get("tokenizer_class")
-        kind = stated or PreTrainedConfig.get_config_dict(str(name))[0].get("model_type", "bert")
+    with located(name) as where:
+        stated = get_tokenizer_config(**where).get("tokenizer_class")
+        kind = stated or PreTrainedConfig.get_config_dict(**where)[0].get("model_type", "bert")
         if kind.lower().removeprefix("vlg").startswith("bert"):
-            tokenizer = VLGBertTokenizer.from_pretrained(str(name))
+            tokenizer = VLGBertTokenizer.from_pretrained(**where)
         else:
-            stock = AutoTokenizer.from_pretrained(str(name))
+            stock = AutoTokenizer.from_pretrained(**where)
             kept = {"model_input_names": stock.model_input_names, "model_max_length": stock.model_max_length}
             tokenizer = VLGBertTokenizer(
                 tokenizer_object=stock.backend_tokenizer, as_stored=True, **stock.special_tokens_map, **kept
@@ -82,7 +96,9 @@ def load_own_tokenizer(name: str | Path) -> VLGBertTokenizer:
     has_roles = all(getattr(tokenizer, f"{role}_token") for role in ("cls", "sep", "pad", "unk", "mask"))
     vocabulary = tokenizer.backend_tokenizer.get_vocab(with_added_tokens=False)
     if not has_roles or not any(tokenizer.as_stored or piece.startswith("##") for piece in vocabulary):
-        raise VLGBertError(f"{name} has no encoder's tokenizer: a vocabulary, and tokens such as [CLS] and [MASK].")
+        raise VLGBertError(
+            f"{_name(name)} has no encoder's tokenizer: a vocabulary, and tokens such as [CLS] and [MASK]."
+        )
     # Some checkpoints store a fixed padding and truncation, and each stores how it was last loaded.
     tokenizer.backend_tokenizer.no_padding()
     tokenizer.backend_tokenizer.no_truncation()
@@ -91,15 +107,15 @@ def load_own_tokenizer(name: str | Path) -> VLGBertTokenizer:
     return tokenizer
 
 
-def load_tokenizer(name: str | Path, trust_remote_code: bool = False) -> PreTrainedTokenizerBase:
+def load_tokenizer(name: Source, trust_remote_code: bool = False) -> PreTrainedTokenizerBase:
     """Any checkpoint's own tokenizer, or one saved without a model."""
-    with loading(name):
-        is_ours = get_tokenizer_config(str(name)).get("tokenizer_class") == VLGBertTokenizer.__name__
-        if is_ours or PreTrainedConfig.get_config_dict(str(name))[0].get("model_type") == "vlgbert":
+    with located(name) as where:
+        is_ours = get_tokenizer_config(**where).get("tokenizer_class") == VLGBertTokenizer.__name__
+        if is_ours or PreTrainedConfig.get_config_dict(**where)[0].get("model_type") == "vlgbert":
             return load_own_tokenizer(name)
-        return AutoTokenizer.from_pretrained(str(name), trust_remote_code=trust_remote_code)
+        return AutoTokenizer.from_pretrained(**where, trust_remote_code=trust_remote_code)
 
 
 def load_config(stored: StoredModel) -> PreTrainedConfig:
-    with loading(stored.name):
-        return (VLGBertConfig if stored.is_ours else AutoConfig).from_pretrained(stored.name)
+    with located(stored) as where:
+        return (VLGBertConfig if stored.is_ours else AutoConfig).from_pretrained(**where)

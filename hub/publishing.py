@@ -1,5 +1,7 @@
 """`vlgbert push`: publish a model or a lookup table on the Hugging Face Hub."""
 
+import json
+import re
 import shlex
 import tempfile
 from contextlib import suppress
@@ -10,8 +12,9 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, ge
 from huggingface_hub.utils import HFValidationError, validate_repo_id
 
 from vlgbert.errors import VLGBertError, first_line
-from vlgbert.hub.cards import CARD, PLACEHOLDER
-from vlgbert.hub.folders import MANIFEST, read_json, read_manifest
+from vlgbert.hub.cards import PLACEHOLDER
+from vlgbert.hub.failures import hub_failure
+from vlgbert.hub.folders import CARD, MANIFEST, read_json, read_manifest
 from vlgbert.hub.spaces import space_files
 from vlgbert.logs import log
 
@@ -57,7 +60,7 @@ def push(
 
     Args:
         private: Create the repository private, and refuse one that is public.
-        revision: The branch, which is created if need be; by default `main`.
+        revision: The branch, which is created if need be; by default `main`. Load it as `repo_id@revision`.
         space: Publish a classifier's live page as a Space, which holds the model too.
     """
     folder = Path(folder)
@@ -73,15 +76,16 @@ def push(
         files |= space_files(manifest["name"], manifest["license"], manifest["kind"] == "export")
     check_access(repo_id, token)
     api, repo_type = HfApi(token=token), "space" if space else _REPO_TYPES[manifest["kind"]]
+    branch = None if revision == "main" else revision
     try:
         sdk = "gradio" if space else None
         address = api.create_repo(repo_id, repo_type=repo_type, private=private, exist_ok=True, space_sdk=sdk)
         if private and not api.repo_info(address.repo_id, repo_type=repo_type).private:
             raise _not_private(address.repo_id)
-        if revision and revision != "main" and not revision.startswith("refs/"):
-            api.create_branch(address.repo_id, branch=revision, repo_type=repo_type, exist_ok=True)
+        if branch and not branch.startswith("refs/"):
+            api.create_branch(address.repo_id, branch=branch, repo_type=repo_type, exist_ok=True)
         if not space:  # The card goes up with the user's own edits, and with its snippets pointing at the repository.
-            files[CARD] = (folder / CARD).read_text(encoding="utf-8").replace(PLACEHOLDER, address.repo_id).encode()
+            files[CARD] = _pointing_at((folder / CARD).read_text(encoding="utf-8"), address.repo_id, branch).encode()
         stale = _pushed_files(api, address.repo_id, repo_type, revision) - set(files)
         operations = [*starmap(CommitOperationAdd, files.items()), *map(CommitOperationDelete, sorted(stale))]
         message = f"Upload {manifest['kind']}"
@@ -91,12 +95,26 @@ def push(
     except Exception as error:  # The client raises its HTTP library's errors as well as its own.
         flags = ["--space"] * space + ["--private"] * bool(private) + (["--revision", revision] if revision else [])
         raise VLGBertError(
-            f"The upload to {repo_id} failed ({first_line(error)}).\n"
-            f"{folder} is whole. Check the token and the network, then run: "
+            f"The upload to {repo_id} failed. {hub_failure(error) or first_line(error)}\n"
+            f"{folder} is whole. To try again, run: "
             f"vlgbert push {shlex.join([str(folder), repo_id, *flags])}"
         ) from error
-    log.info(f"Published {address}")
+    log.info(f"Published {address}" + ("" if space else f". Load it as {_full_name(address.repo_id, branch)}"))
     return str(address)
+
+
+def _full_name(repo_id: str, branch: str | None) -> str:
+    return f"{repo_id}@{branch}" if branch else repo_id
+
+
+def _pointing_at(card: str, repo_id: str, branch: str | None) -> str:
+    """Return the card with its snippets loading the repository. Other libraries take the branch as an argument."""
+    quoted = re.escape(f'"{PLACEHOLDER}"')
+    if branch:
+        argument = rf"(?:\bmodel=|load_dataset\(|from_pretrained\()(?:{quoted}|model\b)"
+        card = re.sub(argument, lambda found: f"{found[0]}, revision={json.dumps(branch)}", card)
+    card = re.sub(rf"{quoted}(?=, revision=)|(?<=model = ){quoted}", f'"{repo_id}"', card)
+    return card.replace(PLACEHOLDER, _full_name(repo_id, branch))
 
 
 def _pushed_files(api: HfApi, repo_id: str, repo_type: str, revision: str | None) -> set[str]:

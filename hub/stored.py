@@ -1,9 +1,12 @@
 """Open a stored model, from a folder or the Hub, and say what it is. This needs neither torch nor transformers."""
 
+import fnmatch
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from importlib import resources
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,10 +14,14 @@ from vlgbert.corpora.labels import REGRESSION, SINGLE_LABEL
 from vlgbert.corpora.schema import Schema
 from vlgbert.errors import VLGBertError, first_line
 from vlgbert.hub import cache, folders
+from vlgbert.hub.failures import hub_failure
 
 _UNLIMITED = int(1e30)  # As transformers writes it.
 # These count positions from after their padding id.
 _LIKE_ROBERTA = ("roberta", "camembert", "data2vec-text", "esm", "ibert", "longformer", "luke", "mpnet", "xmod")
+# The files from which a model and its tokenizer are built. Of each group, transformers reads the first that exists.
+_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+_DEFINITION = (("config.json",), ("tokenizer_config.json",), ("tokenizer.json", "vocab.*"), ("concepts.json",))
 
 
 @contextmanager
@@ -29,8 +36,16 @@ def loading(name: str | Path) -> Iterator[None]:
             raise VLGBertError(
                 f"{name} needs to run code of its own. If you trust it, pass --trust_remote_code."
             ) from error
-        where = "" if Path(name).exists() else " It is no folder here, and the Hub did not serve it."
-        raise VLGBertError(f"Cannot load {name}.{where} ({first_line(error)})") from error
+        if Path(name).exists():
+            raise VLGBertError(f"Cannot load {name}. ({first_line(error)})") from error
+        cause = hub_failure(error) or f"({first_line(error)})"
+        raise VLGBertError(f"Cannot load {name}, which is no folder here. {cause}") from error
+
+
+def split_revision(name: str | Path) -> tuple[str, str | None]:
+    """Split `user/name@revision`. A folder's name is left whole."""
+    repo_id, _, revision = (str(name), "", "") if Path(name).exists() else str(name).partition("@")
+    return repo_id, revision or None
 
 
 def hub_license(name: str) -> str | None:
@@ -44,58 +59,137 @@ def stored_file(name: str | Path, file: str) -> Path | None:
     """A file of a folder or of a Hub repository, or None if it has none of that name."""
     if Path(name).exists():
         return Path(name, file) if Path(name, file).is_file() else None
+    with loading(name):
+        return _download(*split_revision(name), file)
+
+
+def _download(repo_id: str, revision: str | None, file: str) -> Path | None:
     from huggingface_hub import errors, hf_hub_download
 
-    with loading(name):
-        try:
-            return Path(hf_hub_download(str(name), file))
-        except errors.EntryNotFoundError:
-            return None
+    try:
+        return Path(hf_hub_download(repo_id, file, revision=revision))
+    except errors.RemoteEntryNotFoundError:
+        return None
+
+
+def _other_branches(repo_id: str, revision: str | None) -> str:
+    """Return a sentence that names a repository's other branches, since a push may have gone to one of them."""
+    from huggingface_hub import list_repo_refs
+
+    with suppress(Exception):  # The hint must not hide the error that it belongs to.
+        branches = sorted({branch.name for branch in list_repo_refs(repo_id).branches} - {revision or "main"})
+        if branches:
+            return f" To load another branch, name it: {', '.join(f'{repo_id}@{branch}' for branch in branches)}."
+    return ""
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else None
 
 
 class StoredModel:
-    """Any transformers checkpoint, or an export. None of its code runs, and no weight is read."""
+    """Any transformers checkpoint, or an export. None of its code runs, and no weight is loaded.
+
+    It stays with the version that it opened. On the Hub that is one commit, and in a folder a file that has changed
+    since is refused. Give the loaders this object, not its name, for them to do the same.
+    """
 
     def __init__(self, name: str | Path):
         self.name = str(name)
+        self._repo_id = split_revision(name)[0]
+        self._commit: str | None = None
+        self._json: dict[str, dict[str, Any]] = {}
+        self.config: dict[str, Any] = {}
+        self.manifest: dict[str, Any] = {}
+        self._folder = Path(name)
+        if not self._folder.exists() and (config_file := stored_file(name, "config.json")):
+            self._folder = config_file.parent  # The Hub's cache keeps files in a folder named for their commit.
+            self._commit = self._folder.name
+        self._stamps = {} if self._commit else {path.name: _stamp(path) for path in self._folder.glob("*")}
         self.config = self.read("config.json")
+        self.manifest = self.read(folders.MANIFEST)
         if not self.config:
-            kind = self.manifest.get("kind")
-            raise VLGBertError(
-                f"{name} holds a {kind}, not a model."
-                if kind
-                else f"{name} is not a model: no config.json is to be found there, in a folder or on the Hub."
-            )
+            if kind := self.manifest.get("kind"):
+                raise VLGBertError(f"{name} holds a {kind}, not a model.")
+            hint = "" if self._folder.exists() else _other_branches(*split_revision(name))
+            raise VLGBertError(f"{name} is not a model: it has no config.json.{hint}")
         if self.is_ours and self.config.get("format_version", 1) > folders.FORMAT_VERSION:
             raise VLGBertError(f"{name} has format {self.config['format_version']}; upgrade vlgbert to read it.")
         self.syntax_relations: list[str] | None = self.config.get("syntax_relations")
         self.word_tags: dict[str, list[str]] | None = self.config.get("word_tags")
         self.word_splits: dict[str, list[str]] | None = self.config.get("word_splits")
 
-    def read(self, file: str) -> dict[str, Any]:
-        """One of its JSON files; empty if it has none."""
-        with loading(self.name):
-            return folders.read_json(path) if (path := stored_file(self.name, file)) else {}
+    @property
+    def location(self) -> tuple[str, str | None]:
+        """The name and the revision under which `from_pretrained` finds this very version."""
+        return self._repo_id, self._commit
 
-    @cached_property
-    def manifest(self) -> dict[str, Any]:
-        return self.read(folders.MANIFEST)
+    def file(self, name: str) -> Path | None:
+        """One of its files, or None if it has none of that name."""
+        if self._commit:
+            with loading(self.name):
+                return self._hub_file(name)
+        if not self._stamps.get(name):
+            return None
+        self.check_unchanged(name)
+        return self._folder / name
+
+    def _hub_file(self, name: str) -> Path | None:
+        from huggingface_hub import constants, errors, try_to_load_from_cache
+
+        # A commit never changes, so what the cache knows of it holds, even that a file is absent.
+        if (known := try_to_load_from_cache(self._repo_id, name, revision=self._commit)) is not None:
+            return Path(known) if isinstance(known, str) else None
+        try:
+            return _download(self._repo_id, self._commit, name)
+        except errors.LocalEntryNotFoundError:
+            # Without the Hub, a cached model still loads, unless it lacks a file that it is known to have.
+            has_manifest = self.is_ours and not constants.HF_HUB_OFFLINE
+            if name in ("config.json", *[folders.MANIFEST] * has_manifest, *self.manifest.get("files", ())):
+                raise
+            return None
+
+    def check_unchanged(self, *names: str) -> None:
+        """Refuse a folder in which the model's files, or those named, are no longer the ones that were opened."""
+        own = [name for pattern in chain(_WEIGHTS, *_DEFINITION) for name in fnmatch.filter(self._stamps, pattern)]
+        if any(_stamp(self._folder / name) != self._stamps[name] for name in (*own, *names)):
+            raise VLGBertError(f"{self.name} has changed since it was opened. Load it again.")
+
+    def read(self, file: str) -> dict[str, Any]:
+        """One of its JSON files, read only once; empty if it has none."""
+        if file not in self._json:
+            with loading(self.name):
+                self._json[file] = folders.read_json(path) if (path := self.file(file)) else {}
+        return self._json[file]
 
     @property
     def revision(self) -> object:
-        """What changes when its files do. The Hub's cache keeps them in a folder named for their commit."""
-        if Path(self.name).exists():
-            return cache.stamps(self.name)
-        return [self.name, Path(stored_file(self.name, "config.json") or "").parent.name]
+        """What changes when its files do."""
+        return [self._repo_id, self._commit] if self._commit else cache.stamps(self.name)
 
-    @property
+    def loaded_files(self, weights: bool = True) -> list[Path]:
+        """Return the files of its configuration, tokenizer and weights. Ask once they are loaded, and so downloaded."""
+        groups = (*_DEFINITION, *[_WEIGHTS] * weights)
+        found = ([sorted(self._folder.glob(pattern)) for pattern in group] for group in groups)
+        return [path for options in found for path in next(filter(None, options), []) if path.is_file()]
+
+    def content_digest(self, weights: bool = True) -> str:
+        """Return a digest of `loaded_files`, which a new date or a new card leaves as it is."""
+        digests = {}
+        for path in self.loaded_files(weights):
+            with path.open("rb") as file:
+                digests[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
+        self.check_unchanged()
+        return folders.digest(digests)
+
+    @cached_property
     def license(self) -> str | None:
         """As its card states it, if that is one that the Hub lists."""
         from huggingface_hub.repocard import metadata_load
 
         stated = None
         with suppress(Exception):  # Anyone's card, which may be missing or malformed.
-            stated = metadata_load(stored_file(self.name, "README.md"))["license"]
+            stated = metadata_load(self.file(folders.CARD))["license"]
         return hub_license(stated) if isinstance(stated, str) else None
 
     @property

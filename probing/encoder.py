@@ -56,16 +56,16 @@ class Encoder:
         stored = StoredModel(name)
         model_class = VLGBertModel if stored.is_ours else AutoModel
         remote = {} if stored.is_ours else {"trust_remote_code": trust_remote_code}
-        model = load_complete(model_class, name, dtype=torch.float32, **remote)
+        model = load_complete(model_class, stored, dtype=torch.float32, **remote)
         if random:
             torch.manual_seed(_RANDOM_WEIGHTS_SEED)
             model = type(model)(model.config)
         self.model = model.get_encoder() if getattr(model.config, "is_encoder_decoder", False) else model
         self.model.to(choose_device(device)).eval().requires_grad_(False)
-        self.tokenizer = self._tokenizer(tokenizer_name or name, stored, trust_remote_code)
+        self.tokenizer = self._tokenizer(tokenizer_name, stored, trust_remote_code)
 
-    def _tokenizer(self, name: str | Path, stored: StoredModel, trust_remote_code: bool) -> PreTrainedTokenizerBase:
-        tokenizer = load_tokenizer(name, trust_remote_code)
+    def _tokenizer(self, given: str | None, stored: StoredModel, trust_remote_code: bool) -> PreTrainedTokenizerBase:
+        name, tokenizer = given or self.name, load_tokenizer(given or stored, trust_remote_code)
         # A folder without tokenizer files yields one that knows only the special tokens.
         if stored.architecture == "visual_bert" and len(tokenizer) == len(tokenizer.all_special_ids):
             log.warning(f"{name} brings no tokenizer, so it gets that of {DEFAULT_TOKENIZER}, as in its training.")

@@ -7,7 +7,6 @@ import re
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
-COMMIT = "a" * 40
 TOKEN = "hf_stand_in"
 
 
@@ -16,20 +15,28 @@ class StandInHub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.address = f"http://127.0.0.1:{self.server_port}"
         self.repos, self.blobs, self.private = {}, {}, set()
+        self.commits = {}  # The files of each version that was ever served.
+        self.failure = None  # A status and a message, with which every request is then answered.
 
 
 class _Handler(BaseHTTPRequestHandler):
+    commit = "a" * 40
+
     def log_message(self, *_):
         pass
 
     def reply(self, content, status=200, **headers):
         body = content if isinstance(content, bytes) else json.dumps(content).encode()
         self.send_response(status)
-        for name, value in {"Content_Length": len(body), "X_Repo_Commit": COMMIT, **headers}.items():
+        for name, value in {"Content_Length": len(body), "X_Repo_Commit": self.commit, **headers}.items():
             self.send_header(name.replace("_", "-"), str(value))
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(body)
+
+    def fail(self):
+        status, message = self.server.failure
+        self.reply({"error": message}, status, X_Error_Message=message)
 
     def body(self):
         return self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -40,6 +47,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         hub, path, body = self.server, urlsplit(self.path).path, self.body()
+        if hub.failure:
+            return self.fail()
         if "/paths-info/" in path:
             return self.reply([entry for entry in self.tree(path) if entry["path"].encode() in body])
         if self.headers.get("Authorization") != f"Bearer {TOKEN}":
@@ -80,14 +89,19 @@ class _Handler(BaseHTTPRequestHandler):
                     self.files(path)[file["path"]] = (
                         hub.blobs[file["oid"]] if "oid" in file else base64.b64decode(file["content"])
                     )
-            return self.reply({"commitUrl": f"{hub.address}/user/name/commit/{COMMIT}", "commitOid": COMMIT})
+            return self.reply({"commitUrl": f"{hub.address}/user/name/commit/{self.commit}", "commitOid": self.commit})
         return self.reply({})
 
     def files(self, path):
         """A branch other than main is kept as `name@branch`."""
         name = next((name for name in self.server.repos if f"/{name}/" in f"{path}/"), None)
-        branch = re.search(r"/(?:commit|tree|resolve)/([^/]+)", path)
-        return self.server.repos.get(f"{name}@{branch and branch[1]}", self.server.repos.get(name))
+        found = re.search(r"/(?:commit|tree|resolve|revision|paths-info)/([^/]+)", path)
+        revision = found[1] if found else "main"
+        files = self.server.commits.get(revision, self.server.repos.get(f"{name}@{revision}".removesuffix("@main")))
+        if files is not None:
+            self.commit = _digest(repr(sorted((file, _digest(data)) for file, data in files.items())).encode())
+            self.server.commits.setdefault(self.commit, dict(files))
+        return files
 
     def tree(self, path):
         return [
@@ -97,9 +111,16 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         path = unquote(urlsplit(self.path).path)
+        if self.server.failure:
+            return self.fail()
         files = self.files(path)
         if files is None:
             return self.reply({}, 404, X_Error_Code="RepoNotFound")
+        if path.endswith("/refs"):
+            found = (name.partition("@") for name in self.server.repos)
+            names = [branch or "main" for repo, _, branch in found if f"/{repo}/" in path]
+            branches = [{"name": name, "ref": f"refs/heads/{name}", "targetCommit": self.commit} for name in names]
+            return self.reply({"branches": branches, "converts": [], "tags": []})
         if (wanted := re.search(r"/resolve/[^/]+/(.+)", path)) and (data := files.get(wanted.group(1))) is not None:
             start, end = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "bytes=0-")).groups()
             return self.reply(data[int(start) : int(end) + 1 if end else None], ETag=f'"{_digest(data)}"')
@@ -108,7 +129,9 @@ class _Handler(BaseHTTPRequestHandler):
         if "/tree/" in path:
             return self.reply(self.tree(path))
         repo, siblings = "/".join(path.split("/")[3:5]), [{"rfilename": name} for name in files]
-        return self.reply({"id": repo, "sha": COMMIT, "private": repo in self.server.private, "siblings": siblings})
+        return self.reply(
+            {"id": repo, "sha": self.commit, "private": repo in self.server.private, "siblings": siblings}
+        )
 
     do_HEAD = do_GET
 

@@ -102,6 +102,7 @@ def test_an_export_runs_from_the_hub(hub, exported, tmp_path):
 
 def test_a_refused_upload_says_how_to_go_on(hub, published):
     assert "user/refused failed" in published and "vlgbert push" in published and "user/refused" not in hub.repos
+    assert "401 (Invalid token)" in published
 
 
 def test_a_missing_token_is_told_before_training(pretraining, tmp_path, monkeypatch):
