@@ -17,6 +17,7 @@ from vlgbert.errors import VLGBertError, first_line
 from vlgbert.grounding.wordnet import load_wordnet
 from vlgbert.logs import log
 from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE, load_pipeline
+from vlgbert.unused_flags import check_flags
 
 # Debian's WordNet lacks the file that names the lexicographer classes. Their order is WordNet's numbering.
 _NOUN_CLASSES = "Tops act animal artifact attribute body cognition communication event feeling food group location"
@@ -39,6 +40,10 @@ def set_up(recipe: str | None = None, *, spacy_model: str = DEFAULT_PIPELINE, sk
     from vlgbert.training.flags import load_recipe
 
     settings = load_recipe(recipe, "pretrain") if recipe else None
+    has_datasets = settings and settings.get("dataset_name")
+    check_flags(
+        {"skip_datasets": skip_datasets}, [(not has_datasets, "without a --recipe that has datasets", "skip_datasets")]
+    )
     wordnet_ways = {
         "NLTK's downloader": _wordnet_from_nltk,
         "Debian": _wordnet_from_debian,
@@ -82,14 +87,14 @@ def _get_recipe(settings: dict, skip_datasets: bool) -> None:
     from vlgbert.hub.stored import StoredModel
     from vlgbert.modeling_vlgbert import VLGBertModel
 
-    name = settings.get("model_name_or_path", DEFAULT_TOKENIZER)
-    StoredModel(name).longest_input, load_own_tokenizer(name)
+    stored = StoredModel(settings.get("model_name_or_path", DEFAULT_TOKENIZER))
+    stored.longest_input, stored.license, load_own_tokenizer(stored)
     if settings.get("grounding") != "none":
         cached_table(settings.get("grounding") == "paper")
     if "vision_model" in settings:
         FeatureStore(settings["vision_model"], choose_device("cpu")).vectors([Image.new("RGB", (64, 64))])
     if not settings.get("from_scratch"):
-        load_model(VLGBertModel, name)
+        load_model(VLGBertModel, stored)
     for dataset in () if skip_datasets else settings.get("dataset_name", ()):
         load_hub_dataset(dataset)
 

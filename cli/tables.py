@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from vlgbert.cli.main import print_result
+from vlgbert.unused_flags import check_flags
 
 
 def ground(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
@@ -21,9 +22,10 @@ def ground(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("--trust_remote_code", action="store_true", help="Run the vision model's own code.")
     add("--overwrite", action="store_true", help="Replace a finished table.")
     add("--push_to_hub", action="store_true", help="Publish the table as a Hub dataset.")
-    add("--hub_model_id", "--hub_dataset_id", dest="repo_id", help="Its id; by default the folder's name.")
+    add("--hub_model_id", "--hub_dataset_id", help="Its id; by default the folder's name.")
     add("--hub_private_repo", action="store_true", help="Make a new repository private; refuse a public one.")
     flags = vars(parser.parse_args(arguments))
+    check_flags(flags, [("push_to_hub" not in flags, "without --push_to_hub", "hub_model_id hub_private_repo")])
     from pathlib import Path
 
     from vlgbert.grounding.build import ground
@@ -31,7 +33,7 @@ def ground(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     from vlgbert.hub.publishing import check_access, push
 
     folder = Path(flags["output_dir"])
-    repo_id, private = flags.pop("repo_id", folder.resolve().name), flags.pop("hub_private_repo", None)
+    repo_id, private = flags.pop("hub_model_id", folder.resolve().name), flags.pop("hub_private_repo", None)
     if publishes := flags.pop("push_to_hub", False):
         check_access(repo_id, private=private, repo_type="dataset")
     ground(**flags)
@@ -44,18 +46,27 @@ def lookup(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add = parser.add_argument
     add("table", metavar="TABLE", help="A table's folder or Hub id.")
     add("words", metavar="WORD", nargs="*", help="Show where these words' vectors came from, and their neighbours.")
-    add("--neighbours", type=int, default=10, help="How many (10).")
+    add("--neighbours", type=int, help="How many (10).")
     add("--corpus", nargs="+", help="Show what share of these files' words is grounded.")
     add("--text_column", nargs="+", help="Where tables keep their text, if that is not obvious.")
     flags = vars(parser.parse_intermixed_args(arguments))
     if not flags.get("words") and "corpus" not in flags:
         parser.error("give a WORD or --corpus")
+    rules = [
+        (not flags.get("words"), "without a WORD", "neighbours"),
+        ("corpus" not in flags, "without --corpus", "text_column"),
+    ]
+    check_flags(flags, rules)
     from vlgbert.grounding.inspection import coverage, lookup
     from vlgbert.grounding.table import LookupTable
 
     table = LookupTable.load(flags["table"])
     for word in flags.get("words", ()):
-        print(_origin_view(lookup(table, word, flags["neighbours"])) if word in table else f"{word}: not grounded\n")
+        print(
+            _origin_view(lookup(table, word, flags.get("neighbours", 10)))
+            if word in table
+            else f"{word}: not grounded\n"
+        )
     if "corpus" in flags:
         found = coverage(table, flags["corpus"], flags.get("text_column"))
         print(f"{found['share']:.2%} of the corpus is grounded: {found['grounded']:,} of {found['words']:,} words.")

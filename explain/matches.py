@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from vlgbert.corpora.files import Paths, as_list
+from vlgbert.corpora import pictures, videos
+from vlgbert.corpora.files import Paths, as_list, suffix, visible_files
 from vlgbert.corpora.pairs import Pair, PairReader
 from vlgbert.corpora.pictures import Picture
 from vlgbert.corpora.tables import Record
@@ -21,6 +22,7 @@ from vlgbert.inference.matching import Matcher
 from vlgbert.inference.predictor import Predictor
 from vlgbert.inference.writers import check_destination, text_output, write_rows
 from vlgbert.logs import log
+from vlgbert.unused_flags import check_flags
 
 MOST_SHOWN = 300
 MOST_TEXTS = 200_000
@@ -59,9 +61,19 @@ def match(
         raise VLGBertError("Give --texts to name pictures, or a --query with words in it to find them; not both.")
     if top_k is not None and top_k < 1:
         raise VLGBertError("--top_k must be at least 1.")
+    file = texts if isinstance(texts, str | Path) else None
+    rules = [
+        (not file or suffix(file) in (".txt", ".text"), "unless --texts is a table", "text_column"),
+        (
+            image_column and all(map(_holds_pictures, as_list(images))),
+            "unless --images has a table or a dataset",
+            "image_column",
+        ),
+        (not output_file and not html, "without --output_file or --html", "overwrite"),
+    ]
+    check_flags({"text_column": text_column, "image_column": image_column, "overwrite": overwrite}, rules)
     predictor = as_predictor(model, device=device)
     matcher = Matcher(predictor, vision_model, trust_remote_code)
-    file = texts if isinstance(texts, str | Path) else None
     check_destination(output_file, overwrite, file, predictor.stored, (".jsonl", ".json", ".csv", ".tsv", ".xlsx"))
     check_destination(html, overwrite, file, predictor.stored, (".html", ".htm"))
     check_not_input(output_file or "", as_list(images))
@@ -92,6 +104,12 @@ def match(
         with text_output(html) as page:
             page.write(render([], matches={"cells": cells, "total": total, "query": query}))
         log.info(f"Wrote {html}.")
+
+
+def _holds_pictures(source: str | Path) -> bool:
+    """Whether `source` is read as files of pictures or videos, and so has no columns."""
+    files = visible_files(source) if Path(source).is_dir() else [source]
+    return any(suffix(file) in (*pictures.SUFFIXES, *videos.SUFFIXES) for file in files)
 
 
 def _candidates(

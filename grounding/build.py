@@ -24,6 +24,7 @@ from vlgbert.hub.cards import public_name, write_card
 from vlgbert.hub.loading import load_own_tokenizer
 from vlgbert.hub.stored import StoredModel
 from vlgbert.logs import log, progress
+from vlgbert.unused_flags import changed_arguments, check_flags
 
 DEFAULT_VISION_MODEL = "google/vit-base-patch16-224"
 DEFAULT_TOKENIZER = "google-bert/bert-base-uncased"
@@ -61,6 +62,12 @@ def ground(
         raise VLGBertError("--max_words and --batch_size must be at least 1, --strength at least 0, --margin finite.")
     if control not in (None, *CONTROLS) or (control == "text" and text_model == "none"):
         raise VLGBertError("--control must be random or text, and text needs a --text_model.")
+    rules = [
+        (not images, "without --images", "batch_size"),
+        (control, "with --control, whose class vectors owe nothing to pictures", "images"),
+        (not strength, "with --strength 0", "margin"),
+    ]
+    check_flags(changed_arguments(ground, batch_size=batch_size, images=images, margin=margin), rules)
     with folders.claimed(output_dir, overwrite, inputs=[vision_model, tokenizer_name, text_model, images]):
         load_wordnet()
         tokenizer = load_own_tokenizer(tokenizer_name)
@@ -82,7 +89,7 @@ def ground(
                 tokenizer=public_name(tokenizer_name),
                 text_model=public_name(text_model),
                 class_control=control,
-                max_words=max_words,
+                max_words=sum(entry["token_id"] is not None for entry in table.entries),  # WordNet may have fewer.
             )
             tokenizer.concepts, tokenizer.rivals = table.concepts, table.rivals
             stages.update()
@@ -111,8 +118,6 @@ def cached_table(as_the_paper: bool = False) -> Path:
     with cache.building(folder):
         if not folders.is_finished(folder):
             log.info(f"Building the default lookup table, once, in {folder}.")
-            for leftover in folder.glob("[!.]*"):
-                leftover.unlink()
             ground(folder, text_model=text_model)
     return folder
 

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from vlgbert.corpora import documents, treebanks
+from vlgbert.corpora import documents, tables, treebanks
 from vlgbert.corpora.files import Paths, as_list, expand, suffix
 from vlgbert.errors import VLGBertError
 from vlgbert.grounding.classes import class_name
 from vlgbert.grounding.table import LookupTable
 from vlgbert.segmentation_vlgbert import split_words
+from vlgbert.unused_flags import check_flags
 
 
 def _opened(table: LookupTable | str | Path) -> LookupTable:
@@ -39,6 +40,8 @@ def coverage(
     """How many of the files' `words`, punctuation aside, are `grounded`; their `share`; and the `commonest`."""
     table = _opened(table)
     paths = expand(files, [*documents.SUFFIXES, *treebanks.SUFFIXES])
+    has_columns = any(suffix(path) in tables.SUFFIXES for path in paths)
+    check_flags({"text_column": text_column}, [(not has_columns, "when no file is a table", "text_column")])
     counts = Counter(
         word.lower() for path in paths for word in _words(path, as_list(text_column)) if any(map(str.isalnum, word))
     )

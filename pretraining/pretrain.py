@@ -2,10 +2,9 @@
 
 import copy
 import statistics
-import tempfile
 import time
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, make_dataclass, replace
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import asdict, dataclass, make_dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,7 +16,9 @@ from vlgbert.corpora.files import as_list, read_lines
 from vlgbert.corpora.language import ENGLISH
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import folders
+from vlgbert.hub.scratch import scratch_folder
 from vlgbert.logs import log
+from vlgbert.pretraining.flag_rules import data_rules, objective_rules, start_rules
 from vlgbert.pretraining.objective import Objective
 from vlgbert.pretraining.pair_data import PairData
 from vlgbert.pretraining.plots import plot_pretraining
@@ -38,6 +39,7 @@ from vlgbert.training import checkpoints
 from vlgbert.training.flags import DEFAULT_RECIPE, check_names, fill, flag, load_recipe, taking
 from vlgbert.training.runs import Run, training_arguments, with_precision
 from vlgbert.training.trainer import STATE_FILE
+from vlgbert.unused_flags import check_flags
 
 KIND = "pretrained model"
 _DRY_RUN_STEPS = 6
@@ -79,29 +81,43 @@ def pretrain(output_dir: str | Path, *, recipe: str = DEFAULT_RECIPE, **override
     sources = Sources(data, paired, objective, args, options.max_train_samples, options.dry_run)
     read = (data.train_file, data.validation_file, paired.pairs, paired.validation_pairs)
     with run.claiming([options.grounding, *(path for paths in read for path in as_list(paths))]):
-        return _pretrain(run, options, sources, objective)
+        return _pretrain(run, options, sources, objective, overrides)
 
 
-def _pretrain(run: Run, options: PretrainSettings, sources: Sources, objective: Objective) -> dict[str, float]:
-    args = run.args
+def _pretrain(
+    run: Run, options: PretrainSettings, sources: Sources, objective: Objective, given: Mapping[str, object]
+) -> dict[str, float]:
+    args, asked = run.args, asdict(objective)
     stored = check_start(options)
     listed_words = _listed_words(options, objective)
+    run.check_flags(given, [*data_rules(sources, objective), *objective_rules(options, stored, objective)])
     sources.open_text()
     language = options.language or sources.language
     if language != ENGLISH:
-        objective = _without_english(language, options, sources, objective)
+        objective = _without_english(language, options, sources, objective, given)
+        run.check_flags(given, objective_rules(options, stored, objective))
+        run.record(grounding=options.grounding)
     table = load_table(options, stored)
     vision_model = None
     if sources.paired.pairs:
         vision_model = vision_model_for(sources.paired.vision_model, options, stored, table, objective)
         sources.open_pairs(vision_model)
-    if not can_ground(options, stored, table):
+    if not can_ground(options, stored):
         objective = replace(objective, visual_weight=0)
-    if "words_per_step" not in run.settings:
+    if "words_per_step" not in run.settings and objective.visual_weight and objective.word_space_weight:
         objective = replace(objective, words_per_step=_words_per_step(args, sources.inputs))
 
     set_seed(args.seed)
     start = build_start(options, stored, table, objective, sources.corpus, args.seed, sources.pairs, vision_model)
+    run.check_flags(given, start_rules(start))
+    if (positions := start.model.config.positions) < objective.max_seq_length:
+        log.warning(f"The model reads at most {positions} tokens, so --max_seq_length is capped at that.")
+        objective = replace(objective, max_seq_length=positions)
+    if objective.sees_scenes:
+        objective = replace(objective, visual_words=start.model.config.visual_words)
+    run.record(**{name: value for name, value in asdict(objective).items() if value != asked[name]})
+    if options.max_train_samples:
+        run.record(max_train_samples=min(options.max_train_samples, sources.samples))
     is_grounded = options.domain_words == "grounded"
     domain_words = (
         ([e["word"] for e in table.entries] if table else start.tokenizer.concepts) if is_grounded else listed_words
@@ -126,7 +142,9 @@ def _pretrain(run: Run, options: PretrainSettings, sources: Sources, objective: 
 
     if options.dry_run:
         return _dry_run(make_trainer, args, objective)
-    run.begin(sources.digests)
+    chooses_best = args.load_best_model_at_end and sources.validation and sources.validation.digests
+    others = [table and table.content_digest(), sorted(domain_words), sources.vision_revision, chooses_best]
+    run.begin(sources.digests, stored, others)
     if start.has_new_masked_word_head and not any(map(checkpoints.is_whole, checkpoints.checkpoints(run.folder))):
         _warm_up_head(make_trainer, start, args, objective, options.head_warmup_steps)
     trainer = make_trainer(args, objective)
@@ -171,13 +189,17 @@ def _pretrain(run: Run, options: PretrainSettings, sources: Sources, objective: 
     return results
 
 
-def _without_english(language: str, options: PretrainSettings, sources: Sources, objective: Objective) -> Objective:
+def _without_english(
+    language: str, options: PretrainSettings, sources: Sources, objective: Objective, given: Mapping[str, object]
+) -> Objective:
     """Leave out what was made for English. It changes `options`."""
     reason = f"The text's language is {language!r} (--language overrules that), so"
-    if options.grounding in (None, "paper") and not options.grounding_control:
+    if options.grounding in (None, "paper") and not given.get("grounding") and not options.grounding_control:
         log.warning(f"{reason} the English lookup table is left out.")
         options.grounding = "none"
     if objective.syntax_weight and sources.corpus and any(name.startswith("en_") for name in sources.corpus.parsers):
+        why = f"on text in the language {language!r}, which an English parser cannot read"
+        check_flags(given, [(True, why, "syntax_weight")])
         log.warning(
             f"{reason} the English parser's trees are left out, and the model learns masked words. "
             "For trees, give a treebank, or a --spacy_model for that language."
@@ -245,10 +267,10 @@ def _listed_words(options: PretrainSettings, objective: Objective) -> Collection
     raise VLGBertError(f"{options.domain_words} holds no words.")
 
 
-def _side_run(args: TrainingArguments, steps: int, folder: str) -> TrainingArguments:
+def _side_run(args: TrainingArguments, steps: int, folder: Path) -> TrainingArguments:
     """The same settings for a short run that saves and evaluates nothing."""
     side = copy.copy(args)
-    side.max_steps, side.output_dir, side.report_to = steps, folder, []
+    side.max_steps, side.output_dir, side.report_to = steps, str(folder), []
     side.save_strategy = side.eval_strategy = "no"
     side.load_best_model_at_end = side.eval_on_start = False
     return side
@@ -267,7 +289,7 @@ def _warm_up_head(
     others: dict[str, Any] = {name: 0 for name, _, _ in _WEIGHTS if name != "masked_word_weight"}
     for parameter in frozen:
         parameter.requires_grad_(False)
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         # The model stays wrapped for mixed precision: accelerate would not wrap it a second time.
         make_trainer(_side_run(args, steps, folder), replace(objective, **others)).train()
     for parameter in frozen:
@@ -283,7 +305,7 @@ class _Stopwatch(TrainerCallback):
 
 
 def _dry_run(make_trainer: MakeTrainer, args: TrainingArguments, objective: Objective) -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         trainer = make_trainer(_side_run(args, _DRY_RUN_STEPS, folder), objective)
         trainer.add_callback(stopwatch := _Stopwatch())
         trainer.train()

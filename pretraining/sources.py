@@ -33,6 +33,7 @@ class Sources:
     validation: Corpus | None = None
     pairs: Pairs | None = None
     validation_pairs: Pairs | None = None
+    vision_revision: object = None
 
     def __post_init__(self) -> None:
         objective = self.objective
@@ -60,6 +61,7 @@ class Sources:
     def open_pairs(self, vision_model: str | None) -> None:
         paired, args = self.paired, self.args
         store = FeatureStore(vision_model, args.device, paired.trust_remote_code)
+        self.vision_revision = store.revision
         self.pairs = (
             paired.taste(store, args, self.most) if self.taste else paired.open("train", store, args, self.most)
         )
@@ -78,6 +80,11 @@ class Sources:
     def inputs(self) -> float:
         """About how many an epoch has."""
         return len(self.sentences) / self.objective.sentences_per_input + len(self.pairs.captions if self.pairs else ())
+
+    @property
+    def samples(self) -> int:
+        """The larger of the two counts that `most` limits."""
+        return max(len(self.sentences), len({scene.file for scene in self.pairs.scenes}) if self.pairs else 0)
 
     @property
     def digests(self) -> list[str]:

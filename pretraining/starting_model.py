@@ -70,9 +70,14 @@ def check_start(options: StartSettings) -> StoredModel | None:
     return stored
 
 
-def load_table(options: StartSettings, stored: StoredModel | None) -> LookupTable | None:
+def uses_table(options: StartSettings, stored: StoredModel | None) -> bool:
+    """Whether the run reads a table. A start that is grounded already gets one only when it is named."""
     is_grounded = stored and stored.config.get("grounding") and not options.from_scratch
-    if options.grounding == "none" or (options.grounding is None and is_grounded):
+    return not (options.grounding == "none" or (options.grounding is None and is_grounded))
+
+
+def load_table(options: StartSettings, stored: StoredModel | None) -> LookupTable | None:
+    if not uses_table(options, stored):
         return None
     is_built_in = options.grounding in (None, "paper")
     return LookupTable.load(cached_table(options.grounding == "paper") if is_built_in else str(options.grounding))
@@ -95,9 +100,9 @@ def vision_model_for(
     return given or own or DEFAULT_VISION_MODEL
 
 
-def can_ground(options: StartSettings, stored: StoredModel | None, table: LookupTable | None) -> bool:
+def can_ground(options: StartSettings, stored: StoredModel | None) -> bool:
     """Whether the visual terms have vectors to learn, or a start's to keep."""
-    if table is not None:
+    if uses_table(options, stored):
         return options.grounding_control != "tokens_only"
     return bool(stored and "visual" in stored.heads and not options.from_scratch)
 
@@ -114,7 +119,7 @@ def build_start(
 ) -> Start:
     name = options.model_name_or_path
     is_pretrained = bool(name) and not options.from_scratch
-    tokenizer = load_own_tokenizer(name or DEFAULT_TOKENIZER)
+    tokenizer = load_own_tokenizer(stored or DEFAULT_TOKENIZER)
     sizes = stored.config if stored else {}
     keeps_head = is_pretrained and bool(sizes.get("syntax_head")) and not options.reset_syntax_head
     trained = {term.head for term in all_terms() if term.head and term.weight_in(objective)}
@@ -135,8 +140,8 @@ def build_start(
             "dtype": "float32",
         }
     )
-    if is_pretrained:
-        start = _load(str(name), config, tokenizer, keeps_head)
+    if stored and is_pretrained:
+        start = _load(stored, config, tokenizer, keeps_head)
     else:
         log.info(f"Starting from random weights, with the sizes and the tokenizer of {name or DEFAULT_TOKENIZER}.")
         config.vocab_size, config.grounding, tokenizer.concepts, tokenizer.rivals = len(tokenizer), None, {}, {}
@@ -201,21 +206,21 @@ def _tag_config(kept: dict[str, Any], objective: Objective, corpus: Corpus | Non
     return {"word_tags": labels or None, "word_splits": splits if labels else None}
 
 
-def _load(name: str, config: VLGBertConfig, tokenizer: VLGBertTokenizer, keeps_head: bool) -> Start:
-    model, new = load_model(VLGBertForSyntaxPrediction, name, config=config, ignore_mismatched_sizes=True)
-    check_loaded(name, new, (f"{model.base_model_prefix}.", *["syntax.arcs."] * keeps_head))
+def _load(stored: StoredModel, config: VLGBertConfig, tokenizer: VLGBertTokenizer, keeps_head: bool) -> Start:
+    model, new = load_model(VLGBertForSyntaxPrediction, stored, config=config, ignore_mismatched_sizes=True)
+    check_loaded(stored, new, (f"{model.base_model_prefix}.", *["syntax.arcs."] * keeps_head))
     for head in filter(None, () if keeps_head else (model.syntax, model.tags)):
         head.load_state_dict(type(head)(config).state_dict())
     is_new = any(key.startswith("cls.predictions.transform") for key in new)
     if is_new and config.backbone != "bert":
-        is_new = not _take_stock_masked_word_head(model, name)
+        is_new = not _take_stock_masked_word_head(model, stored)
     return Start(model, tokenizer, is_new)
 
 
 @torch.no_grad()
-def _take_stock_masked_word_head(model: VLGBertForSyntaxPrediction, name: str) -> bool:
+def _take_stock_masked_word_head(model: VLGBertForSyntaxPrediction, stored: StoredModel) -> bool:
     """Every backbone's has BERT's three layers, in BERT's order, under other names. Says whether there was one."""
-    stock, missing = load_model(AutoModelForMaskedLM, name) if not StoredModel(name).is_ours else (None, {""})
+    stock, missing = load_model(AutoModelForMaskedLM, stored) if not stored.is_ours else (None, {""})
     if stock is None or missing:
         return False
     below, kinds = set(stock.base_model.modules()), (nn.Linear, nn.LayerNorm)

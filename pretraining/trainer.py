@@ -27,7 +27,7 @@ from vlgbert.syntax.scoring import attachment_scores, count_attachments, count_t
 from vlgbert.tags_vlgbert import FIELDS
 from vlgbert.training.batching import Collator
 from vlgbert.training.terms import Batch, Term
-from vlgbert.training.trainer import Trainer, own_share
+from vlgbert.training.trainer import Trainer, own_share, use_one_gpu
 
 _LOADER_FLAGS = ("num_workers", "pin_memory", "persistent_workers", "prefetch_factor", "multiprocessing_context")
 
@@ -91,6 +91,7 @@ class AugmentedLagrangianTrainer(Trainer):
         eval_pairs: Pairs | None = None,
         **kwargs: object,
     ):
+        use_one_gpu(args)
         self.objective = objective = objective or Objective()
         chosen = [term for term in all_terms() if term.weight_in(objective) and term.applies_to(model)]
         if lacking := [term.head for term in chosen if term.head and getattr(model, term.head, None) is None]:

@@ -6,22 +6,25 @@ from pathlib import Path
 from accelerate import PartialState
 
 from vlgbert.corpora import documents, treebanks
-from vlgbert.corpora.files import Paths, as_list, expand, suffix
+from vlgbert.corpora.files import Paths, as_list, expand
 from vlgbert.errors import VLGBertError
 from vlgbert.grounding.wordnet_text import varied_sentences
 from vlgbert.hub import cache, folders
 from vlgbert.syntax.prepare import is_corpus, prepare
 from vlgbert.syntax.shards import Corpus
+from vlgbert.syntax.sources import reading_rules
 from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE, load_pipeline
 from vlgbert.training.flags import flag
+from vlgbert.unused_flags import Rule, check_flags
 
 BUILT_IN_SENTENCES = 8000
+_BUILT_IN_FILE = "built-in-texts.txt"
 
 
 def built_in_text(sentences: int) -> Path:
     """A file of WordNet's sentences, for a run that needs trees and is given no text."""
     lines = varied_sentences(sentences, seed=0)
-    file = cache.cache_folder("text", lines) / "built-in-texts.txt"
+    file = cache.cache_folder("text", lines) / _BUILT_IN_FILE
     with cache.building(file.parent):
         if not file.exists():
             with folders.replacing(file) as scratch:
@@ -59,6 +62,13 @@ class TreeData:
     def has_text(self) -> bool:
         return bool(self.train_file or self.dataset_name)
 
+    def rules(self, reads_built_in_text: bool) -> list[Rule]:
+        """Return when each of these flags has no effect."""
+        files = [*self._split(self.train_file)[1], *self._split(self.validation_file)[1]]
+        files += [Path(_BUILT_IN_FILE)] * reads_built_in_text
+        names = self.dataset_name or []
+        return [*reading_rules(files, names), (not files and not names, "when all text is prepared", "num_proc")]
+
     def training_corpus(self, state: PartialState, max_shards: int | None = None) -> Corpus | None:
         return self._open(self.train_file, self.dataset_name or [], state, max_shards) if self.has_text else None
 
@@ -71,11 +81,13 @@ class TreeData:
         prepared, files = self._split(paths)
         if not files and not dataset_names:
             return Corpus.load(*prepared)
-        options = {name: getattr(self, name) for name in ("text_column", "wrapped", "streaming", "spacy_model")}
+        # A flag may be meant for the training text alone, or for the held-out text alone.
+        unused = check_flags({}, reading_rules(files, dataset_names))
+        names = ("text_column", "wrapped", "streaming", "spacy_model")
+        options = {name: getattr(self, name) for name in names if name not in unused}
         options.update(dataset_name=dataset_names, max_shards=max_shards)
         local = cache.stamps(*files, *dataset_names, self.spacy_model)
-        needs_parser = dataset_names or any(suffix(file) not in treebanks.SUFFIXES for file in files)
-        parser = load_pipeline(self.spacy_model).meta["version"] if needs_parser else None
+        parser = load_pipeline(self.spacy_model).meta["version"] if "spacy_model" in options else None
         folder = cache.cache_folder("corpus", local, options, parser)
 
         # Each rank parses its own shards, and then the first sees to it that the corpus is finished.

@@ -16,7 +16,8 @@ from vlgbert.probing.encoder import Encoder
 from vlgbert.probing.measures import Outcome, Task
 from vlgbert.probing.piqa import PiqaTask
 from vlgbert.probing.report import compare, write_report
-from vlgbert.probing.tasks import TaskSettings, load_tasks
+from vlgbert.probing.tasks import TaskSettings, load_tasks, task_rules
+from vlgbert.unused_flags import check_flags
 
 KIND = "probing study"
 BASELINES = ("majority", "random")
@@ -70,6 +71,9 @@ def probe(
     settings = TaskSettings(
         *sizes, piqa_probes, pooling, adjectives, *bigrams, probe_device or device, word_half, table
     )
+    usual = vars(TaskSettings(probe_device=device))
+    shown = {name: value for name, value in vars(settings).items() if value != usual[name]}
+    check_flags(shown, task_rules(tasks))
     with folders.claimed(folder, overwrite, _PARTS, inputs=[path for own in arms.values() for path in own]):
         loaded = load_tasks(tasks, settings)
 
@@ -107,8 +111,6 @@ def probe(
 
         results = compare(outcomes, [(arm, first) for arm in outcomes if arm != first])
         results["data"] = {name: task.counts for name, task in loaded.items()}
-        usual = vars(TaskSettings(probe_device=device))
-        shown = {name: value for name, value in vars(settings).items() if value != usual[name]}
         shown.update((name, public_name(path)) for name, path in (("adjectives", adjectives), ("table", table)) if path)
         results["settings"] = {"seeds": seeds, "device": encoder.model.device.type, **shown}
         with folders.staged(folder) as scratch:

@@ -1,6 +1,6 @@
 """From task names and paths to tasks that are read, checked and ready to run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,8 +21,10 @@ from vlgbert.probing.readers.norms import read_attributes, read_properties, read
 from vlgbert.probing.readers.span_tasks import EDGE_TASKS, read_span_task
 from vlgbert.probing.similarity import SimilarityTask
 from vlgbert.probing.words import HALVES, Scored
+from vlgbert.unused_flags import Rule
 
-TASKS = ("piqa", *EDGE_TASKS, "composition", "similarity", "things", "cslb", "coda", "vicomte")
+_WORD_TASKS = ("similarity", "things", "cslb", "coda", "vicomte")
+TASKS = ("piqa", *EDGE_TASKS, "composition", *_WORD_TASKS)
 _ADJECTIVES_FILE = "adjectives.txt"
 
 
@@ -60,6 +62,26 @@ class TaskSettings:
         for name, floor in floors.items():
             if (value := getattr(self, name)) is not None and value < floor:
                 raise VLGBertError(f"--{name} must be at least {floor}.")
+
+
+def task_rules(tasks: Collection[str]) -> list[Rule]:
+    """Return when each of the settings has no effect on these tasks."""
+    names = set(tasks)
+    return [
+        ("piqa" not in names, "without the task piqa", "piqa_probes pooling"),
+        (
+            "composition" not in names,
+            "without the task composition",
+            "adjectives min_bigram_count min_adjectives max_contexts",
+        ),
+        (names.isdisjoint(EDGE_TASKS), "without an edge-probing task", "max_edge_rounds"),
+        (
+            names.isdisjoint(["piqa", *EDGE_TASKS]),
+            "without piqa or an edge-probing task",
+            "max_train_samples max_eval_samples probe_device",
+        ),
+        (names.isdisjoint(_WORD_TASKS), "without a task on single words", "word_half table"),
+    ]
 
 
 def load_tasks(paths_by_task: Mapping[str, Paths], settings: TaskSettings) -> dict[str, Task]:

@@ -2,8 +2,11 @@
 
 import hashlib
 import multiprocessing
+import os
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
@@ -14,11 +17,13 @@ from vlgbert.errors import VLGBertError
 from vlgbert.hub import folders
 from vlgbert.hub.cards import public_name
 from vlgbert.logs import log, progress
-from vlgbert.syntax.shards import COUNTS, KIND, shard_record, write_shard
-from vlgbert.syntax.sources import Shard, Sources
+from vlgbert.syntax.shards import COUNTS, KIND, shard_path, shard_record, write_shard
+from vlgbert.syntax.sources import Shard, Sources, reading_rules
 from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE, parse_paragraphs
+from vlgbert.unused_flags import changed_arguments, check_flags
 
 _STARTED = "preparing.json"
+_REPLACEMENT = ".replacement"  # A finished corpus stays whole while the one that overwrites it is built here.
 
 
 def prepare(
@@ -57,45 +62,60 @@ def prepare(
         raise VLGBertError(f"--machine_index must be from 0 to {num_machines - 1}, one less than --num_machines.")
     folder = Path(output_dir)
     with folders.claimed(folder, overwrite, _STARTED, as_list(train_file), machine_index):
-        sources = Sources(
-            train_file, dataset_name, split=split, text_column=text_column, wrapped=wrapped, streaming=streaming
-        )
+        reading: dict[str, Any] = {
+            "split": split,
+            "text_column": text_column,
+            "wrapped": wrapped,
+            "streaming": streaming,
+        }
+        sources = Sources(train_file, dataset_name, **reading)
+        given = changed_arguments(prepare, spacy_model=spacy_model, **reading)
+        check_flags(given, reading_rules(sources.files, sources.dataset_names))
         scheme = sources.check(spacy_model)
         parser = public_name(spacy_model) if sources.needs_parser else None
         settings = {"parser": parser, "max_words": max_words, "shard_size": shard_size}
-        _start(folder, settings, overwrite)
-
+        work = folder / _REPLACEMENT if folders.is_finished(folder) else folder
+        _start(work, settings, overwrite)
+        places = [place for place in (work, folder) if _begun_with(place) == settings]
         digests: list[str] = []
+
+        def holder(index: int) -> Path | None:
+            return next((place for place in places if _is_done(place, index, digests[index])), None)
 
         def owed() -> Iterator[Shard]:
             for shard in islice(sources.shards(shard_size), max_shards):
                 digests.append(shard.digest)
-                if shard.index % num_machines == machine_index and not _is_done(folder, shard.index, digests[-1]):
+                if shard.index % num_machines == machine_index and not holder(shard.index):
                     yield shard
 
         with progress(None, "Preparing", "words") as bar:
-            for words in _map(partial(_write, folder, spacy_model, max_words), owed(), num_proc):
+            for words in _map(partial(_write, work, spacy_model, max_words), owed(), num_proc):
                 bar.update(words)
 
-        if missing := sum(not _is_done(folder, index, digest) for index, digest in enumerate(digests)):
+        holders = [place for index in range(len(digests)) if (place := holder(index))]
+        if missing := len(digests) - len(holders):
             log.info(f"This machine's shards are done; {missing:,} of {len(digests):,} are still owed by the others.")
             return None
-        records = [shard_record(folder, index) or {} for index in range(len(digests))]
+        if work != folder and machine_index:
+            log.info("All shards are done. Run the same command with --machine_index 0 to replace the old corpus.")
+            return None
+        records = [shard_record(place, index) or {} for index, place in enumerate(holders)]
         counts = {name: sum(record[name] for record in records) for name in COUNTS}
         if not counts["sentences"]:
             raise VLGBertError(f"{', '.join(sources.names)}: no sentence of at most {max_words} words.")
         relations = sorted({relation for record in records for relation in record["relations"]})
-        folders.finish(
-            folder,
-            KIND,
-            **settings,
-            **counts,
-            scheme=scheme,
-            relations=relations,
-            sources=sources.names,
-            shards=len(records),
-            digest=hashlib.sha256("".join(digests).encode()).hexdigest(),
-        )
+        with nullcontext(folder) if work == folder else _replacing(folder, holders) as finished:
+            folders.finish(
+                finished,
+                KIND,
+                **settings,
+                **counts,
+                scheme=scheme,
+                relations=relations,
+                sources=sources.names,
+                shards=len(records),
+                digest=hashlib.sha256("".join(digests).encode()).hexdigest(),
+            )
         log.info(
             f"Prepared {counts['sentences']:,} sentences, {counts['words']:,} words, with {scheme!r} trees. "
             f"Left out {counts['overlong_sentences']:,} sentence(s) over {max_words} words."
@@ -108,18 +128,31 @@ def is_corpus(path: str | Path) -> bool:
     return (Path(path) / _STARTED).exists() or folders.is_finished(path)
 
 
+def _begun_with(folder: Path) -> dict[str, object] | None:
+    return folders.read_json(folder / _STARTED) if (folder / _STARTED).exists() else None
+
+
 def _start(folder: Path, settings: Mapping[str, object], overwrite: bool) -> None:
-    started = folder / _STARTED
-    if started.exists() and folders.read_json(started) != settings:
+    if (earlier := _begun_with(folder)) not in (None, settings):
         if not overwrite:
-            raise VLGBertError(
-                f"{folder} was begun with {folders.read_json(started)}. Repeat that, or pass --overwrite."
-            )
+            raise VLGBertError(f"{folder} was begun with {earlier}. Repeat that, or pass --overwrite.")
         for shard in folder.glob("shard-*"):
             shard.unlink()
-    if overwrite:
-        (folder / folders.MANIFEST).unlink(missing_ok=True)
-    folders.write_json(started, settings)
+    folders.write_json(folder / _STARTED, settings)
+
+
+@contextmanager
+def _replacing(folder: Path, holders: Sequence[Path]) -> Iterator[Path]:
+    """Yield a folder with each shard from the folder that holds it. It then replaces the finished corpus."""
+    shards = [shard_path(place, index) for index, place in enumerate(holders)]
+    with folders.staged(folder, [path.name for path in folder.glob("shard-*")]) as scratch:
+        for path in (folder / _REPLACEMENT / _STARTED, *shards, *(shard.with_suffix(".json") for shard in shards)):
+            try:
+                os.link(path, scratch / path.name)
+            except OSError:  # The file system has no links.
+                shutil.copy(path, scratch)
+        yield scratch
+    shutil.rmtree(folder / _REPLACEMENT)
 
 
 def _is_done(folder: Path, index: int, digest: str) -> bool:

@@ -13,6 +13,18 @@ from vlgbert.errors import VLGBertError
 from vlgbert.hub import folders
 from vlgbert.hub.cards import public_name
 from vlgbert.syntax.spacy_trees import pipeline_scheme
+from vlgbert.unused_flags import Rule
+
+
+def reading_rules(files: Sequence[Path], dataset_names: Sequence[str]) -> list[Rule]:
+    """Return when each flag for reading these sources has no effect."""
+    has_raw_text = dataset_names or any(suffix(file) not in treebanks.SUFFIXES for file in files)
+    has_columns = dataset_names or any(suffix(file) in tables.SUFFIXES for file in files)
+    return [
+        (not dataset_names, "without --dataset_name", "split streaming"),
+        (not has_raw_text, "when there is no raw text to parse", "spacy_model wrapped"),
+        (not has_columns, "when no source is a table or a dataset", "text_column"),
+    ]
 
 
 @dataclass

@@ -5,9 +5,9 @@ import json
 import os
 import shutil
 
-os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
-os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+import vlgbert  # First, since it turns the libraries' telemetry off.
 
+# isort: split
 import pytest
 import torch
 import toys
@@ -15,7 +15,6 @@ from hypothesis import settings
 from timm.data import ImageNetInfo
 from transformers import BertConfig, BertModel, BertTokenizer, ViTConfig, ViTForImageClassification, ViTImageProcessor
 
-import vlgbert
 from vlgbert.cli.main import printing_the_log
 from vlgbert.cli.process import collect_seldom
 
@@ -97,7 +96,6 @@ def pretraining(home, bert):
         "validation_file": str(home / "dev.conllu"),
         "max_seq_length": 64,
         "learning_rate": 3e-3,
-        "head_warmup_steps": 3,
         "disable_tqdm": True,
     }
 
@@ -105,6 +103,7 @@ def pretraining(home, bert):
 @pytest.fixture(scope="session")
 def pretrained(home, pretraining, table_folder):
     own = {"grounding": str(table_folder), "masked_word_weight": 0.1, "distillation_weight": 0, "num_train_epochs": 10}
+    own["head_warmup_steps"] = 3
     vlgbert.pretrain(home / "pretrained", **{**pretraining, **own})
     return home / "pretrained"
 

@@ -41,7 +41,7 @@ def state(folder):
 def exact(pretraining):
     """Plain SGD without clipping, since Adam would hide a gradient of the wrong size."""
     sgd = {"optim": "sgd", "max_grad_norm": 0, "learning_rate": 0.05, "head_learning_rate": 0.1}
-    terms = {"mu": 1, "masked_word_weight": 0.5, "distillation_weight": 1}
+    terms = {"mu": 1, "masked_word_weight": 0.5, "distillation_weight": 1, "head_warmup_steps": 3}
     return {**pretraining, **sgd, **terms, "dropout": 0, "max_steps": 15, "per_device_train_batch_size": 8}
 
 
@@ -92,7 +92,7 @@ print(kinds)
 
 def test_bf16_outlasts_the_warming_up_of_a_head(pretraining, tmp_path):
     own = {"masked_word_weight": 1, "distillation_weight": 0, "max_steps": 2, "bf16": True, "use_cpu": True}
-    settings = json.dumps({**pretraining, **own, "validation_file": None})
+    settings = json.dumps({**pretraining, **own, "head_warmup_steps": 3, "validation_file": None})
     assert toys.run("-c", AFTER_WARMING_UP, tmp_path, settings).stdout.strip() == "{torch.bfloat16}"
 
 
@@ -121,6 +121,7 @@ def test_sigkill_during_a_save_then_sigterm_then_the_same_result(pretraining, tm
         **pretraining,
         "mu": 1,
         "masked_word_weight": 0.5,
+        "head_warmup_steps": 3,
         "max_steps": 60,
         "save_steps": 6,
         "save_total_limit": 1,

@@ -21,6 +21,7 @@ from vlgbert.cli.main import main
 from vlgbert.corpora.pairs import PairReader
 from vlgbert.grounding.features import FeatureStore
 from vlgbert.grounding.regions import Detector
+from vlgbert.hub.stored import StoredModel
 from vlgbert.pretraining import sources
 from vlgbert.pretraining.inputs import InputPlan
 from vlgbert.pretraining.pair_inputs import PairInputs
@@ -50,12 +51,12 @@ def detr(home):
 @pytest.fixture(scope="module")
 def quickly(bert, photos):
     flags = {"model_name_or_path": bert, "pairs": str(photos[0].parent), "validation_pairs": str(photos[0].parent)}
-    return {**flags, "max_seq_length": 32, "head_warmup_steps": 2, "eval_strategy": "no", "disable_tqdm": True}
+    return {**flags, "max_seq_length": 32, "eval_strategy": "no", "disable_tqdm": True}
 
 
 def test_regions_come_surest_first_whatever_the_batch(detr):
     pictures = [Image.effect_noise((40, 32), 90).convert("RGB"), Image.new("RGB", (64, 64), "red")]
-    regions = Detector(detr).vectors(pictures, CPU)
+    regions = Detector(StoredModel(detr)).vectors(pictures, CPU)
     inputs = DetrImageProcessor(do_resize=False)(pictures[0], return_tensors="pt")
     output = DetrForObjectDetection.from_pretrained(detr)(**inputs)
     order = (-output.logits[0].softmax(-1)[:, :-1].sum(-1)).argsort()
@@ -102,8 +103,10 @@ def test_both_models_and_their_twins_learn_to_match(quickly, detr, vit, tmp_path
         if recipe == "visualbert"
         else {"vision_model": vit, "visual_words": 8, "visual_word_weight": 0.1}
     )
+    own = {} if text_only else own
     own.update(
         max_steps=80,
+        head_warmup_steps=2 if recipe == "visualbert" else 0,
         mask_probability=0.05,
         logging_steps=20,
         learning_rate=3e-3,

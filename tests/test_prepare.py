@@ -1,5 +1,6 @@
 import gzip
 import json
+import os
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -61,6 +62,24 @@ def test_a_shard_whose_text_changed_is_parsed_again(source, tmp_path):
         vlgbert.prepare(tmp_path / "out", train_file=source)
     vlgbert.prepare(tmp_path / "out", train_file=source, wrapped=True, overwrite=True)
     assert [tree["words"] for tree in trees(tmp_path / "out")] == [["Birds", "sing", "."]]
+
+
+def test_a_corpus_stays_whole_until_the_one_that_overwrites_it_is(tmp_path):
+    given, folder = toys.sentences(20), tmp_path / "out"
+    (tmp_path / "a.conllu").write_text(toys.conllu(given))
+    options = {"train_file": tmp_path / "a.conllu", "shard_size": 100, "overwrite": True}
+    vlgbert.prepare(folder, **options)
+    (folder / "notes.txt").write_text("mine")
+    vlgbert.prepare(folder, **options)
+    for machine in (1, 2):
+        assert (
+            vlgbert.prepare(folder, **options, max_words=5, max_shards=2, num_machines=3, machine_index=machine) is None
+        )
+        assert trees(folder) == given
+    vlgbert.prepare(folder, **options, max_words=5, max_shards=2, num_machines=3)
+    vlgbert.prepare(tmp_path / "alone", **options, max_words=5, max_shards=2)
+    assert trees(folder) == trees(tmp_path / "alone") != given
+    assert set(os.listdir(folder)) == {*os.listdir(tmp_path / "alone"), "notes.txt"}
 
 
 def test_overlong_sentences_are_counted(tmp_path):

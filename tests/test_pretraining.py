@@ -55,6 +55,7 @@ def test_masked_words_alone_give_a_text_only_twin(pretraining, tmp_path):
         "syntax_weight": 0,
         "distillation_weight": 0,
         "masked_word_weight": 1,
+        "head_warmup_steps": 3,
         "domain_words": str(tmp_path / "words.txt"),
     }
     results = vlgbert.pretrain(tmp_path / "out", num_train_epochs=3, **pretraining, **twin)
@@ -71,7 +72,7 @@ def test_masked_words_alone_give_a_text_only_twin(pretraining, tmp_path):
 
 def test_a_new_masked_word_head_warms_up_on_the_frozen_encoder(pretraining, bert, tmp_path):
     # The first step of the schedule has rate 0, so only the warm-up moves anything.
-    vlgbert.pretrain(tmp_path, max_steps=1, masked_word_weight=1, **pretraining)
+    vlgbert.pretrain(tmp_path, max_steps=1, masked_word_weight=1, head_warmup_steps=3, **pretraining)
     weights = load_file(tmp_path / "model.safetensors")
     assert all(
         torch.equal(weights[f"bert.{name}"], tensor) for name, tensor in load_file(f"{bert}/model.safetensors").items()
@@ -145,7 +146,6 @@ def test_schemes_are_never_mixed_unasked(pretraining, pretrained, tmp_path):
         ({"mu": -1}, "--mu must be at least 0"),
         ({"epochs": 1}, "Unknown setting.*epochs"),
         ({"syntax_weight": 0, "masked_word_weight": 0}, "Nothing to learn"),
-        ({"max_seq_length": 65}, "at most 64"),
         ({"from_scratch": True, "distillation_weight": 1}, "trained start as its teacher"),
         ({"grounding_control": "shuffled"}, "needs a table"),
     ],

@@ -18,7 +18,13 @@ PRETRAINING = {
     "paper": {"recipe": "paper", "per_device_train_batch_size": 4, "mu": 0.5},
     "base": {"recipe": "base"},
     "laptop": {"recipe": "laptop"},
-    "every term": {"recipe": "laptop", "masked_word_weight": 0.5, "mu": 1, "gradient_accumulation_steps": 2},
+    "every term": {
+        "recipe": "laptop",
+        "masked_word_weight": 0.5,
+        "head_warmup_steps": 3,
+        "mu": 1,
+        "gradient_accumulation_steps": 2,
+    },
 }
 LABELS = {
     "classes": lambda text, label: label,

@@ -112,7 +112,7 @@ def test_further_pretraining_keeps_them_without_the_table(pretraining, pretraine
         ({"visual_share": 0.25, "visual_weight": 0}, True, False),
         ({"grounding_control": "tokens_only"}, True, False),
         ({"from_scratch": True}, True, True),
-        ({"visual_weight": 0}, False, False),
+        ({"visual_weight": 0, "grounding": "none"}, False, False),
         ({"syntax_weight": 0}, False, True),
     ],
 )

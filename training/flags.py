@@ -2,13 +2,14 @@
 
 import inspect
 import tomllib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field, fields
 from importlib import resources
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from vlgbert.errors import VLGBertError, first_line
+from vlgbert.unused_flags import refuse_unused as refuse_unused
 
 RECIPES = ("paper", "base", "laptop", "accurate", "multilingual", "visualbert", "videobert")
 DEFAULT_RECIPE = "base"
@@ -35,13 +36,6 @@ def load_recipe(recipe: str, stage: str) -> dict[str, Any]:
 def check_names(classes: Sequence[type], settings: Mapping[str, object]) -> None:
     if unknown := sorted(set(settings).difference(own.name for cls in classes for own in fields(cls) if own.init)):
         raise VLGBertError(f"Unknown setting(s): {', '.join(unknown)}. See --help.")
-
-
-def refuse_unused(given: Mapping[str, object], names: Iterable[str], reason: str) -> None:
-    """Refuse the first of `names` that the user gave. `reason` ends the sentence, as in "without --pairs"."""
-    for name in names:
-        if name in given:
-            raise VLGBertError(f"--{name} has no effect {reason}.")
 
 
 def fill(cls: type[Settings], settings: Mapping[str, object]) -> Settings:

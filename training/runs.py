@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -22,9 +21,14 @@ from vlgbert.hub.publishing import check_access, push
 from vlgbert.hub.stored import StoredModel, hub_license
 from vlgbert.logs import log
 from vlgbert.training import checkpoints
+from vlgbert.training.argument_rules import argument_rules
 from vlgbert.training.flags import fill, flag
+from vlgbert.training.trainer import use_one_gpu
+from vlgbert.unused_flags import Rule, check_flags
 
 _STARTED = "started.json"
+# What that file holds beside the settings. Version 0.1.0 recorded only the first.
+_CONTENTS = _DATA, _START, _OTHER_INPUTS = "data", "starting model", "other inputs"
 # Settings that leave the weights as they are. They may differ on resuming, and stay off the card.
 _INCIDENTAL = (
     *("hub_", "push_to_hub", "overwrite", "log", "disable_tqdm", "dataloader_", "report_to", "run_name", "save_"),
@@ -88,6 +92,7 @@ def training_arguments(settings: Mapping[str, object], folder: str | Path) -> Tr
     # transformers takes bfloat16 on a CPU only when it is told that the CPU is meant.
     on_cpu = {"use_cpu": True} if settings.get("bf16") and default_device().type == "cpu" else {}
     args = fill(TrainingArguments, {**machine_defaults(), **settings, **on_cpu, "output_dir": str(folder)})
+    use_one_gpu(args)
     if args.bf16 and args.device.type in ("cpu", "cuda") and not has_bfloat16(args.device):
         log.warning("This device only emulates bfloat16, which is slower than fp32.")
     return args
@@ -126,6 +131,8 @@ class Run:
         }
         self.settings["processes"] = args.world_size
         self._recorded: dict[str, object] = {}
+        self._unused: set[str] = set()
+        self._base_license: str | None = None
         # Trainer's own pushes would upload a pickle and leave the code out.
         self._repo_id = (args.hub_model_id or self.folder.resolve().name) if args.push_to_hub else None
         self._token, args.push_to_hub, args.hub_token = args.hub_token, False, None
@@ -133,6 +140,13 @@ class Run:
     def record(self, **settings: object) -> None:
         """Override what the manifest and the card say ran. Resuming still compares the settings that were asked for."""
         self._recorded.update({name: _plain(value) for name, value in settings.items()})
+
+    def check_flags(self, given: Mapping[str, object], rules: Iterable[Rule] = ()) -> None:
+        """Refuse a flag of the user's that has no effect, and keep a recipe's such setting off the manifest and card.
+
+        The rules for `TrainingArguments` always apply, so call this once `args` are settled.
+        """
+        self._unused |= check_flags(given, [*rules, *argument_rules(self.args, bool(self._repo_id))])
 
     @contextmanager
     def claiming(self, inputs: Iterable[str | Path | None]) -> Iterator[None]:
@@ -143,7 +157,8 @@ class Run:
                 if self.args.process_index == 0:
                     sources = [self._options.model_name_or_path, *inputs]
                     held.enter_context(folders.claimed(self.folder, self._options.overwrite, _STARTED, sources))
-                    self._resumes(self.settings)
+                    if _START in (earlier := self._begun_with()):  # An older record waits for `check_flags`.
+                        self._resumes(earlier, self.settings)
                     if self._repo_id:
                         check_access(self._repo_id, self._token, self.args.hub_private_repo)
             except VLGBertError as error:
@@ -152,29 +167,51 @@ class Run:
                 raise VLGBertError(refusal)
             yield
 
-    def _resumes(self, current: dict[str, object]) -> bool:
-        earlier = folders.read_json(self.folder / _STARTED) if (self.folder / _STARTED).exists() else {}
-        names = {*current, *(set(earlier) - {"data"})}
+    def _begun_with(self) -> dict[str, object]:
+        return folders.read_json(self.folder / _STARTED) if (self.folder / _STARTED).exists() else {}
+
+    def _resumes(self, earlier: Mapping[str, object], current: Mapping[str, object]) -> bool:
+        names = {*current, *set(earlier).difference(_CONTENTS)} - self._unused
         changed = sorted(name for name in names if earlier.get(name) != current.get(name))
         if changed and checkpoints.checkpoints(self.folder) and not self._options.overwrite:
             raise VLGBertError(
                 f"{self.folder} holds an unfinished run that differs in its {', '.join(changed)}. "
-                "Repeat its command to resume it, or pass --overwrite."
+                "Resume it with the same command and inputs, or pass --overwrite to start again."
             )
         return not changed
 
-    def begin(self, data: object) -> None:
-        """Call once the inputs have passed their checks. `data` identifies their content, which may have changed."""
-        current = {**self.settings, "data": folders.digest(data)}
-        resumes = self._resumes(current)
+    def begin(self, data: object, start: StoredModel | None = None, other_inputs: object = None) -> None:
+        """Refuse to resume from other inputs. Call once they have passed their checks, and the start is loaded.
+
+        Args:
+            data: Identifies the content of the training data, which may have changed under the same names.
+            start: The model that was loaded; by default the one that the settings name.
+            other_inputs: Identifies whatever else shapes the weights, such as a lookup table.
+        """
+        name = self._options.model_name_or_path
+        base = start if not name or (start and start.name == str(name)) else StoredModel(name)
+        start, weights = start or base, not self.settings.get("from_scratch")
+        self._base_license = base.license if base else None
+        current = {
+            **self.settings,
+            _DATA: folders.digest(data),
+            _START: start and start.content_digest(weights),
+            _OTHER_INPUTS: folders.digest(other_inputs),
+        }
+        earlier = self._begun_with()
+        if earlier and _START not in earlier:
+            # With no digest on record, the start is known to be the same only if its files are older than the run.
+            begun = (self.folder / _STARTED).stat().st_mtime_ns
+            is_same = not start or all(path.stat().st_mtime_ns <= begun for path in start.loaded_files(weights))
+            earlier = {_OTHER_INPUTS: current[_OTHER_INPUTS], _START: is_same and current[_START], **earlier}
+        resumes = self._resumes(earlier, current)
         log.info(f"Training on {self._hardware()}." + " --bf16 false keeps to fp32." * self.args.bf16)
         self.args.distributed_state.wait_for_everyone()
-        for leftover in self.folder.glob(".partial-*") if self.args.should_save else ():  # From a run that was killed.
-            shutil.rmtree(leftover)
         if self.args.should_save and not resumes:
             for checkpoint in checkpoints.checkpoints(self.folder):
                 if checkpoint.resolve() != Path(self.args.resume_from_checkpoint or "").resolve():
                     checkpoints.remove(checkpoint)
+        if self.args.should_save:
             folders.write_json(self.folder / _STARTED, current)
         self.args.distributed_state.wait_for_everyone()
 
@@ -184,6 +221,7 @@ class Run:
     ) -> Iterator[Path]:
         """Yield a folder for further files, then save the model and its card, and publish if asked."""
         base = self._options.model_name_or_path
+        ran = {name: value for name, value in self.settings.items() if name not in self._unused} | self._recorded
         with folders.staged(self.folder) as scratch:
             yield scratch
             model.save_pretrained(scratch)
@@ -193,9 +231,9 @@ class Run:
                 kind,
                 name=public_name(self.folder),
                 base_model=public_name(base) if base else None,
-                base_license=StoredModel(base).license if base else None,
+                base_license=self._base_license,
                 license=self._options.license,
-                settings={name: _public(value) for name, value in sorted((self.settings | self._recorded).items())},
+                settings={name: _public(value) for name, value in sorted(ran.items())},
                 hardware=self._hardware(),
                 **manifest,
             )

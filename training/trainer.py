@@ -38,6 +38,13 @@ def _leave_process_group(worker_id: int) -> None:
         os.setpgrp()
 
 
+def use_one_gpu(args: TrainingArguments) -> None:
+    """Keep a single process to the first GPU. transformers would split its batches, which packed ones do not bear."""
+    if args.n_gpu > 1:
+        log.info(f"Using the first of {args.n_gpu} GPUs. `accelerate launch` pretrains or fine-tunes on all of them.")
+        args._n_gpu = 1  # There is no public setting, and transformers' own Trainer does the same.
+
+
 def own_share(count: int, args: TrainingArguments) -> range:
     """This rank's part of `count` items. Unlike a distributed loader, it repeats none to even the ranks out."""
     return range(args.process_index, count, args.world_size)
@@ -76,11 +83,8 @@ class Trainer(transformers.Trainer):
         **kwargs: object,
     ):
         args.remove_unused_columns = False  # Terms read targets that `forward` does not name.
+        use_one_gpu(args)
         super().__init__(model, args, **kwargs)
-        if self.args.n_gpu > 1:
-            raise VLGBertError(
-                "Several GPUs need one process each: use `accelerate launch`, or set CUDA_VISIBLE_DEVICES."
-            )
         self.terms, self._score, self.head_learning_rate = terms, score, head_learning_rate
         self.is_stopping = self._got_signal = False
         self._input_names = set(inspect.signature(model.forward).parameters)
