@@ -97,7 +97,8 @@ def test_each_name_in_a_rule_is_a_flag(pretraining, tmp_path, monkeypatch):
 
 
 def test_with_several_gpus_visible_one_process_uses_one(pretraining, finetuning, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    set_up = TrainingArguments.__post_init__
+    monkeypatch.setattr(TrainingArguments, "__post_init__", lambda args: (set_up(args), setattr(args, "_n_gpu", 4)))
     results = vlgbert.pretrain(tmp_path / "encoder", num_train_epochs=1, per_device_train_batch_size=10, **pretraining)
     assert results["steps"] == 10
     vlgbert.finetune(tmp_path / "labels", **{**finetuning, "num_train_epochs": 1})
