@@ -18,6 +18,7 @@ from tqdm import tqdm
 
 from vlgbert.cli.process import collect_seldom, share_cores
 from vlgbert.errors import VLGBertError
+from vlgbert.hub.scratch import remove_abandoned
 from vlgbert.logs import is_first_rank, log, visible
 
 # Each command's module has a function of its name, which takes a parser and the remaining arguments.
@@ -29,11 +30,12 @@ COMMANDS = {
     "prepare": ("train", "Parse raw text once into a corpus of trees."),
     "pretrain": ("train", "Train an encoder to predict dependency trees."),
     "finetune": ("train", "Train a classifier on your files."),
+    "calibrate": ("use", "Set a classifier's temperature and its thresholds for --precision from checked rows."),
     "predict": ("use", "Label each row of a file."),
     "evaluate": ("use", "Score a classifier on a labelled file, or a parser on a treebank."),
     "embed": ("use", "Write a vector for each row of a file."),
     "match": ("use", "Name pictures, or find them from a sentence."),
-    "serve": ("use", "Serve a classifier as a live page and as POST /predict."),
+    "serve": ("serve", "Serve a classifier as a live page and as POST /predict."),
     "parse": ("use", "Parse a file into CoNLL-U."),
     "explain": ("use", "Show why a text got its label."),
     "probe": ("probing", "Probe encoders for what they know, and compare them."),
@@ -89,7 +91,7 @@ def printing_the_log() -> Iterator[None]:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    listing = "\n".join(f"  {name:<10}{summary}" for name, (_, summary) in COMMANDS.items())
+    listing = "\n".join(f"  {name:<11}{summary}" for name, (_, summary) in COMMANDS.items())
     parser = argparse.ArgumentParser(
         "vlgbert", epilog=f"commands:\n{listing}", formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -104,6 +106,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     share_cores()
     collect_seldom()
+    remove_abandoned()  # Such as the uploads of a server that was killed.
     if not sys.stderr.isatty():  # In a log, each redrawing of a bar is a line.
         for name in ("HF_HUB_DISABLE_PROGRESS_BARS", "HF_DATASETS_DISABLE_PROGRESS_BARS"):
             os.environ.setdefault(name, "1")

@@ -1,7 +1,6 @@
 """The live page: type a text and see why it gets its label, or upload a table and download it labelled."""
 
 import html
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +14,7 @@ from vlgbert.errors import VLGBertError
 from vlgbert.explain.methods import explain_texts
 from vlgbert.explain.report import Explanation, render
 from vlgbert.hub.cards import public_name
+from vlgbert.hub.scratch import scratch_folder
 from vlgbert.inference.files import predict
 from vlgbert.inference.predictor import Predictor
 
@@ -68,11 +68,14 @@ def mount_page(app: FastAPI, predictor: Predictor, most_upload_bytes: int) -> Fa
             if not any(map(str.strip, parts)) or sum(map(len, parts)) > _MOST_TYPED_CHARS:
                 raise VLGBertError(f"Type a text of up to {_MOST_TYPED_CHARS:,} characters.")
             text = (parts[0], parts[1]) if schema.text_pair else parts[0]
+            (found,) = predictor.predict([text])
+            if found["label"] is None:
+                return f'<p class="reason"><b>No label:</b> {html.escape(found["reason"])}.</p>'
             return render([explanation_of(predictor, text)], page=False)
 
     def label(upload: str | None, column: str, min_score: float) -> Iterator[str]:
         # Gradio copies what is yielded into its own cache, which it clears.
-        with _shown_to_the_visitor(upload or ""), tempfile.TemporaryDirectory() as folder:
+        with _shown_to_the_visitor(upload or ""), scratch_folder() as folder:
             if not upload:
                 raise VLGBertError("Choose a file first.")
             source = Path(upload)
