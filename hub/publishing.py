@@ -11,9 +11,8 @@ from pathlib import Path
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
 from huggingface_hub.utils import HFValidationError, validate_repo_id
 
-from vlgbert.errors import VLGBertError, first_line
+from vlgbert.errors import VLGBertError, first_line, hub_failure
 from vlgbert.hub.cards import PLACEHOLDER
-from vlgbert.hub.failures import hub_failure
 from vlgbert.hub.folders import CARD, MANIFEST, read_json, read_manifest
 from vlgbert.hub.spaces import space_files
 from vlgbert.logs import log

@@ -12,9 +12,8 @@ from typing import Any, Literal
 
 from vlgbert.corpora.labels import REGRESSION, SINGLE_LABEL
 from vlgbert.corpora.schema import Schema
-from vlgbert.errors import VLGBertError, first_line
+from vlgbert.errors import VLGBertError, first_line, hub_failure
 from vlgbert.hub import cache, folders
-from vlgbert.hub.failures import hub_failure
 
 _UNLIMITED = int(1e30)  # As transformers writes it.
 # These count positions from after their padding id.
@@ -129,6 +128,8 @@ class StoredModel:
         if self._commit:
             with loading(self.name):
                 return self._hub_file(name)
+        if "/" in name:  # Subfolders may be large, so their files are stamped only when asked for.
+            self._stamps.setdefault(name, _stamp(self._folder / name))
         if not self._stamps.get(name):
             return None
         self.check_unchanged(name)

@@ -10,6 +10,7 @@ from huggingface_hub import constants
 from stand_in_hub import TOKEN, StandInHub
 
 import vlgbert
+from vlgbert.hub.folders import write_json
 from vlgbert.hub.loading import load_complete, load_tokenizer
 from vlgbert.hub.stored import StoredModel
 
@@ -89,6 +90,12 @@ def test_an_open_folder_refuses_the_files_of_a_later_model(classifier, tmp_path)
     for read in (lambda: stored.read("eval_results.json"), lambda: load_complete(vlgbert.VLGBertModel, stored)):
         with pytest.raises(vlgbert.VLGBertError, match="has changed since it was opened"):
             read()
+
+
+def test_a_file_in_a_subfolder_is_read(bert, tmp_path):
+    folder = shutil.copytree(bert, tmp_path / "model")
+    write_json(folder / "1_Pooling/config.json", {"pooling_mode_cls_token": True})
+    assert StoredModel(folder).read("1_Pooling/config.json") == {"pooling_mode_cls_token": True}
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from vlgbert.errors import VLGBertError, first_line
-from vlgbert.unused_flags import refuse_unused as refuse_unused
 
 RECIPES = ("paper", "base", "laptop", "accurate", "multilingual", "visualbert", "videobert")
 DEFAULT_RECIPE = "base"
