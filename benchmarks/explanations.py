@@ -33,8 +33,8 @@ class Case:
 
     def __init__(self, predictor: Predictor, text: str):
         self.predictor, self.text = predictor, text
-        _, inputs, self.words = read_text(predictor.model, predictor.tokenizer, text)
-        self.ids, self.count = inputs["input_ids"][0].tolist(), len(self.words.spans)
+        _, inputs, self.words = read_text(predictor.tokenizer, text, truncation=True)
+        self.ids, self.count = inputs["input_ids"].tolist(), len(self.words.spans)
         whole = self._probabilities([()])[0]
         self.label, self.probability = int(whole.argmax()), whole.max()
 

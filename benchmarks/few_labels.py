@@ -16,7 +16,7 @@ from benchmarks.few_labels_baselines import frozen, setfit
 from benchmarks.few_labels_data import TASKS, Rows, draw, rows, write
 from vlgbert.cli.process import keep_freed_memory
 from vlgbert.hub.folders import read_manifest
-from vlgbert.inference.confidence import abstention, confidence
+from vlgbert.inference.confidence import confidence
 from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE, load_pipeline, parse_paragraphs
 from vlgbert.training.flags import load_recipe
 
@@ -51,13 +51,13 @@ def tested(folder: Path, task: str) -> Result:
     logits = np.array(list(predictor.logits(texts)))
     right = np.array(predictor.labels)[logits.argmax(axis=1)] == labels
     result = {"accuracy": right.mean(), "mean_score": confidence(logits, kind).mean()}
-    if (folder / "calibration.json").exists() and (rule := abstention(predictor.stored, None, _PRECISION)):
+    if (folder / "calibration.json").exists() and (rule := predictor.abstention(precision=_PRECISION)):
         strangers = [text for text, _ in rows("trec" if task == "banking77" else "banking77", "test")[::6][:_STRANGERS]]
-        answered = np.array([rule.answers(own, kind) for own in logits])
+        answered = np.array([not rule.reason(own, kind) for own in logits])
         result.update(
             answered=answered.mean(),
             precision=right[answered].mean() if answered.any() else None,
-            strangers_answered=np.mean([rule.answers(own, kind) for own in predictor.logits(strangers)]),
+            strangers_answered=np.mean([not rule.reason(own, kind) for own in predictor.logits(strangers)]),
         )
     return {**result, "uas": _agreement_with_spacy(predictor, task)}
 

@@ -17,10 +17,18 @@ TASKS = {
     "emotion": ("few_shot/emotion", 8),
     "instacart": ("few_shot/instacart", 5),
 }
+OTHER_TASKS = {
+    name: (f"few_shot/{name}", 8)
+    for name in (
+        *("counterfactual", "fin_phrasebank", "movie_reviews", "sms_spam", "subjectivity"),
+        *("stackoverflow", "textures", "hwu64", "bbc_news"),
+    )
+}
+ALL_TASKS = TASKS | OTHER_TASKS
 
 
 def split_file(task: str, split: str) -> Path:
-    return DATA / TASKS[task][0] / f"{split}.csv"
+    return DATA / ALL_TASKS[task][0] / f"{split}.csv"
 
 
 @cache
@@ -36,7 +44,7 @@ def draw(task: str, seed: int, per_class: int | None = None) -> tuple[Rows, Rows
     parts: tuple[Rows, Rows] = [], []
     for text, label in shuffled:
         taken[label] += 1
-        parts[taken[label] > (TASKS[task][1] if per_class is None else per_class)].append((text, label))
+        parts[taken[label] > (ALL_TASKS[task][1] if per_class is None else per_class)].append((text, label))
     return parts
 
 

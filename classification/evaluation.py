@@ -1,18 +1,21 @@
 """What a labelled file says of a classifier: its scores, its confusions, how far to trust it, and doubtful labels."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from dataclasses import dataclass
 from typing import TypedDict
 
 import numpy as np
 from scipy import special, stats
 
-from vlgbert.classification.held_out import recall_logits
 from vlgbert.classification.metrics import Scores, are_right, score
 from vlgbert.corpora.examples import Examples, Text
 from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from vlgbert.corpora.schema import UNSEEN, Label, Schema
-from vlgbert.corpora.splits import check_labels
-from vlgbert.inference.confidence import confidence, find_threshold
+from vlgbert.corpora.splits import check_labels, first_copies
+from vlgbert.errors import VLGBertError
+from vlgbert.hub.training_rows import TrainingRows
+from vlgbert.inference.certification import certify
+from vlgbert.inference.confidence import Calibration, confidence
 from vlgbert.inference.predictor import Predictor
 from vlgbert.logs import log, progress
 
@@ -31,35 +34,91 @@ class Mistake(TypedDict):
     score: float
 
 
-def assess(predictor: Predictor, examples: Examples) -> Scores:
-    """docs/evaluation.md describes the result."""
-    schema = examples.schema
+@dataclass(frozen=True)
+class FilePredictions:
+    """A classifier's logits for a labelled file. They are NaN for a text that it cannot read.
+
+    Args:
+        out_of_sample: As `logits`, but from an out-of-fold copy for each training row that has one.
+        is_scored: The rows whose `out_of_sample` logits say how the model does on new texts.
+        training_rows: How many rows the model or an ancestor has learnt; None where that is unknown.
+    """
+
+    examples: Examples
+    targets: np.ndarray
+    logits: np.ndarray
+    reasons: list[str | None]
+    out_of_sample: np.ndarray
+    is_scored: np.ndarray
+    training_rows: int | None
+
+    def scores(self) -> Scores:
+        """Return the metrics. Where every row is a training row they are in-sample, and `out_of_fold` has estimates."""
+        schema, scored = self.examples.schema, self.is_scored
+        estimate = score(self.out_of_sample[scored], self.targets[scored], schema) if scored.any() else None
+        if estimate and self.training_rows != len(self.examples):
+            return {**estimate, "training_rows": self.training_rows}
+        in_sample = score(self.logits, self.targets, schema)
+        return {**in_sample, "training_rows": self.training_rows, "out_of_fold": estimate}
+
+
+def predict_file(predictor: Predictor, examples: Examples) -> FilePredictions:
+    """Predict each row, and tell the user which rows cannot score the model."""
+    schema, source = examples.schema, examples.source
     check_labels(examples, schema)
-    targets = np.array([schema.target(label) for label in examples.labels])
-    logits = np.array(list(progress(predictor.logits(examples.texts), "Predicting", "rows", len(examples))), float)
-    # A model has learnt its training rows' labels, wrong ones too.
-    recalled = recall_logits(predictor.stored, examples.texts)
-    unbiased = np.array([recalled.get(index, own) for index, own in enumerate(logits)])
-    if recalled:
+    found = list(progress(predictor.read(examples.texts), "Predicting", "rows", len(examples)))
+    logits, reasons = np.array([text.logits for text in found], float), [text.reason for text in found]
+    is_unread = np.array(list(map(bool, reasons)))
+    if is_unread.all() and schema.problem_type == REGRESSION:
+        raise VLGBertError(f"{source} has no row that can be scored: {reasons[0]}.")
+    for reason, count in Counter(filter(None, reasons)).items():
+        fate = "are not scored" if schema.problem_type == REGRESSION else "count as errors"
+        log.warning(f"{source}: {count:,} row(s) get no label, and {fate}: {reason}.")
+
+    record = TrainingRows.load(predictor.stored)
+    is_learnt, recalled = record.contains(examples.texts), record.recall(examples.texts)
+    out_of_sample = np.array([recalled.get(index, row) for index, row in enumerate(logits)])
+    logits[is_unread] = out_of_sample[is_unread] = np.nan
+    is_scored = ~is_learnt
+    is_scored[list(recalled)] = record.is_estimate
+    if learnt := int(is_learnt.sum()):
+        left_out = int((~is_scored).sum())
+        fates = [f"{learnt - left_out:,} are scored by out-of-fold predictions"] * (left_out < learnt)
+        fates += [f"{left_out:,} cannot show how it does on new texts"] * bool(left_out)
         log.warning(
-            f"{examples.source}: {len(recalled):,} of {len(examples):,} rows trained this model, which flatters the "
-            "scores. Suspects among them come from out-of-fold predictions."
+            f"{source}: the model has learnt {learnt:,} of these {len(examples):,} rows: {', and '.join(fates)}."
         )
-    doubts = _doubts(unbiased, targets, schema)
-    suspects = [
-        index for index in np.argsort(-doubts, kind="stable") if doubts[index] > _LEAST_DOUBT[schema.problem_type]
+    is_known = record.is_complete or learnt == len(examples)
+    if not is_known:
+        log.warning(f"It is unknown which rows {predictor.stored.name} has learnt. Any here would raise its scores.")
+    targets = np.array([schema.target(label) for label in examples.labels])
+    return FilePredictions(examples, targets, logits, reasons, out_of_sample, is_scored, learnt if is_known else None)
+
+
+def assess(predictor: Predictor, examples: Examples) -> Scores:
+    """Return what `vlgbert evaluate` prints. docs/evaluation.md describes it."""
+    found, schema = predict_file(predictor, examples), examples.schema
+    logits, targets, result = found.out_of_sample, found.targets, found.scores()
+    is_read = ~np.isnan(logits).any(axis=1)
+    result["unread_rows"] = [
+        {"row": examples.rows[index], "text": examples.texts[index], "reason": found.reasons[index]}
+        for index in np.flatnonzero(~is_read)
     ]
-    result = {**score(logits, targets, schema), "training_rows": len(recalled)}
     if schema.problem_type != REGRESSION:
-        scores, right = confidence(logits, schema.problem_type), are_right(logits, targets, schema)
-        bins = calibration_bins(scores, right)
+        scored = np.flatnonzero(found.is_scored & is_read)
+        right = are_right(logits[scored], targets[scored], schema)
+        bins = calibration_bins(confidence(logits[scored], schema.problem_type), right)
+        error = sum(own["rows"] * abs(own["score"] - own["accuracy"]) for own in bins) / len(scored) if bins else None
+        distinct = np.array(first_copies([examples.texts[index] for index in scored]), bool)
+        calibration = Calibration.of(logits[scored][distinct], right[distinct], schema.problem_type, is_cosine=False)
+        pairs = _confused_pairs(examples, logits, targets, scored) if schema.problem_type == SINGLE_LABEL else []
         result.update(
-            confused_pairs=_confused_pairs(examples, logits, targets) if schema.problem_type == SINGLE_LABEL else [],
-            calibration_error=sum(own["rows"] * abs(own["score"] - own["accuracy"]) for own in bins) / len(scores),
-            calibration=bins,
-            coverage=[_coverage(scores, right, precision) for precision in _PRECISIONS],
+            confused_pairs=pairs, calibration_error=error, calibration=bins, coverage=coverage_table(calibration)
         )
-    return {**result, "suspects": [_mistake(examples, index, unbiased[index]) for index in suspects]}
+    read = np.flatnonzero(is_read)
+    doubts = _doubts(logits[read], targets[read], schema)
+    suspects = read[np.argsort(-doubts, kind="stable")][: (doubts > _LEAST_DOUBT[schema.problem_type]).sum()]
+    return {**result, "suspects": [_mistake(examples, index, logits[index]) for index in suspects]}
 
 
 def calibration_bins(scores: np.ndarray, right: np.ndarray) -> list[dict[str, float]]:
@@ -70,10 +129,18 @@ def calibration_bins(scores: np.ndarray, right: np.ndarray) -> list[dict[str, fl
     ]
 
 
-def _coverage(scores: np.ndarray, right: np.ndarray, precision: float) -> dict[str, float | None]:
-    found = find_threshold(scores, right, precision)
-    share = found.answered / len(scores)
-    return {"precision": precision, "coverage": share, "rows": found.answered, "min_score": found.min_score}
+def coverage_table(calibration: Calibration) -> list[dict[str, object]]:
+    """Return, for several precisions, the threshold that these rows certify and the share of them that it answers."""
+    table: list[dict[str, object]] = []
+    for precision in _PRECISIONS:
+        if found := certify(calibration.scores, calibration.right, precision):
+            share = found.answered / len(calibration.scores)
+            level = {"coverage": share, "rows": found.answered, "min_score": found.min_score}
+            table.append({"precision": precision, **level})
+        else:
+            reason = calibration.shortfall(precision)
+            table.append({"precision": precision, "coverage": 0.0, "rows": 0, "min_score": None, "reason": reason})
+    return table
 
 
 def _doubts(logits: np.ndarray, targets: np.ndarray, schema: Schema) -> np.ndarray:
@@ -102,10 +169,12 @@ def _mistake(examples: Examples, index: int, logits: np.ndarray) -> Mistake:
     )
 
 
-def _confused_pairs(examples: Examples, logits: np.ndarray, targets: np.ndarray) -> list[dict[str, object]]:
+def _confused_pairs(
+    examples: Examples, logits: np.ndarray, targets: np.ndarray, scored: np.ndarray
+) -> list[dict[str, object]]:
     names, predicted = examples.schema.classes, logits.argmax(axis=1)
     rows: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for index in np.argsort(-confidence(logits, SINGLE_LABEL), kind="stable"):
+    for index in scored[np.argsort(-confidence(logits[scored], SINGLE_LABEL), kind="stable")]:
         if predicted[index] != targets[index]:
             label = str(examples.labels[index]) if targets[index] == UNSEEN else names[targets[index]]
             rows[label, names[predicted[index]]].append(index)

@@ -1,18 +1,28 @@
 """`vlgbert finetune`: from labelled files to a calibrated classifier with its scores and its card."""
 
+from collections.abc import Sequence
+from functools import partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments, set_seed
 
 from vlgbert.classification import plots
-from vlgbert.classification.cached_encoder import cached_encoder, tell_duration
-from vlgbert.classification.held_out import knows_its_rows, recall_logits, write_calibration, write_out_of_fold
+from vlgbert.classification.cached_encoder import cached_encoder
+from vlgbert.classification.emoji import add_emoji
+from vlgbert.classification.flag_rules import data_rules, model_rules
 from vlgbert.classification.kept_trees import AddTrees, add_own_trees, add_parser_trees
-from vlgbert.classification.labelled_data import FEW_ROWS, LabelledData, Splits
+from vlgbert.classification.labelled_data import FEW_ROWS, FEWEST_NEW_ROWS, LabelledData, Splits
 from vlgbert.classification.learning import FOLDS, Learner, Outcome
-from vlgbert.classification.metrics import Scores, fit_temperature, score
-from vlgbert.classification.planning import asks_for_validation, checkpointing, plan, usable_unlabelled
+from vlgbert.classification.metrics import Scores, are_right, fit_temperature, score
+from vlgbert.classification.planning import (
+    asks_for_validation,
+    checkpointing,
+    plan_checkpoints,
+    plan_epochs,
+    usable_unlabelled,
+)
 from vlgbert.classification.starting_model import (
     FinetuneSettings,
     load_classifier,
@@ -21,24 +31,28 @@ from vlgbert.classification.starting_model import (
     takes_our_head,
 )
 from vlgbert.classification.terms import LabelledRow, LabelTerm, labelled_rows
-from vlgbert.corpora.examples import Examples
+from vlgbert.corpora.examples import Examples, Text
 from vlgbert.corpora.files import as_list
-from vlgbert.corpora.labels import REGRESSION, SINGLE_LABEL
-from vlgbert.corpora.language import guess_language
+from vlgbert.corpora.labels import REGRESSION
+from vlgbert.corpora.language import guess_language, is_english_model, is_foreign
 from vlgbert.corpora.schema import Schema
-from vlgbert.corpora.splits import deal_folds
+from vlgbert.corpora.splits import deal_folds, first_copies
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import folders
 from vlgbert.hub.cards import public_name
 from vlgbert.hub.stored import StoredModel
-from vlgbert.inference.encoding import encode_texts
+from vlgbert.hub.training_rows import TrainingRows
+from vlgbert.inference.confidence import CALIBRATION_FILE, Calibration
+from vlgbert.inference.encoding import encode_texts, encode_whole
 from vlgbert.logs import log
 from vlgbert.training.flags import DEFAULT_RECIPE, check_names, fill, load_recipe, taking
 from vlgbert.training.runs import Run, training_arguments, with_precision
+from vlgbert.unused_flags import check_flags
 
 KIND = "classifier"
 SETTINGS = (FinetuneSettings, LabelledData, TrainingArguments)
-_LEAST_NEW_ROWS = 20
+# With this share of other languages among its training texts, a model answers those languages too.
+_FOREIGN_SHARE = 0.02
 _MOST_PLOTTED_CLASSES = 100
 
 
@@ -53,6 +67,7 @@ def finetune(output_dir: str | Path, *, recipe: str = DEFAULT_RECIPE, **override
     settings = {**load_recipe(recipe, "finetune"), **overrides}
     check_names(SETTINGS, settings)
     options, data = fill(FinetuneSettings, settings), fill(LabelledData, settings)
+    check_flags(overrides, data_rules(data))
     start = options.model_name_or_path or load_recipe(recipe, "pretrain").get("model_name_or_path")
     settings = with_precision(settings, Path(output_dir), start)
     args = training_arguments({**checkpointing(overrides), **settings}, output_dir)
@@ -69,47 +84,66 @@ def _finetune(
     if (data.classes or data.classes_file) and not options.first_fit:
         raise VLGBertError("Named classes need --first_fit, and an encoder such as BERT or RoBERTa to start from.")
     seed = args.seed if args.data_seed is None else args.data_seed
-    splits = data.load(
-        options.max_train_samples,
-        seed,
-        options.first_fit and not asks_for_validation({**load_recipe(recipe, "finetune"), **overrides}),
-    )
-    if options.class_weights and splits.train.schema.problem_type == REGRESSION:
-        raise VLGBertError("--class_weights needs classes, and this is regression.")
-    words = plan(args, options, splits, overrides)
+    learnt = TrainingRows.load(named_start) if named_start else TrainingRows()
+    may_fold = options.first_fit and not asks_for_validation({**load_recipe(recipe, "finetune"), **overrides})
+    splits = data.load(options.max_train_samples, seed, may_fold, learnt)
+    plan_checkpoints(args, splits, overrides)
+    kind = splits.train.schema.problem_type
+    run.check_flags(overrides, model_rules(options, named_start, kind, len(splits.train), overrides))
     texts = [*splits.train.texts, *splits.train.unlabelled] or list(splits.names.values())
     options.language = options.language or guess_language([" ".join(as_list(text)) for text in texts])
-    if named_start:
-        tell_duration(named_start, words, args)
-    stored = named_start or StoredModel(cached_encoder(recipe, args, words, options.language))
+    stored = named_start or StoredModel(cached_encoder(recipe, args, options.language))
     options.model_name_or_path = options.model_name_or_path or load_recipe(recipe, "pretrain")["model_name_or_path"]
 
     set_seed(args.seed)
-    learner = _learner(stored, args, options, splits, seed, add_own_trees if named_start else add_parser_trees)
+    model, tokenizer = load_classifier(stored, splits.train.schema, options)
+    add_emoji(model, tokenizer, texts)
+    model.config.english_only = _is_english_only(model, stored, options.language, splits.train.texts)
     if not named_start and len(splits.train) < FEW_ROWS:  # So few rows cannot better this encoder's embeddings.
-        learner.model.base_model.embeddings.requires_grad_(False)
-    test = _encode(splits.test, "test", learner.tokenizer)
+        model.base_model.embeddings.requires_grad_(False)
+    add_trees = add_own_trees if named_start else add_parser_trees
+    learner = _learner(model, tokenizer, stored, args, options, splits, seed, add_trees, learnt, overrides)
     parts = (splits.train, splits.validation)
-    run.begin([*((part.texts, part.labels) for part in parts if part), splits.names, splits.train.unlabelled])
+    run.begin([*((part.texts, part.labels) for part in parts if part), splits.names, splits.train.unlabelled], stored)
     outcome = learner.from_first_fit() if options.first_fit else learner.plainly()
-    return _finish(run, learner, outcome, splits, test, data)
+    run.record(max_seq_length=tokenizer.model_max_length, **_schedule(args, outcome))
+    return _finish(run, learner, outcome, splits, data, learnt)
+
+
+def _is_english_only(model: PreTrainedModel, start: StoredModel, language: str, texts: Sequence[Text]) -> bool:
+    sample = [" ".join(as_list(text)) for text in texts[:: len(texts) // 1000 + 1]]
+    has_others = start.config.get("english_only") is False or sum(map(is_foreign, sample)) > _FOREIGN_SHARE * len(
+        sample
+    )
+    return is_english_model(language, model.config.vocab_size) and not has_others
+
+
+def _schedule(args: TrainingArguments, outcome: Outcome) -> dict[str, float]:
+    """Return the rate and the length with which fine-tuning ran, which planning may have changed."""
+    if not outcome.steps:
+        return {"num_train_epochs": 0}
+    length = {"max_steps": args.max_steps} if args.max_steps > 0 else {"num_train_epochs": args.num_train_epochs}
+    return {"learning_rate": args.learning_rate, **length}
 
 
 def _learner(
-    stored: StoredModel,
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    start: StoredModel,
     args: TrainingArguments,
     options: FinetuneSettings,
     splits: Splits,
     seed: int,
     add_trees: AddTrees,
+    learnt: TrainingRows,
+    overrides: dict[str, object],
 ) -> Learner:
-    schema = splits.train.schema
-    model, tokenizer = load_classifier(stored, schema, options)
-    train = _encode(splits.train, "training", tokenizer)
-    label = LabelTerm(schema, train, options.class_weights, args)
+    train = _encode(splits.train, tokenizer)
+    label = LabelTerm(splits.train.schema, train, options.class_weights, args)
     if output_layer(model).bias is None:
         label.centre = 0.0  # There would be no bias to fold it into.
     encoded_names = zip(splits.names.items(), encode_texts(tokenizer, list(splits.names.values()))[0], strict=True)
+    is_new = ~learnt.contains(splits.train.texts)
     return Learner(
         model.to(args.device),
         tokenizer,
@@ -117,52 +151,55 @@ def _learner(
         options,
         label,
         train=train,
-        validation=_encode(splits.validation, "validation", tokenizer),
+        validation=_encode(splits.validation, tokenizer),
         names={index: {**row, "text": words, "target": index} for (index, words), row in encoded_names},
-        unlabelled=encode_texts(tokenizer, usable_unlabelled(splits.train, options.first_fit, seed))[0],
+        unlabelled=encode_whole(tokenizer, usable_unlabelled(splits.train, options.first_fit, seed)),
         folds=np.array(deal_folds(splits.train, FOLDS, seed), int),
-        is_new=_new_rows(stored, splits),
+        is_new=is_new if is_new.sum() >= FEWEST_NEW_ROWS else np.ones_like(is_new),
         add_trees=add_trees,
+        plan_epochs=partial(plan_epochs, args, options, overrides),
+        is_start_normalized=bool(start.config.get("classifier_normalizes")),
     )
 
 
-def _new_rows(start: StoredModel, splits: Splits) -> np.ndarray:
-    """An earlier classifier has learnt its own training rows, so those cannot judge its successor."""
-    is_new = np.ones(len(splits.train), bool)
-    if start.kind != "classifier" or splits.validation or not splits.train:
-        return is_new
-    is_new[list(recall_logits(start, splits.train.texts))] = False
-    if knows_its_rows(start) and is_new.sum() >= min(_LEAST_NEW_ROWS, len(is_new)):
-        return is_new
-    log.warning(f"{start.name} may have learnt these rows, which would flatter the scores. Check with a --test_file.")
-    splits.summary["may_flatter"] = True
-    return np.ones_like(is_new)
+def _encode(examples: Examples | None, tokenizer: PreTrainedTokenizerBase) -> list[LabelledRow]:
+    return labelled_rows(examples, encode_whole(tokenizer, examples.texts), examples.schema) if examples else []
 
 
-def _encode(examples: Examples | None, part: str, tokenizer: PreTrainedTokenizerBase) -> list[LabelledRow]:
-    if not examples:
-        return []
-    rows, cut = encode_texts(tokenizer, examples.texts)
-    if cut:
+def _scorable(outcome: Outcome, splits: Splits, by_ancestors: TrainingRows, learnt: TrainingRows) -> np.ndarray:
+    """Return which of the judged rows may score the model: those that the model behind their logits had not learnt."""
+    texts = [row["text"] for row in outcome.judged]
+    if texts and not (by_ancestors.is_complete or splits.is_validation_given):
         log.warning(
-            f"{cut:,} of {len(rows):,} {part} texts are over {tokenizer.model_max_length} tokens and are cut; "
-            "see --max_seq_length."
+            "The starting classifier does not list the rows that it learnt, so these rows cannot score or calibrate "
+            "the new one. Give rows that neither has seen to --validation_file, or later to `vlgbert calibrate`."
         )
-    return labelled_rows(examples, rows, examples.schema)
+        return np.zeros(len(texts), bool)
+    is_new = ~(learnt if splits.validation else by_ancestors).contains(texts)
+    if known := by_ancestors.contains(texts).sum():
+        log.warning(f"An earlier classifier has learnt {known:,} of the {len(texts):,} rows, so they are not scored.")
+    return is_new
 
 
 def _finish(
-    run: Run, learner: Learner, outcome: Outcome, splits: Splits, test: list[LabelledRow], data: LabelledData
+    run: Run, learner: Learner, outcome: Outcome, splits: Splits, data: LabelledData, by_ancestors: TrainingRows
 ) -> Scores:
     """Fold the held-out rows' temperature into the head, score each split as the saved model would, and save."""
     model, label, schema = learner.model, learner.label, splits.train.schema
-    targets = label.targets(outcome.judged)["targets"]
-    temperature = fit_temperature(outcome.logits, targets, schema)
-    scores: dict[str, Scores] = {}
-    if outcome.judged:
-        estimate = "held-out" if splits.validation else "out-of-fold"
-        scores["validation"] = {**score(outcome.logits / temperature, targets, schema), "estimate": estimate}
-    if test:
+    learnt = by_ancestors.inherited(splits.train.texts, outcome.out_of_fold, is_estimate=not splits.validation)
+    scorable = _scorable(outcome, splits, by_ancestors, learnt)
+    judged = list(compress(outcome.judged, scorable))
+    targets = label.targets(judged)["targets"]
+    temperature = fit_temperature(outcome.logits[scorable], targets, schema)
+    logits, estimate = outcome.logits[scorable] / temperature, "held-out" if splits.validation else "out-of-fold"
+    scores = {"validation": {**score(logits, targets, schema), "estimate": estimate}} if judged else {}
+    test = _encode(splits.test, learner.tokenizer)
+    is_new = ~learnt.contains(row["text"] for row in test)
+    if known := by_ancestors.contains(row["text"] for row in test).sum():
+        log.warning(
+            f"An earlier classifier has learnt {known:,} of the {len(test):,} test rows, so they are not scored."
+        )
+    if test := list(compress(test, is_new)):
         scores["test"] = score(learner.logits(test) / temperature, label.targets(test)["targets"], schema)
     rescale_logits(output_layer(model), label.scale / temperature, label.centre)
     split = next(reversed(scores), None)
@@ -171,9 +208,9 @@ def _finish(
         scored_on = {"data": public_name(source) if source else splits.summary["source"], "split": split}
         facts = {
             "temperature": temperature,
-            "data": splits.summary,
+            "data": {**splits.summary, "test_rows_in_train": int((~is_new).sum())},
             "language": learner.options.language,
-            "estimate": scores.get("validation", {}).get("estimate"),
+            "estimate": estimate if judged else None,
             "method": outcome.method(),
             "scores": split and scores[split],
             "evaluation": split and {**scored_on, "metrics": _headline_metrics(scores[split])},
@@ -181,10 +218,12 @@ def _finish(
         }
         with run.finishing(KIND, model, learner.tokenizer, **facts) as scratch:
             _write_results(scratch, scores, schema, steps=outcome.steps, train_runtime=outcome.runtime)
-            if outcome.judged and schema.problem_type != REGRESSION:
-                is_cosine = outcome.fit is not None and schema.problem_type == SINGLE_LABEL
-                write_calibration(scratch, outcome.logits / temperature, targets, schema, is_cosine)
-            write_out_of_fold(scratch, splits.train.texts, outcome.out_of_fold)
+            if judged and schema.problem_type != REGRESSION:
+                distinct = np.array(first_copies([row["text"] for row in judged]))
+                right = are_right(logits, targets, schema)[distinct]
+                calibration = Calibration.of(logits[distinct], right, schema.problem_type, outcome.fit is not None)
+                folders.write_json(scratch / CALIBRATION_FILE, calibration.as_json(estimate))
+            learnt.save(scratch)
     run.args.distributed_state.wait_for_everyone()
     return {"split": split, **(scores[split] if split else {"rows": 0})}
 
@@ -198,6 +237,7 @@ def _description(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, sch
         "problem_type": config.problem_type,
         "text_pair": schema.text_pair,
         "max_length": tokenizer.model_max_length,
+        "windows": {name: config.text_windows[name] for name in ("longest", "pooling")},
     }
 
 

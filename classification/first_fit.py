@@ -1,6 +1,7 @@
 """A linear head fitted on frozen states, from the rows, the classes' names, and what an earlier classifier knew."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -33,11 +34,24 @@ class Head(NamedTuple):
 
 @dataclass(frozen=True)
 class States:
-    """Unit vectors from one encoder. `names` has one for each class, or zeros where its name says nothing."""
+    """Unit vectors from one encoder. `names` has one for each class, or zeros where its name says nothing.
+
+    A row in `windows` is fitted by its vector in `rows`, but scored by what `pool` makes of all its windows' logits.
+    """
 
     rows: Tensor
     names: Tensor
     unlabelled: Tensor | None = None
+    windows: Mapping[int, Tensor] = field(default_factory=dict)
+    pool: Callable[[np.ndarray], np.ndarray] | None = None
+
+    def logits(self, head: Head, chosen: np.ndarray) -> np.ndarray:
+        """Return the logits of the `chosen` rows, as the finished classifier would give them."""
+        logits = head(self.rows[torch.from_numpy(chosen)]).numpy()
+        for place, row in enumerate(np.flatnonzero(chosen).tolist() if self.windows else ()):
+            if self.pool and row in self.windows:
+                logits[place] = self.pool(head(self.windows[row]).numpy())
+        return logits
 
 
 @dataclass(frozen=True)
@@ -72,8 +86,8 @@ class FirstFit:
         """Each row's logits from a head that was fitted without its fold. Only the `wanted` folds' are filled in."""
         logits = np.zeros((len(folds), len(self.schema.classes)))
         for fold in np.unique(folds if wanted is None else wanted):
-            held = torch.from_numpy(folds == fold)
-            logits[folds == fold] = self.head(states, ~held, trained)(states.rows[held]).numpy()
+            held = folds == fold
+            logits[held] = states.logits(self.head(states, torch.from_numpy(~held), trained), held)
         return logits
 
     def settled(self, states: States, folds: np.ndarray) -> "FirstFit":

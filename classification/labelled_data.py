@@ -17,10 +17,13 @@ from vlgbert.corpora.schema import Schema
 from vlgbert.corpora.tables import Table, hub_table, load_hub_dataset, open_table
 from vlgbert.errors import VLGBertError
 from vlgbert.hub.cards import public_name
+from vlgbert.hub.training_rows import TrainingRows
 from vlgbert.logs import log
 from vlgbert.training.flags import flag
 
 FEW_ROWS = 2000
+# With fewer rows that the starting model has not learnt, the others help to choose the model. They never score it.
+FEWEST_NEW_ROWS = 20
 
 
 @dataclass
@@ -33,6 +36,7 @@ class Splits:
     names: dict[int, str]
     # What the card says of the data.
     summary: dict[str, str | int]
+    is_validation_given: bool
 
 
 @dataclass
@@ -74,8 +78,11 @@ class LabelledData:
             raise VLGBertError("--problem_type or --label_separator has no valid value; see --help.")
         self.text_column, self.label_column = as_list(self.text_column), as_list(self.label_column)
 
-    def load(self, max_train_samples: int | None, seed: int, may_fold: bool) -> Splits:
-        """With `may_fold`, no row of a small file is held out."""
+    def load(self, max_train_samples: int | None, seed: int, may_fold: bool, learnt: TrainingRows) -> Splits:
+        """Read the splits. With `may_fold`, no row of a small file is held out.
+
+        `learnt` has the starting model's training rows.
+        """
         described = read_classes(as_list(self.classes), self.classes_file)
         hub = load_hub_dataset(self.dataset_name, self.dataset_config_name) if self.dataset_name else {}
         reading = Reading(**{name: getattr(self, name) for name in Reading.__dataclass_fields__})
@@ -87,7 +94,6 @@ class LabelledData:
         names = class_words(train, described)
 
         held_out: dict[str, Examples] = {}
-        overlap = 0
         for part in ("validation", "test"):
             split = getattr(self, f"{part}_split") or (part if part in hub else None)
             table = self._table(getattr(self, f"{part}_file"), getattr(self, f"{part}_sheet") or self.sheet, hub, split)
@@ -96,12 +102,14 @@ class LabelledData:
             examples = read_like(table, train.schema, self.text_column)
             if examples:
                 held_out[part] = examples
-                overlap = splits.check_held_out(examples, train)
+                splits.check_held_out(examples, train)
             else:
                 log.warning(f"{table.source} has no labelled row, so it is not scored.")
         validation = held_out.get("validation")
         if validation is None and train and not (may_fold and len(train) < FEW_ROWS):
-            train, validation = splits.cut_validation(train, self.validation_share, seed)
+            known = set(learnt.contains(train.texts).nonzero()[0].tolist())
+            has_new_rows = len(train) - len(known) >= 2 * FEWEST_NEW_ROWS
+            train, validation = splits.cut_validation(train, self.validation_share, seed, known if has_new_rows else ())
         test = held_out.get("test")
         summary: dict[str, str | int] = {
             "source": public_name(self.dataset_name or str(self.train_file or "the classes' names")),
@@ -110,9 +118,8 @@ class LabelledData:
             "validation_rows": len(validation or ()),
             "unlabelled_rows": len(train.unlabelled),
             "test_rows": len(test or ()),
-            "test_rows_in_train": overlap if test else 0,
         }
-        return Splits(train, validation, test, names, summary)
+        return Splits(train, validation, test, names, summary, "validation" in held_out)
 
     def _table(
         self, file: str | Path | None, sheet: str | None, hub: Mapping[str, Dataset], split: str | None

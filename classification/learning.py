@@ -3,8 +3,8 @@
 import copy
 import math
 import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -16,20 +16,22 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArgum
 from vlgbert.classification.first_fit import FirstFit, Head, States
 from vlgbert.classification.kept_trees import AddTrees, KeptTreeTerm, rows_for_trees
 from vlgbert.classification.labelled_data import FEW_ROWS
+from vlgbert.classification.long_texts import candidate_windows, find_key_windows, training_windows, window_states
 from vlgbert.classification.metrics import calibrated_loss, fit_temperature
 from vlgbert.classification.starting_model import FinetuneSettings, output_layer
 from vlgbert.classification.terms import KeptWordsTerm, LabelledRow, LabelTerm, PairTerm
-from vlgbert.classification.trainer import ClassifierTrainer, on_all_ranks
+from vlgbert.classification.trainer import ClassifierTrainer, on_all_ranks, text_logits
 from vlgbert.corpora.labels import REGRESSION, SINGLE_LABEL
 from vlgbert.heads_vlgbert import FixedLength
-from vlgbert.inference.encoding import Encoded
+from vlgbert.inference.encoding import Encoded, encode_texts, run_in_windows
 from vlgbert.inference.torch_backend import on_device
 from vlgbert.logs import log
 from vlgbert.pretraining.rehearsal import Lessons, kept_words
 from vlgbert.training.terms import Term
+from vlgbert.windows_vlgbert import Windows
 
 FOLDS = 8
-_ENOUGH_TO_JUDGE = 200
+_ROWS_TO_CHOOSE_WINDOWS = 400
 # A head that fits its rows leaves them no gradient, so fine-tuning starts from one that is less sure.
 _SOFTENING = 2
 # In nats a row. What judges fine-tuning has seen half the rows, and so understates it.
@@ -54,6 +56,7 @@ class Outcome:
         settings = ("name_weight", "penalty", "uses_unlabelled")
         return {
             "fine_tuned": self.is_tuned,
+            "steps": self.steps,
             "first_fit": self.fit and {name: getattr(self.fit, name) for name in settings},
         }
 
@@ -65,7 +68,8 @@ class Learner:
     Args:
         names: A row for each class whose name or description says something.
         folds: Each training row's.
-        is_new: Which training rows the starting model has not learnt already.
+        is_start_normalized: Whether the starting classifier, if any, scaled its vectors to a fixed length.
+        is_new: Which training rows may choose between the probe and the fine-tuned model.
     """
 
     model: PreTrainedModel
@@ -80,10 +84,14 @@ class Learner:
     folds: np.ndarray
     is_new: np.ndarray
     add_trees: AddTrees
+    plan_epochs: Callable[[int], None]
+    is_start_normalized: bool
+    _key_windows: dict[int, int] = field(default_factory=dict)
 
     def plainly(self) -> Outcome:
         """Fine-tune from the head as it is."""
-        return self._tune(self.train, None)
+        self.model.config.text_windows = asdict(self._candidate_windows[0])
+        return self._tune(self._training_rows(), None)
 
     def from_first_fit(self) -> Outcome:
         fit, states = self._first_fit()
@@ -96,43 +104,48 @@ class Learner:
             judged = self._judged(np.full(len(self.train), can_judge))
             logits = np.zeros((0, len(states.names))) if out_of_fold is None else out_of_fold[judged]
             frozen = Outcome(False, self._rows(judged), logits, fit=fit)
-        frozen.out_of_fold = None if out_of_fold is None else self._calibrated(out_of_fold, self.train)
+        frozen.out_of_fold = None if out_of_fold is None else self._calibrated(out_of_fold)
         if reason := self._reason_not_to_tune(frozen, can_judge):
             log.info(f"{reason}, so the encoder stays as it is.")
             return frozen
 
         start = copy.deepcopy(self.model).cpu()
         self._set_head(self.model, self._softened(fit.head(states)))
-        tuned = replace(self._tune([*self.train, *self._name_rows], fit), out_of_fold=frozen.out_of_fold, fit=fit)
-        rival = frozen.logits
-        if not self.validation and out_of_fold is not None and frozen.out_of_fold is not None:
-            logits, held = self._tuned_out_of_fold(start, fit, states, self._refit_head(fit))
-            judged = self._judged(held)
-            tuned.judged, tuned.logits, rival = self._rows(judged), logits[judged], out_of_fold[judged]
-            tuned.out_of_fold = np.where(held[:, None], self._calibrated(logits, self.train, held), frozen.out_of_fold)
-        if self._helps(tuned, rival, fit):
+        tuned = replace(
+            self._tune([*self._training_rows(), *self._name_rows], fit), out_of_fold=frozen.out_of_fold, fit=fit
+        )
+        if not self.validation:
+            logits = self._tuned_out_of_fold(start, fit, states, self._refit_head(fit))
+            tuned.judged, tuned.logits, tuned.out_of_fold = frozen.judged, logits[judged], self._calibrated(logits)
+        if self._helps(tuned, frozen.logits, fit):
             return tuned
         log.info("Fine-tuning did not help on rows that it had not seen, so the first fit is kept.")
         self.model.load_state_dict(start.state_dict())
         return replace(frozen, steps=tuned.steps, runtime=tuned.runtime)
 
     def logits(self, rows: Sequence[Encoded]) -> np.ndarray:
-        return self.label.in_own_units(on_all_ranks(self.model, self.tokenizer, rows, self.args))
+        return self.label.in_own_units(text_logits(self.model, self.tokenizer, rows, self.args))
 
     def _first_fit(self) -> tuple[FirstFit, States]:
         log.info(f"Fitting a head on the frozen states of {len(self.train) + len(self.unlabelled):,} texts.")
-        pooled = self._pooled(self.model, self.train)
-        states = self._states(self.model, pooled)
-        if self.unlabelled:
-            states = replace(states, unlabelled=functional.normalize(self._pooled(self.model, self.unlabelled)))
         layer, earlier = output_layer(self.model), None
         if layer.weight.any():  # Only an earlier classifier's rows are not zero.
-            is_fixed = isinstance(self.model.normalize, FixedLength) or not len(pooled)
-            length = FixedLength.length if is_fixed else pooled.norm(dim=1).mean()
-            earlier = Head(layer.weight.detach().cpu() * length, layer.bias.detach().cpu().clone())
-        self.model.normalize, self.model.config.classifier_normalizes = FixedLength(), True
+            is_fixed = self.is_start_normalized or not self.train
+            starts = encode_texts(self.tokenizer, [row["text"] for row in self.train[:_ROWS_TO_CHOOSE_WINDOWS]])[0]
+            length = FixedLength.length if is_fixed else self._pooled(self.model, starts).norm(dim=1).mean()
+            earlier = Head(layer.weight.detach().cpu() * length, layer.bias.detach().cpu().flatten().clone())
         weights = None if self.label.weights is None else self.label.weights.cpu()
         fit = FirstFit(self.label.schema, self.label.learnt_targets(self.train), earlier, weights)
+        names = self._name_vectors(self.model)
+        self.model.config.text_windows = asdict(windows := self._choose_windows(fit, names))
+        vectors = self._window_vectors(self.model, self.train, windows)
+        self._key_windows = find_key_windows(fit, vectors, names, self.folds, windows)
+        states = window_states(vectors, names, self._key_windows, windows)
+        if self.unlabelled:
+            unlabelled = window_states(
+                self._window_vectors(self.model, self.unlabelled, windows), names, {}, windows
+            ).rows
+            states = replace(states, unlabelled=unlabelled)
         fit = fit.settled(states, self.folds)
         if self.unlabelled:
             verdict = (
@@ -140,6 +153,41 @@ class Learner:
             )
             log.info(f"The {len(self.unlabelled):,} unlabelled rows {verdict}.")
         return fit, states
+
+    @cached_property
+    def _candidate_windows(self) -> list[Windows]:
+        return candidate_windows(self.tokenizer, [*self.train, *self.unlabelled], self.label.schema.problem_type)
+
+    def _choose_windows(self, fit: FirstFit, names: torch.Tensor) -> Windows:
+        """Return the candidate under which the probe's out-of-fold labels are likeliest, on a sample of the rows."""
+        sample = np.sort(np.random.default_rng(0).permutation(len(self.train))[:_ROWS_TO_CHOOSE_WINDOWS])
+        folds, fit = self.folds[sample], replace(fit, targets=fit.targets[sample])
+        if len(self._candidate_windows) == 1 or len(np.unique(folds)) < 2:
+            return self._candidate_windows[0]
+        losses = []
+        for windows in self._candidate_windows:
+            vectors = self._window_vectors(self.model, [self.train[row] for row in sample], windows)
+            keys = find_key_windows(fit, vectors, names, folds, windows)
+            logits = fit.out_of_fold(window_states(vectors, names, keys, windows), folds)
+            losses.append(calibrated_loss(logits, fit.targets.numpy(), fit.schema))
+        losses[0] -= 1 / math.sqrt(len(sample))  # Few rows favour another candidate by luck.
+        chosen = self._candidate_windows[int(np.argmin(losses))]
+        verdict = "the mean of its windows" if chosen.pooling == "mean" else "its most telling sentence"
+        log.info(f"The texts are long. On these rows, a text is best judged by {verdict}.")
+        return chosen
+
+    @cached_property
+    def _training_windows(self) -> list[list[LabelledRow]]:
+        windows = Windows.of_model(self.model.config, self.tokenizer)
+        return [
+            training_windows(row, self.tokenizer, windows, self._key_windows.get(index))
+            for index, row in enumerate(self.train)
+        ]
+
+    def _training_rows(self, chosen: np.ndarray | None = None) -> list[LabelledRow]:
+        """Return the windows to fine-tune on for the `chosen` rows, by default all."""
+        rows = range(len(self.train)) if chosen is None else np.flatnonzero(chosen)
+        return [window for row in rows for window in self._training_windows[row]]
 
     def _reason_not_to_tune(self, frozen: Outcome, can_judge: bool) -> str | None:
         if not self.train or not (can_judge and frozen.judged or self.validation):
@@ -162,6 +210,7 @@ class Learner:
         return own < frozen + doubt + _HANDICAP * (not self.validation)
 
     def _tune(self, rows: Sequence[LabelledRow], fit: FirstFit | None) -> Outcome:
+        self.plan_epochs(len(rows))
         if self._keeps_trees:
             self.add_trees(self.model, self.tokenizer, rows_for_trees(rows), self.args)
         trainer = self._trainer(self.model, self.args, rows, fit, self.validation)
@@ -195,33 +244,32 @@ class Learner:
 
     def _tuned_out_of_fold(
         self, start: PreTrainedModel, fit: FirstFit, states: States, real_logits: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Logits for the training rows, and which rows have them.
+    ) -> np.ndarray:
+        """Return each training row's logits from a fine-tuned copy that had not learnt it.
 
-        An encoder for each fold would cost eight runs. One is tuned on half the folds instead, and for each of the
-        others gets a head from all rows outside that fold.
+        An encoder for each fold would cost eight runs. Two are tuned instead, each on half the folds. For each of
+        its other folds, a copy gets a head from all rows outside that fold.
         """
         args = copy.copy(self.args)
         args.save_strategy, args.logging_strategy = type(args.save_strategy)("no"), type(args.logging_strategy)("no")
         args.max_steps, args.report_to = (args.max_steps + 1) // 2 or -1, []
         args.output_dir = str(Path(args.output_dir, ".partial-half"))  # SIGTERM saves there, and nothing resumes it.
-        logits, judged = np.zeros((len(self.train), len(states.names))), np.zeros(len(self.train), bool)
+        logits = np.zeros((len(self.train), len(states.names)))
         for half in (0, 1):
             held = self.folds % 2 == half
-            if judged.sum() < _ENOUGH_TO_JUDGE:
-                log.info(f"Tuning a copy on {(~held).sum():,} of the rows, to judge it on the others.")
-                set_seed(args.seed)
-                model = copy.deepcopy(start).to(args.device)
-                self._set_head(model, self._softened(fit.head(states, torch.from_numpy(~held))))
-                self._trainer(model, args, [*self._rows(~held), *self._name_rows], fit).train()
-                own, trained = self._states(model), self._trained_head(model)
-                found = fit.out_of_fold(own, self.folds, self.folds[held], trained)[held]
-                if self._is_single:  # The temperature is fitted on these, so they must be on the real model's scale.
-                    learnt = fit.head(own, trained=trained)(own.rows).numpy()
-                    found *= real_logits[~held].std(axis=1).mean() / learnt[~held].std(axis=1).mean()
-                logits[held], judged[held] = self.label.in_own_units(found), True
+            log.info(f"Tuning a copy on {(~held).sum():,} of the rows, to judge it on the others.")
+            set_seed(args.seed)
+            model = copy.deepcopy(start).to(args.device)
+            self._set_head(model, self._softened(fit.head(states, torch.from_numpy(~held))))
+            self._trainer(model, args, [*self._training_rows(~held), *self._name_rows], fit).train()
+            own, trained = self._states(model), self._trained_head(model)
+            found = fit.out_of_fold(own, self.folds, self.folds[held], trained)[held]
+            if self._is_single:  # The temperature is fitted on these, so they must be on the real model's scale.
+                learnt = fit.head(own, trained=trained)(own.rows).numpy()
+                found *= real_logits[~held].std(axis=1).mean() / learnt[~held].std(axis=1).mean()
+            logits[held] = self.label.in_own_units(found)
         shutil.rmtree(args.output_dir, ignore_errors=True)
-        return logits, judged
+        return logits
 
     @cached_property
     def _kept_words(self) -> Lessons | None:
@@ -260,10 +308,8 @@ class Learner:
         ]
         return held & self.is_new & np.array(has_others, bool)
 
-    def _calibrated(
-        self, logits: np.ndarray, rows: Sequence[LabelledRow], chosen: np.ndarray | slice = slice(None)
-    ) -> np.ndarray:
-        return logits / fit_temperature(logits[chosen], self.label.targets(rows)["targets"][chosen], self.label.schema)
+    def _calibrated(self, logits: np.ndarray) -> np.ndarray:
+        return logits / fit_temperature(logits, self.label.targets(self.train)["targets"], self.label.schema)
 
     def _pooled(self, model: PreTrainedModel, rows: Sequence[Encoded]) -> torch.Tensor:
         @torch.no_grad()
@@ -273,15 +319,23 @@ class Learner:
         found = on_all_ranks(model, self.tokenizer, rows, self.args, pool)
         return torch.from_numpy(found).float().view(len(rows), model.config.hidden_size)
 
-    def _states(self, model: PreTrainedModel, pooled: torch.Tensor | None = None) -> States:
+    def _window_vectors(self, model: PreTrainedModel, rows: Sequence[Encoded], windows: Windows) -> list[torch.Tensor]:
+        found = run_in_windows(lambda parts: functional.normalize(self._pooled(model, parts)).numpy(), rows, windows)
+        return list(map(torch.from_numpy, found))
+
+    def _name_vectors(self, model: PreTrainedModel) -> torch.Tensor:
         names = torch.zeros(len(self.label.schema.classes), model.config.hidden_size)
         names[list(self.names)] = self._pooled(model, list(self.names.values()))
-        rows = self._pooled(model, self.train) if pooled is None else pooled
-        return States(functional.normalize(rows), functional.normalize(names))
+        return functional.normalize(names)
+
+    def _states(self, model: PreTrainedModel) -> States:
+        windows = Windows.of_model(model.config, self.tokenizer)
+        vectors = self._window_vectors(model, self.train, windows)
+        return window_states(vectors, self._name_vectors(model), self._key_windows, windows)
 
     def _trained_head(self, model: PreTrainedModel) -> Head:
         weight, bias = (part.detach().cpu() for part in output_layer(model).parameters())
-        return Head(weight * FixedLength.length, bias)
+        return Head(weight * FixedLength.length, bias.flatten())
 
     @torch.no_grad()
     def _set_head(self, model: PreTrainedModel, head: Head) -> None:

@@ -15,6 +15,7 @@ from vlgbert.corpora.schema import Schema
 
 # As `eval_results.json` holds them.
 Scores = dict[str, Any]
+_NO_LABEL = -2  # It differs from every class, and from an unseen label.
 _TEMPERATURES = (0.2, 20.0)
 
 
@@ -33,7 +34,7 @@ class TableOneMetrics(evaluate.Metric):
         correct = int((predicted == true).reshape(len(true), -1).all(axis=1).sum())
         scores = {
             "accuracy": correct / len(true),
-            "accuracy_interval": list(map(float, stats.binomtest(correct, len(true)).proportion_ci(method="wilson"))),
+            "accuracy_interval": list(map(float, stats.binomtest(correct, len(true)).proportion_ci(method="exact"))),
             "macro_f1": float(f1[support > 0].mean()) if support.any() else 0.0,
             "per_class": {
                 name: {
@@ -51,7 +52,10 @@ class TableOneMetrics(evaluate.Metric):
 
 
 def score(logits: np.ndarray, targets: np.ndarray, schema: Schema) -> Scores:
+    """Return the metrics of the task. A row whose logits are NaN got no label, and counts as an error."""
+    is_answered = ~np.isnan(logits).any(axis=1)
     if schema.problem_type == REGRESSION:
+        logits, targets = logits[is_answered], targets[is_answered]
         errors = logits[:, 0] - targets
         with warnings.catch_warnings(action="ignore"):  # Constant values have no correlation; that reads as 0.
             pearson = np.nan_to_num(np.corrcoef(logits[:, 0], targets)[0, 1])
@@ -61,11 +65,13 @@ def score(logits: np.ndarray, targets: np.ndarray, schema: Schema) -> Scores:
             "pearson": float(pearson),
             "rows": len(targets),
         }
-    predicted = logits > 0 if schema.problem_type == MULTI_LABEL else logits.argmax(axis=1)
+    predicted = (
+        logits > 0 if schema.problem_type == MULTI_LABEL else np.where(is_answered, logits.argmax(axis=1), _NO_LABEL)
+    )
     scores = TableOneMetrics(keep_in_memory=True).compute(
         predictions=predicted.astype(int).tolist(), references=targets.astype(int).tolist(), names=schema.classes
     )
-    return {**scores, "loss": negative_log_likelihood(logits, targets, schema), "rows": len(targets)}
+    return {**scores, "loss": negative_log_likelihood(np.nan_to_num(logits), targets, schema), "rows": len(targets)}
 
 
 def are_right(logits: np.ndarray, targets: np.ndarray, schema: Schema) -> np.ndarray:

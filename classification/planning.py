@@ -6,7 +6,6 @@ from collections.abc import Mapping
 
 from transformers import TrainingArguments
 
-from vlgbert.classification.cached_encoder import count_words
 from vlgbert.classification.labelled_data import Splits
 from vlgbert.classification.starting_model import FinetuneSettings
 from vlgbert.corpora.examples import Examples, Text
@@ -41,20 +40,25 @@ def checkpointing(overrides: dict[str, object]) -> dict[str, object]:
     return {**defaults, **best, "save_total_limit": 1, "logging_steps": 50}
 
 
-def plan(args: TrainingArguments, options: FinetuneSettings, splits: Splits, overrides: Mapping[str, object]) -> float:
-    """Change `args`, and return about how many words will be trained on."""
-    rows = len(splits.train) + len(splits.names) * options.first_fit
-    steps = math.ceil(rows / (args.train_batch_size * args.gradient_accumulation_steps * args.world_size))
-    wanted = (
-        min(10, math.ceil(options.min_steps / 3 / steps))
-        if options.first_fit
-        else min(20, math.ceil(options.min_steps / steps))
-    )
-    if splits.train and not {"num_train_epochs", "max_steps"} & set(overrides) and wanted > args.num_train_epochs:
+def plan_epochs(args: TrainingArguments, options: FinetuneSettings, overrides: Mapping[str, object], rows: int) -> None:
+    """Give a small file more epochs, and a higher rate. `rows` counts each window that is trained on."""
+    batches = math.ceil(rows / (args.train_batch_size * args.gradient_accumulation_steps))
+    least_steps, most_epochs = (options.min_steps / 3, 10) if options.first_fit else (options.min_steps, 20)
+    on_one_device = min(most_epochs, math.ceil(least_steps / batches))
+    if on_one_device > args.num_train_epochs:
+        least_steps = on_one_device * batches
+    # Several devices take fewer steps in an epoch, so they need more epochs for as many steps.
+    wanted = math.ceil(min(least_steps, most_epochs * batches) / math.ceil(batches / args.world_size))
+    if not {"num_train_epochs", "max_steps"} & set(overrides) and wanted > args.num_train_epochs:
         log.info(f"Few rows, so training for {wanted} epochs; --num_train_epochs overrules that.")
         args.num_train_epochs = wanted
         if options.first_fit and "learning_rate" not in overrides:
             args.learning_rate *= 2  # So few steps must each go further.
+
+
+def plan_checkpoints(args: TrainingArguments, splits: Splits, overrides: Mapping[str, object]) -> None:
+    """Set how often the run is scored and saved."""
+    steps = math.ceil(len(splits.train) / (args.train_batch_size * args.gradient_accumulation_steps * args.world_size))
     evaluating, saving = type(args.eval_strategy), type(args.save_strategy)
     if steps > _MOST_STEPS_BETWEEN_SAVES and not {"eval_strategy", "save_strategy"} & set(overrides):
         args.eval_strategy, args.save_strategy = evaluating("steps"), saving("steps")
@@ -63,12 +67,6 @@ def plan(args: TrainingArguments, options: FinetuneSettings, splits: Splits, ove
         args.metric_for_best_model = None
         if not {"save_strategy", "save_steps"} & set(overrides):  # An epoch of a few rows is shorter than a save.
             args.save_strategy, args.save_steps = saving("steps"), max(steps, 50)
-
-    epochs = args.max_steps / steps if args.max_steps > 0 else args.num_train_epochs
-    parts = (splits.train, splits.validation, splits.test)
-    trained, *others = (count_words(part.texts, options.max_seq_length) if part else 0 for part in parts)
-    read = trained + sum(others) + count_words(splits.train.unlabelled[:_MOST_UNLABELLED_ROWS], options.max_seq_length)
-    return epochs * trained * (1 if splits.validation else 2) + read / 3  # Reading without training costs a third.
 
 
 def usable_unlabelled(train: Examples, has_first_fit: bool, seed: int) -> list[Text]:

@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 from transformers import AutoModelForSequenceClassification, PreTrainedModel, PreTrainedTokenizerBase
 
-from vlgbert.configuration_vlgbert import BACKBONES
+from vlgbert.configuration_vlgbert import BACKBONES, FORMAT_VERSION
 from vlgbert.corpora.labels import REGRESSION
 from vlgbert.corpora.schema import UNSEEN, Schema
 from vlgbert.errors import VLGBertError
@@ -24,7 +24,7 @@ from vlgbert.training.runs import RunSettings
 @dataclass
 class FinetuneSettings(RunSettings):
     pooling: Literal["mean", "cls"] = flag("mean", "How the encoder's states become one vector.")
-    max_seq_length: int = flag(256, "Tokens read of each text. Longer texts are cut, and counted.")
+    max_seq_length: int = flag(256, "The most tokens in one window. A longer text is read in several.")
     class_weights: bool = flag(False, "Weigh each class by the inverse of its frequency.")
     keep_syntax: bool = flag(True, "Keep the syntax head, by a joint loss on the training texts' trees.")
     syntax_weight: float = flag(1.0, "Weight of that loss.")
@@ -61,12 +61,19 @@ def load_classifier(
     task = {key: settled[key] for key in ("id2label", "label2id", "problem_type")}
     task.update(ignore_mismatched_sizes=True, dtype=torch.float32)
     if takes_our_head(stored):
-        tokenizer = load_own_tokenizer(name)
+        tokenizer = load_own_tokenizer(stored)
         keeps_syntax = options.keep_syntax and "syntax" in stored.heads
         others = ["visual"] if options.visual_weight and "visual" in stored.heads else None
-        own = {"classifier_pooling": options.pooling, "classifier_keeps_syntax": keeps_syntax, "extra_heads": others}
+        own: dict[str, object] = {
+            "classifier_pooling": options.pooling,
+            "classifier_keeps_syntax": keeps_syntax,
+            "extra_heads": others,
+        }
+        own["format_version"] = FORMAT_VERSION
+        if options.first_fit:
+            own["classifier_normalizes"] = True
         model, new = load_model(
-            VLGBertForSequenceClassification, name, **task, **own, **options.dropout_config(stored.backbone)
+            VLGBertForSequenceClassification, stored, **task, **own, **options.dropout_config(stored.backbone)
         )
         if pooler := getattr(model.base_model, "pooler", None):
             pooler.requires_grad_(options.pooling == "cls")
@@ -74,9 +81,9 @@ def load_classifier(
             model.visual.requires_grad_(False)
     else:
         log.warning(f"{name} is a {stored.architecture} model: it keeps its own pooling and dropout.")
-        tokenizer = load_tokenizer(name, options.trust_remote_code)
+        tokenizer = load_tokenizer(stored, options.trust_remote_code)
         model, new = load_model(
-            AutoModelForSequenceClassification, name, trust_remote_code=options.trust_remote_code, **task
+            AutoModelForSequenceClassification, stored, trust_remote_code=options.trust_remote_code, **task
         )
     check_loaded(name, new, (f"{model.base_model_prefix}.", "syntax.", "visual."))
     model.config.update(settled)
@@ -108,7 +115,7 @@ def _carry_classes_over(
             torch.randn(head.in_features) * 0.02 * (not options.first_fit) if source == UNSEEN else old.weight[source]
         )
         if head.bias is not None:
-            head.bias[row] = 0 if source == UNSEEN else old.bias[source]
+            head.bias[..., row] = 0 if source == UNSEEN else old.bias.flatten()[source]
     new = [name for name, source in zip(schema.classes, sources, strict=True) if source == UNSEEN]
     gone = [name for index, name in enumerate(earlier.schema.classes) if index not in sources]
     if new or gone:

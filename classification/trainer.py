@@ -9,11 +9,12 @@ from transformers.utils import ModelOutput
 
 from vlgbert.classification.metrics import score, selection_score
 from vlgbert.classification.terms import LabelledRow, LabelTerm, PairTerm
-from vlgbert.inference.encoding import Encoded, in_batches, padded_inputs
+from vlgbert.inference.encoding import Encoded, in_batches, padded_inputs, run_in_windows
 from vlgbert.inference.torch_backend import TorchBackend, batch_budget
 from vlgbert.training.batching import Collator
 from vlgbert.training.terms import Batch, Term
 from vlgbert.training.trainer import Trainer, from_all_ranks, in_own_precision, own_share
+from vlgbert.windows_vlgbert import Windows
 
 
 def on_all_ranks(
@@ -29,6 +30,15 @@ def on_all_ranks(
     with in_own_precision(args):
         found = in_batches(run or TorchBackend(model).logits, tokenizer, own, batch_budget(model.device))
     return np.array(from_all_ranks(list(found)))
+
+
+def text_logits(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, rows: Sequence[Encoded], args: TrainingArguments
+) -> np.ndarray:
+    """Return the logits of whole texts, pooled over their windows as `Predictor` pools them."""
+    windows = Windows.of_model(model.config, tokenizer)
+    found = run_in_windows(partial(on_all_ranks, model, tokenizer, args=args), rows, windows)
+    return np.array(list(map(windows.pool, found))).reshape(len(rows), model.config.num_labels)
 
 
 class ClassifierTrainer(Trainer):
@@ -61,7 +71,7 @@ class ClassifierTrainer(Trainer):
         return super().run_model(partial(model, **self._asked), batch)
 
     def _scores(self, rows: Sequence[LabelledRow]) -> dict[str, float]:
-        logits = self.label.in_own_units(on_all_ranks(self.model, self.processing_class, rows, self.args))
+        logits = self.label.in_own_units(text_logits(self.model, self.processing_class, rows, self.args))
         scores = score(logits, self.label.targets(rows)["targets"], self.label.schema)
         plain = {name: value for name, value in scores.items() if isinstance(value, float)}
         return {**plain, "score": selection_score(scores)}

@@ -62,7 +62,7 @@ def score_rows(scores: Mapping[str, Any]) -> dict[str, str]:
     low, high = scores["accuracy_interval"]
     scored = [(row["f1"], name) for name, row in scores["per_class"].items() if row["support"]]
     return {
-        "Accuracy": f"{scores['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%})",
+        "Accuracy": f"{low:.1%} to {high:.1%} (95% interval around {scores['accuracy']:.1%})",
         "Macro F1": f"{scores['macro_f1']:.1%}",
         "Lowest F1": ", ".join(f"{name} {f1:.0%}" for f1, name in sorted(scored)[:3]),
     }

@@ -83,7 +83,9 @@ def finetune(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     keep_freed_memory()
     flags = _given_flags(parser, SETTINGS, arguments)
     print_result(scores := finetune(**flags))
-    rows = {"Scored on": "no rows; `vlgbert evaluate` scores it once you have labelled some"}
+    rows = {
+        "Scored on": "no rows; `vlgbert calibrate` scores and calibrates it on labelled rows that it has not learnt"
+    }
     if scores["split"]:
         kind = "rows, each out of fold" if scores.get("estimate") == "out-of-fold" else f"{scores['split']} rows"
         rows = {"Scored on": f"{scores['rows']:,} {kind}", **score_rows(scores)}

@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from vlgbert.cli.main import print_result, print_summary, score_rows
@@ -37,12 +37,13 @@ _BF16: dict[str, Any] = {
 }
 
 
-def _add_model_flags(parser: argparse.ArgumentParser, classifies: bool) -> Callable[..., object]:
+def _add_model_flags(parser: argparse.ArgumentParser, classifies: bool, writes: bool = True) -> Callable[..., object]:
     add = parser.add_argument
     add("model", metavar="MODEL", help="A folder or a Hub id.")
     add("--text_column", nargs="+", help="Names, or numbers from 1, where the text column is not obvious.")
     add("--device", help=_DEVICE)
-    add("--overwrite", action="store_true", help="Replace an existing output file.")
+    if writes:
+        add("--overwrite", action="store_true", help="Replace an existing output file.")
     if classifies:
         add("--sheet", help="The sheet of a workbook that has several.")
         add("--header", type=_boolean, metavar="true|false", help="Whether the file starts with column names.")
@@ -67,7 +68,12 @@ def predict(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("--keep_columns", action="store_true", help="Copy the input's columns into the output.")
     add("--top_k", type=int, help="Also give this many of the best labels.")
     add("--min_score", type=float, metavar="P", help="Give no label where the answer is less likely than this.")
-    add("--precision", type=float, metavar="P", help="Give only so many labels that this share of them is right.")
+    add(
+        "--precision",
+        type=float,
+        metavar="P",
+        help="Abstain on uncertain rows, so that at least this share of the answers is right.",
+    )
     flags = vars(parser.parse_intermixed_args(arguments))
     from vlgbert.inference.files import predict
 
@@ -88,17 +94,45 @@ def evaluate(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
         rows = {name: f"{result[name]:6.1%} {given[name]:6.1%}" for name in given}
         print_summary(f"F1 on {flags['file']}, from raw text and from its own words", rows)
         return
-    rows = score_rows(result)
-    if "coverage" in result:
+    scores = result.get("out_of_fold") or result
+    rows = score_rows(scores)
+    if result.get("calibration"):
         rows["Calibration error"] = f"{result['calibration_error']:.1%}"
-        rows["Rows answered"] = ", ".join(
-            f"{at['coverage']:.0%} at {at['precision']:.0%} right" for at in result["coverage"][1:3]
-        )
+        rows.update(_coverage_rows(result["coverage"]))
+    rows["Training rows"] = "unknown" if result["training_rows"] is None else f"{result['training_rows']:,}"
     for pair in result.get("confused_pairs", ())[:1]:
         rows["Most confused"] = f"{pair['label']} taken for {pair['predicted_label']}, {pair['count']:,} time(s)"
     first = ", ".join(str(suspect["row"]) for suspect in result["suspects"][:5])
     rows["Labels to check"] = f"{len(result['suspects']):,}, first in rows {first}" if first else "none"
-    print_summary(f"On {result['rows']:,} rows of {flags['file']}", rows)
+    title = f"On {scores['rows']:,} rows of {flags['file']}"
+    if "out_of_fold" in result:
+        title += ", each out of fold" if result["out_of_fold"] else ", all learnt, which says nothing of new texts"
+    print_summary(title, rows)
+
+
+def _coverage_rows(coverage: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+    return {
+        f"--precision {level['precision']}": f"answers {level['coverage']:.0%} of the rows"
+        if level["rows"]
+        else f"answers none: {level['reason']}"
+        for level in coverage[1:3]
+    }
+
+
+def calibrate(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
+    add = _add_model_flags(parser, classifies=True, writes=False)
+    add(
+        "file",
+        metavar="FILE",
+        help="A random sample of your texts with checked labels, which the model has not learnt.",
+    )
+    add("--label_column", nargs="+", help="Where the file keeps its labels, if that is not obvious.")
+    flags = vars(parser.parse_intermixed_args(arguments))
+    from vlgbert.classification.calibration import calibrate
+
+    print_result(result := calibrate(**flags))
+    rows = {**score_rows(result), **_coverage_rows(result["coverage"])}
+    print_summary(f"Calibrated {flags['model']} on {result['rows']:,} rows of {flags['file']}", rows)
 
 
 def embed(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
@@ -128,20 +162,6 @@ def match(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     from vlgbert.explain.matches import match
 
     match(**flags)
-
-
-def serve(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
-    add = parser.add_argument
-    add("model", metavar="MODEL", help="A classifier or its export: a folder or a Hub id.")
-    add("--host", help="The address to listen on (127.0.0.1, which only this machine reaches).")
-    add("--port", type=int, help="7860 by default; 0 takes any that is free.")
-    add("--bf16", **_BF16)
-    add("--device", help=_DEVICE)
-    add("--trust_remote_code", action="store_true", help=_REMOTE_CODE)
-    flags = vars(parser.parse_args(arguments))
-    from vlgbert.explain.server import serve
-
-    serve(**flags)
 
 
 def parse(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:

@@ -3,7 +3,7 @@
 import random
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from vlgbert.corpora.examples import Examples, Text
@@ -19,6 +19,12 @@ _MOST_VALIDATION_ROWS = 2000
 def plain_form(text: Text) -> str:
     """What copies of a text share."""
     return " ".join((text if isinstance(text, str) else " \0 ".join(text)).casefold().split())
+
+
+def first_copies(texts: Sequence[Text]) -> list[bool]:
+    """Return whether each text is the first of its copies. Only those are independent evidence."""
+    first: dict[str, int] = {}
+    return [first.setdefault(plain_form(text), index) == index for index, text in enumerate(texts)]
 
 
 def _names(label: Label) -> list[str]:
@@ -77,14 +83,25 @@ def with_classes(train: Examples, named: Sequence[str] = ()) -> Examples:
     return replace(train, schema=replace(schema, classes=tuple(names)))
 
 
-def cut_validation(examples: Examples, share: float, seed: int) -> tuple[Examples, Examples]:
-    """Hold out about `share` of each class. Copies of a text stay together, and every class keeps a training row."""
+def cut_validation(
+    examples: Examples, share: float, seed: int, learnt: Collection[int] = ()
+) -> tuple[Examples, Examples]:
+    """Hold out about `share` of each class. Copies of a text stay together, and every class keeps a training row.
+
+    Rows that the starting model has `learnt` cannot score its successor, so up to half of the others are taken instead.
+    """
     classes = _classes_by_row(examples)
     remaining = Counter(name for names in classes for name in names)
     share = min(share, _MOST_VALIDATION_ROWS / len(examples))
+    if learnt:
+        share = min(max(share, 0.5), share * len(examples) / (len(examples) - len(learnt)))
     held: set[int] = set()
-    for groups in _strata(examples, seed):
-        wanted = len(held) + max(1, round(share * sum(map(len, groups))))
+    due = 0.0
+    for stratum in _strata(examples, seed):
+        groups = [group for group in stratum if group[0] not in learnt]
+        rows = share * sum(map(len, groups))
+        due += rows
+        wanted = round(due) if learnt else len(held) + max(1, round(rows))
         for group in groups:
             taken = Counter(name for index in group for name in classes[index])
             if len(held) < wanted and all(remaining[name] > count for name, count in taken.items()):
@@ -148,13 +165,12 @@ def check_labels(held_out: Examples, schema: Schema) -> None:
             )
 
 
-def check_held_out(held_out: Examples, train: Examples) -> int:
-    """Tell of unseen labels, and return how many held-out texts are in the training file too."""
+def check_held_out(held_out: Examples, train: Examples) -> None:
+    """Warn of unseen labels, and of held-out texts that are in the training file too."""
     check_labels(held_out, train.schema)
     seen = set(map(plain_form, train.texts))
     if overlap := sum(plain_form(text) in seen for text in held_out.texts):
         log.warning(
             f"{held_out.source}: {overlap:,} of {len(held_out):,} texts also stand in the training file, "
-            "which flatters the scores."
+            "so they are left out of the scores."
         )
-    return overlap

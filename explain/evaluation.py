@@ -31,14 +31,22 @@ class Evaluation(dict):
     def _repr_html_(self) -> str:
         return render([], evaluation=self, page=False)
 
+    def headline(self) -> dict[str, Any]:
+        """Return the scores to show people: on a training file, those out of fold."""
+        return self.get("out_of_fold") or self
+
+    def is_in_sample(self) -> bool:
+        """Return whether even those come from rows that the model has learnt."""
+        return "out_of_fold" in self and not self["out_of_fold"]
+
     def pictures(self) -> dict[str, str]:
         """Each plot's title, and the plot as a data address."""
-        figures = {}
-        if "calibration" in self:
+        figures, scores = {}, self.headline()
+        if self.get("calibration"):
             figures["Are the scores honest?"] = plots.calibration_figure(self["calibration"])
             figures["How much can it answer?"] = plots.coverage_figure(self["coverage"])
-        if 0 < len(self.get("confusion", ())) <= _MOST_PLOTTED_CLASSES:
-            figures["Confusion matrix"] = plots.confusion_figure(self["confusion"], list(self["per_class"]))
+        if 0 < len(scores.get("confusion", ())) <= _MOST_PLOTTED_CLASSES:
+            figures["Confusion matrix"] = plots.confusion_figure(scores["confusion"], list(scores["per_class"]))
         return {title: _as_address(figure) for title, figure in figures.items()}
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from vlgbert.explanation_vlgbert import Arc, Word
 
+MOST_TREES = 12
 METHOD_NAMES = {"relevance": "relevance propagation (fast)", "integrated_gradients": "integrated gradients"}
 
 
@@ -59,9 +60,13 @@ def grounded(explanation: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def sentence_trees(words: Sequence[PlacedWord], arcs: Sequence[Arc]) -> Iterator[dict[str, object]]:
-    """Each sentence on a grid. A word covers two columns, so its middle is the line that arcs start from."""
-    for _, group in groupby(words, key=lambda word: word["sentence"]):
-        members = list(group)
+    """Each sentence on a grid. A word covers two columns, so its middle is the line that arcs start from.
+
+    Of a long text, only the sentences with the strongest words are drawn.
+    """
+    sentences = [list(group) for _, group in groupby(words, key=lambda word: word["sentence"])]
+    strongest = sorted(sentences, key=lambda members: -max(word.get("strength", 0) for word in members))[:MOST_TREES]
+    for members in sorted(strongest, key=lambda members: members[0]["number"]):
         before = members[0]["number"] - 1
         placed: list[PlacedArc] = []
         for arc in sorted(arcs[before : before + len(members)], key=lambda arc: abs(arc["head"] - arc["dependent"])):

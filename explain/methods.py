@@ -9,15 +9,17 @@ from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from vlgbert.corpora.examples import Text
+from vlgbert.corpora.files import as_list
 from vlgbert.errors import VLGBertError
 from vlgbert.explain.report import Explanation
 from vlgbert.explanation_vlgbert import (
-    Attributed,
+    Evidence,
     NotConservedError,
-    evidence,
     explain_text,
     find_label,
     read_text,
+    unexplained,
+    window_inputs,
 )
 from vlgbert.inference.files import Model, as_predictor
 from vlgbert.inference.predictor import Predictor, checked, each_text
@@ -30,24 +32,21 @@ _PIECES_PER_BATCH = 1024
 def integrated_gradients(
     model: PreTrainedModel,
     inputs: dict[str, Tensor],
-    label_id: int | None,
+    evidence_in: Evidence,
     *,
     tokenizer: PreTrainedTokenizerBase,
     steps: int,
-) -> Attributed:
+) -> Tensor:
     """Along the straight path from padding's embedding to each piece's own. Special tokens stay as they are."""
     from captum.attr import LayerIntegratedGradients  # It takes a second to import.
 
-    with torch.no_grad():
-        output = model(**inputs)
-    target = int(output.logits[0].argmax()) if label_id is None else label_id
     ids = inputs["input_ids"]
     frame = ids.new_tensor([special for special in tokenizer.all_special_ids if special != tokenizer.unk_token_id])
-    others = {name: tensor for name, tensor in inputs.items() if name not in ("input_ids", "word_positions")}
+    others = {name: tensor for name, tensor in inputs.items() if name != "input_ids"}
 
     def forward(batch: Tensor) -> Tensor:
         repeated = {name: tensor.expand(len(batch), -1) for name, tensor in others.items()}
-        return evidence(model(input_ids=batch, **repeated).logits.float(), target, model.config)
+        return evidence_in(model(input_ids=batch, **repeated).logits.float())
 
     attributions = LayerIntegratedGradients(forward, model.get_input_embeddings()).attribute(
         ids,
@@ -55,18 +54,21 @@ def integrated_gradients(
         n_steps=steps,
         internal_batch_size=max(1, _PIECES_PER_BATCH // ids.shape[1]),
     )
-    return output, target, attributions.detach().sum(dim=-1)[0]
+    return attributions.detach().sum(dim=-1)[0]
 
 
 def explain_one(predictor: Predictor, text: Text, label: str | int | None, method: str, steps: int) -> Explanation:
-    model, tokenizer = predictor.model, predictor.shared_tokenizer
+    model, tokenizer, text = predictor.model, predictor.shared_tokenizer, checked(text)
+    if reason := predictor.reason_not_to_read(text):
+        return Explanation(unexplained("\n\n".join(as_list(text)), method, reason))
+    explain = partial(explain_text, model, tokenizer, text, label, windows=predictor.windows)
     if method == "relevance":
         try:
-            return Explanation(explain_text(model, tokenizer, checked(text), label))
+            return Explanation(explain())
         except NotConservedError as error:
             _tell_once(f"{error}, so integrated gradients take its place. They are slower.", predictor.stored.name)
     attribution = partial(integrated_gradients, tokenizer=tokenizer, steps=steps)
-    return Explanation(explain_text(model, tokenizer, checked(text), label, attribution, "integrated_gradients"))
+    return Explanation(explain(attribution, "integrated_gradients"))
 
 
 @cache
@@ -110,7 +112,7 @@ def attention_maps(model: Model, text: Text) -> tuple[tuple[Tensor, ...], list[s
     # The fused kernels never form the maps. Other threads may need them, so a twin on the same weights goes without.
     network = copy.deepcopy(predictor.model, {id(weight): weight for weight in predictor.model.parameters()})
     network.set_attn_implementation("eager")
-    inputs = read_text(network, predictor.shared_tokenizer, checked(text))[1]
-    inputs.pop("word_positions", None)
+    encoding = read_text(predictor.shared_tokenizer, checked(text), truncation=True)[1]
+    inputs = window_inputs(network, encoding, [range(len(encoding["input_ids"]))])
     maps = network(**inputs, output_attentions=True).attentions
     return tuple(layer.cpu() for layer in maps), predictor.tokenizer.convert_ids_to_tokens(inputs["input_ids"][0])

@@ -4,12 +4,15 @@ import random
 from collections import defaultdict
 from collections.abc import Callable
 
+from vlgbert.classification.evaluation import predict_file
 from vlgbert.corpora.examples import Examples, Text
+from vlgbert.corpora.labels import SINGLE_LABEL
 from vlgbert.corpora.schema import UNSEEN
 from vlgbert.errors import VLGBertError
 from vlgbert.explain.report import Explanation, Overview
+from vlgbert.inference.confidence import confidence
 from vlgbert.inference.predictor import Predictor
-from vlgbert.logs import log, progress
+from vlgbert.logs import progress
 
 _ERRORS = 10
 _PHRASES = 8
@@ -18,24 +21,16 @@ _PHRASES = 8
 def overview(
     predictor: Predictor, examples: Examples, explain: Callable[[Text], Explanation], sampled: int
 ) -> Overview:
-    """Every row is predicted. Phrases come from `sampled` of those that the model got right."""
+    """Score the rows as `evaluate` does. Phrases come from `sampled` of those that the model got right."""
     names = predictor.labels
-    true = [examples.schema.id_of(str(label)) for label in examples.labels]
-    if set(true) == {UNSEEN}:
+    if all(examples.schema.id_of(str(label)) == UNSEEN for label in examples.labels):
         raise VLGBertError(f"{examples.source} has none of the model's labels, {names[:10]}. Try --overview false.")
-    if UNSEEN in true:
-        log.warning(
-            f"{examples.source}: {true.count(UNSEEN):,} row(s) have a label that the model lacks, and count as errors."
-        )
-    predictions = list(progress(predictor.stream(examples.texts), "Predicting", "rows", len(examples)))
-    predicted = [names.index(prediction["label"]) for prediction in predictions]
-    confusion = [[0] * len(names) for _ in names]
-    for actual, guess in zip(true, predicted, strict=True):
-        if actual != UNSEEN:
-            confusion[actual][guess] += 1
-
-    right = [row for row, guess in enumerate(predicted) if guess == true[row]]
-    wrong = sorted(set(range(len(true))) - set(right), key=lambda row: (-predictions[row]["score"], row))
+    predictions = predict_file(predictor, examples)
+    scores, logits = predictions.scores(), predictions.logits
+    shown = scores.get("out_of_fold") or scores
+    read = [row for row, reason in enumerate(predictions.reasons) if not reason]
+    right = [row for row in read if logits[row].argmax() == predictions.targets[row]]
+    wrong = sorted(set(read) - set(right), key=lambda row: (-confidence(logits[row], SINGLE_LABEL), row))
     found: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in names}
     chosen = random.Random(0).sample(right, min(sampled, len(right)))
     for row in progress(chosen, "Explaining", "rows"):
@@ -43,10 +38,10 @@ def overview(
         for text, contribution in _evidence(explanation).items():
             found[explanation["label"]][text].append(contribution)
     return Overview(
-        rows=len(examples),
-        accuracy=len(right) / len(examples),
+        {name: shown[name] for name in ("rows", "accuracy", "accuracy_interval", "confusion")},
+        training_rows=predictions.training_rows,
+        is_in_sample=not predictions.is_scored.any(),
         labels=names,
-        confusion=confusion,
         phrase_rows=len(chosen),
         typical_phrases={name: _strongest(phrases) for name, phrases in found.items()},
         errors=[Explanation(explain(examples.texts[row]), true_label=examples.labels[row]) for row in wrong[:_ERRORS]],

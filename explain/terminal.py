@@ -20,6 +20,8 @@ def _line(text: object) -> str:
 def explanation_view(explanation: Mapping[str, Any]) -> str:
     label = _line(explanation["label"])
     lines = [*textwrap.wrap(shortened(_line(explanation["text"]), 2000), _WIDTH), ""]
+    if explanation["label"] is None:
+        return "\n".join([*lines, f"There is no label: {explanation['reason']}."])
     if explanation["probabilities"] is None:
         lines.append(f"{label} = {explanation['score']:.4g}")
     lines += [
@@ -46,8 +48,6 @@ def explanation_view(explanation: Mapping[str, Any]) -> str:
         seen, near = (", ".join(concept[name][:3]) for name in ("imagenet_classes", "neighbours"))
         lines.append("  " + _line(f"{found['text']} ({concept['synset']}): {shortened(concept['definition'], 80)}"))
         lines.append("    " + _line(f"from {seen}; looks like {near}"))
-    if explanation["unread_words"]:
-        lines += ["", f"The model did not read {explanation['unread_words']:,} word(s) past its length limit."]
     return "\n".join(lines)
 
 
@@ -59,7 +59,8 @@ def _attachment(arc: Arc, words: list[PlacedWord]) -> str:
 def overview_view(overview: Mapping[str, Any]) -> str:
     labels = overview["labels"]
     lines = [
-        f"Accuracy {overview['accuracy']:.1%} on {overview['rows']:,} rows. Rows are true classes, columns predicted:",
+        f"Accuracy {overview['accuracy']:.1%} on {overview['rows']:,} {'training ' * overview['is_in_sample']}rows. "
+        "Rows are true classes, columns predicted:",
         "",
     ]
     lines.append("    " + "".join(f"{number:>7}" for number in range(1, len(labels) + 1)))

@@ -20,7 +20,7 @@ CARD = "README.md"
 _KINDS_WITHOUT_CARD = ("corpus", "probing study")
 _EARLIER_HIDDEN_FILES = (".out_of_fold.safetensors",)  # Manifests of version 0.1.0 do not list it.
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def digest(content: object) -> str:

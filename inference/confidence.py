@@ -1,20 +1,24 @@
-"""How sure a classifier is, and which answers it should leave for a person."""
+"""A classifier's probabilities, and the rule by which it abstains."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION
 from vlgbert.errors import VLGBertError
+from vlgbert.hub import format_1
 from vlgbert.hub.stored import StoredModel
+from vlgbert.inference.certification import CONFIDENCE, certify, fewest_rows, rows_needed
 from vlgbert.logs import log
 
 CALIBRATION_FILE = "calibration.json"
-_TOLERATED_SHORTFALL = 0.05
+LOW_SCORE, UNFAMILIAR = "the score is under the threshold", "the text is unlike every class"
+_UNFAMILIAR_SHARE = 0.01
 
 
 def label_scores(logits: np.ndarray, problem_type: str) -> np.ndarray:
-    """Probabilities, or for regression the values themselves."""
+    """Return probabilities, or for regression the values themselves."""
     logits = logits.astype(float)
     if problem_type == REGRESSION:
         return logits
@@ -24,89 +28,93 @@ def label_scores(logits: np.ndarray, problem_type: str) -> np.ndarray:
 
 
 def confidence(logits: np.ndarray, problem_type: str) -> np.ndarray:
-    """The probability of each row's whole answer."""
+    """Return the probability of each row's whole answer."""
     scores = label_scores(logits, problem_type)
     return np.maximum(scores, 1 - scores).prod(axis=-1) if problem_type == MULTI_LABEL else scores.max(axis=-1)
 
 
 @dataclass(frozen=True)
-class Threshold:
-    """Of the rows on which it was set, `answered` score at least `min_score`, and `right` of those were right."""
-
-    min_score: float | None = None
-    answered: int = 0
-    right: int = 0
-
-    @property
-    def lower_bound(self) -> float:
-        """On their precision, at 95% from one side (Wilson)."""
-        z, share = 1.645, self.right / self.answered
-        spread = z * np.sqrt(share * (1 - share) / self.answered + (z / self.answered / 2) ** 2)
-        return float((share + z**2 / self.answered / 2 - spread) / (1 + z**2 / self.answered))
-
-
-def find_threshold(scores: np.ndarray, right: np.ndarray, precision: float, trust_in_scores: float = 0) -> Threshold:
-    """The lowest score from which the answers reach `precision`.
-
-    A few rows reach it by luck. With `trust_in_scores`, that share of each outcome is replaced by its calibrated
-    probability, which is far less noisy.
-    """
-    order = np.argsort(-scores, kind="stable")
-    ranked, hits = scores[order], right[order].astype(float)
-    means = np.cumsum(trust_in_scores * ranked + (1 - trust_in_scores) * hits) / np.arange(1, len(hits) + 1)
-    ends_tie = np.append(np.diff(ranked) < 0, True)
-    if not len(reached := np.flatnonzero((means >= precision - 1e-9) & ends_tie)):
-        return Threshold()
-    return Threshold(float(ranked[reached[-1]]), int(reached[-1]) + 1, int(hits[: reached[-1] + 1].sum()))
-
-
-@dataclass(frozen=True)
 class Abstention:
-    """Scores share out all the probability, even where a text is like no class. Its logits are then all low."""
+    """A rule for leaving a row without a label.
+
+    Args:
+        min_logit: Probabilities add up to 1 even for a text that is like no class, but its logits are all low.
+        low_score: The reason to give for a score under `min_score`.
+    """
 
     min_score: float
     min_logit: float | None = None
+    low_score: str = LOW_SCORE
 
-    def answers(self, logits: np.ndarray, problem_type: str) -> bool:
-        is_familiar = self.min_logit is None or logits.max() >= self.min_logit
-        return bool(is_familiar and confidence(logits, problem_type) >= self.min_score)
+    def reason(self, logits: np.ndarray, problem_type: str) -> str | None:
+        """Return why the row gets no label, or None if it gets one."""
+        if confidence(logits, problem_type) < self.min_score:
+            return self.low_score
+        return UNFAMILIAR if self.min_logit is not None and logits.max() < self.min_logit else None
 
 
-def abstention(stored: StoredModel, min_score: float | None, precision: float | None) -> Abstention | None:
-    """The rule that the user asks for, if any."""
+@dataclass(frozen=True)
+class Calibration:
+    """A classifier's scores on checked rows that it had not learnt, and whether each answer was right."""
+
+    scores: np.ndarray
+    right: np.ndarray
+    min_logit: float | None = None
+
+    @classmethod
+    def of(cls, logits: np.ndarray, right: np.ndarray, problem_type: str, is_cosine: bool) -> Self:
+        """Only where the logits are cosines does a low one show that a text is like no class."""
+        has_floor = is_cosine and problem_type != MULTI_LABEL and right.any()
+        min_logit = float(np.quantile(logits[right].max(axis=1), _UNFAMILIAR_SHARE)) if has_floor else None
+        scores = confidence(logits, problem_type)
+        order = np.argsort(-scores)  # The file is published, and the rows' own order would tell of them.
+        return cls(scores[order], right[order], min_logit)
+
+    @classmethod
+    def load(cls, stored: StoredModel) -> Self:
+        """Read a model's calibration. It has no rows if the model has none that can be trusted."""
+        content = stored.read(CALIBRATION_FILE)
+        if not content or ("source" not in content and format_1.has_unsound_calibration(stored)):
+            return cls(np.zeros(0), np.zeros(0, bool))
+        return cls(np.array(content["scores"]), np.array(content["right"], bool), content["min_logit"])
+
+    def as_json(self, source: str) -> dict[str, object]:
+        """`source` says where the rows came from: "out-of-fold", "held-out", "checked" or "exported"."""
+        scores, right = self.scores.tolist(), self.right.tolist()
+        return {"source": source, "scores": scores, "right": right, "min_logit": self.min_logit}
+
+    def abstention(self, precision: float) -> Abstention:
+        """Return the rule that guarantees `precision`. Where the rows certify no threshold, it answers nothing."""
+        wanted = f"{100 * precision:g}%"
+        if found := certify(self.scores, self.right, precision):
+            log.info(
+                f"Answering from a score of {found.min_score:.3f}. There {found.right:,} of {found.answered:,} checked "
+                f"rows were right, which guarantees {wanted} with {CONFIDENCE:.0%} confidence."
+            )
+            return Abstention(found.min_score, self.min_logit)
+        shortfall = self.shortfall(precision)
+        log.warning(f"No row is answered: {shortfall}. `vlgbert calibrate MODEL FILE` takes checked rows.")
+        return Abstention(np.inf, low_score=shortfall)
+
+    def shortfall(self, precision: float) -> str:
+        """Say why these rows do not certify `precision`, and how many would."""
+        wanted, rows = f"{100 * precision:g}%", len(self.scores)
+        needed, fewest = rows_needed(self.scores, self.right, precision), fewest_rows(precision)
+        if not rows:
+            return f"guaranteeing {wanted} takes at least {fewest:,} checked rows, and there are none"
+        if needed:
+            return f"{rows:,} checked rows are too few to guarantee {wanted}, and about {needed:,} would do"
+        return (
+            f"guaranteeing {wanted} takes at least {fewest:,} checked rows that are confidently right, "
+            f"and among the {rows:,} here even the confident answers are wrong too often"
+        )
+
+
+def check_thresholds(problem_type: str, min_score: float | None, precision: float | None) -> None:
     if min_score is None and precision is None:
-        return None
-    if stored.schema.problem_type == REGRESSION:
+        return
+    if problem_type == REGRESSION:
         raise VLGBertError("--min_score and --precision need a model with classes, and this is a regressor.")
-    if precision is None and min_score is not None and 0 <= min_score <= 1:
-        return Abstention(min_score)
-    if min_score is None and precision is not None and 0 < precision < 1:
-        return _for_precision(stored, precision)
-    raise VLGBertError("Give either --min_score or --precision, as a share between 0 and 1, such as 0.95.")
-
-
-def _for_precision(stored: StoredModel, precision: float) -> Abstention:
-    if not (held_out := stored.read(CALIBRATION_FILE)):
-        raise VLGBertError(
-            f"{stored.name} has no held-out predictions from which to set a precision. "
-            "Take a --min_score from `vlgbert evaluate` on labelled rows."
-        )
-    scores = np.array(held_out["scores"])
-    found = find_threshold(scores, np.array(held_out["right"]), precision, trust_in_scores=0.5)
-    wanted = f"{100 * precision:g}%"
-    if found.min_score is None:
-        log.warning(
-            f"Too few rows stand behind a precision of {wanted}: at no score do the {len(scores):,} held-out rows "
-            "reach it, so no row is answered. Label more rows, or ask for less."
-        )
-        return Abstention(np.inf)
-    log.info(
-        f"Answering from a score of {found.min_score:.3f}, "
-        f"where {found.right:,} of {found.answered:,} held-out rows were right."
-    )
-    if found.lower_bound < precision - min(_TOLERATED_SHORTFALL, 1 - precision):
-        log.warning(
-            f"Too few rows stand behind a precision of {wanted}: those {found.answered:,} vouch only for "
-            f"{found.lower_bound:.0%}. Label more rows to be sure."
-        )
-    return Abstention(found.min_score, held_out["min_logit"])
+    is_min_score = precision is None and min_score is not None and 0 <= min_score <= 1
+    if not (is_min_score or (min_score is None and precision is not None and 0 < precision < 1)):
+        raise VLGBertError("Give either --min_score or --precision, as a share between 0 and 1, such as 0.95.")

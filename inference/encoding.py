@@ -1,18 +1,22 @@
-"""Texts to padded inputs and to logits, for any sequence classifier."""
+"""Texts to windows, padded inputs and logits, for any sequence classifier."""
 
 import threading
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
 from vlgbert.corpora.examples import Text, text_length
-from vlgbert.corpora.files import windows
+from vlgbert.corpora.files import windows as chunks
 from vlgbert.parsing_vlgbert import Tokenizer, batches_by_length, pad
 from vlgbert.segmentation_vlgbert import LocatedWords, Span, locate_words
+from vlgbert.windows_vlgbert import Windows
 
 GPU_TOKENS = 8192  # In one batch: enough to keep a GPU busy.
 _MOST_CHARS_PER_TOKEN = 32  # As a mean over a whole input.
+# In a user's text, "[SEP]" is five characters.
+_OPTIONS = {"split_special_tokens": True, "return_attention_mask": False, "verbose": False}
 
 
 class Encoded(TypedDict):
@@ -41,17 +45,36 @@ def encode_texts(tokenizer: Tokenizer, texts: Sequence[Text], with_offsets: bool
     """Each text's inputs, and how many texts were cut to `tokenizer.model_max_length`."""
     encoded: list[Any] = []
     cut, longest = 0, tokenizer.model_max_length
-    # In a user's text, "[SEP]" is five characters.
-    options = {"split_special_tokens": True, "return_attention_mask": False, "verbose": False}
     # Truncating a pair forms every combination of its two overflows, so what cannot be read is cut off first.
     most = longest * _MOST_CHARS_PER_TOKEN
     clipped = (text if isinstance(text, str) else (text[0][:most], text[1][:most]) for text in texts)
-    for part in windows(clipped, text_length):
-        batch = tokenizer(part, truncation=True, return_offsets_mapping=with_offsets, **options)
+    for part in chunks(clipped, text_length):
+        batch = tokenizer(part, truncation=True, return_offsets_mapping=with_offsets, **_OPTIONS)
         encoded += [dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True)]
         if full := [text for text, ids in zip(part, batch["input_ids"], strict=True) if len(ids) == longest]:
-            cut += sum(len(ids) > longest for ids in tokenizer(full, **options)["input_ids"])
+            cut += sum(len(ids) > longest for ids in tokenizer(full, **_OPTIONS)["input_ids"])
     return encoded, cut
+
+
+def encode_whole(tokenizer: Tokenizer, texts: Sequence[Text]) -> list[Encoded]:
+    """Return each text's inputs, however long. `run_in_windows` takes them."""
+    encoded: list[Any] = []
+    for part in chunks(texts, text_length):
+        batch = tokenizer(part, **_OPTIONS)
+        encoded += [dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True)]
+    return encoded
+
+
+def cut_row(row: Encoded, windows: Windows) -> list[Encoded]:
+    """Return the inputs of each of the row's windows."""
+    if len(row["input_ids"]) <= windows.longest:
+        return [row]
+    given: dict[str, Any] = {name: values for name, values in row.items() if name in Encoded.__annotations__}
+    parts: list[Any] = [
+        {name: [values[position] for position in cut] for name, values in given.items()}
+        for cut in windows.cut(row["input_ids"])
+    ]
+    return parts
 
 
 def first_text(text: Text) -> str:
@@ -87,3 +110,12 @@ def in_batches(
     for batch in batches_by_length([len(row["input_ids"]) for row in rows], budget):
         found.update(zip(batch, run(padded_inputs(tokenizer, [rows[index] for index in batch])), strict=True))
     return np.array([found[index] for index in range(len(rows))])
+
+
+def run_in_windows(
+    run: Callable[[Sequence[Encoded]], np.ndarray], rows: Sequence[Encoded], windows: Windows
+) -> list[np.ndarray]:
+    """Return for each row an array with what `run` gives for each of its windows."""
+    parts = [cut_row(row, windows) for row in rows]
+    found = run([window for row_windows in parts for window in row_windows])
+    return [found[first:last] for first, last in pairwise(accumulate(map(len, parts), initial=0))]

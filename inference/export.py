@@ -3,7 +3,8 @@
 import copy
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from itertools import islice
 from operator import itemgetter
 from pathlib import Path
@@ -12,15 +13,16 @@ import numpy as np
 import torch
 from transformers import PreTrainedConfig, PreTrainedModel
 
+from vlgbert import windows_vlgbert
 from vlgbert.corpora import treebanks
 from vlgbert.corpora.examples import Text
-from vlgbert.corpora.files import as_list, suffix
-from vlgbert.corpora.labels import REGRESSION
+from vlgbert.corpora.files import suffix
+from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION
 from vlgbert.errors import VLGBertError, first_line
 from vlgbert.hub import folders
 from vlgbert.hub.cards import public_name, write_card
-from vlgbert.hub.stored import stored_file
-from vlgbert.inference.confidence import CALIBRATION_FILE
+from vlgbert.hub.training_rows import TrainingRows
+from vlgbert.inference.confidence import CALIBRATION_FILE, Calibration, label_scores
 from vlgbert.inference.encoding import encode_texts, first_text, padded_inputs
 from vlgbert.inference.files import open_for, row_texts
 from vlgbert.inference.onnx_backend import GRAPH_FILE, needing_onnx
@@ -64,9 +66,14 @@ def load_source(model: str | Path) -> Predictor:
 
 
 def write_export(
-    source: Predictor, output_dir: str | Path, int8: bool, texts: list[Text], student: PreTrainedModel | None = None
+    source: Predictor,
+    output_dir: str | Path,
+    int8: bool,
+    texts: list[Text],
+    student: PreTrainedModel | None = None,
+    taught: Sequence[Text] = (),
 ) -> dict[str, float]:
-    """Write the source, or else a shallower `student` of it, and compare that with the source on `texts`."""
+    """Write the source, or a `student` distilled on the `taught` texts, and compare it with the source on `texts`."""
     from vlgbert.inference.onnx_graph import write_graph
 
     name, model = source.stored.name, student or copy.deepcopy(source.model)
@@ -78,6 +85,8 @@ def write_export(
         except torch.onnx.OnnxExporterError as error:
             raise VLGBertError(f"PyTorch cannot export {name}: {first_line(error.__cause__ or error)}") from error
         _write_settings(source, config, scratch, int8)
+        if source.classifies:
+            _write_evidence(source, scratch, not (int8 or student), taught)
         exported = Predictor(scratch)
         check = _compare(source, exported, texts)
         _judge(check, int8, student is not None)
@@ -129,25 +138,32 @@ def _write_settings(source: Predictor, config: PreTrainedConfig, folder: Path, i
     config.exported = {"int8": int8}
     for name in ("auto_map", "custom_pipelines"):  # They name PyTorch code, which the folder lacks.
         vars(config).pop(name, None)
+    if source.classifies:
+        config.text_windows, config.english_only = asdict(source.windows), source.is_english_only
+        shutil.copy(windows_vlgbert.__file__, folder)  # For those who run the graph without this package.
     config.to_json_file(folder / "config.json")
     # Stored in tokenizer.json, for those who use it without transformers.
     source.tokenizer.backend_tokenizer.enable_truncation(source.tokenizer.model_max_length)
     source.tokenizer.save_pretrained(folder)
-    if calibration := stored_file(source.stored.name, CALIBRATION_FILE):
-        shutil.copyfile(calibration, folder / CALIBRATION_FILE)
+
+
+def _write_evidence(source: Predictor, folder: Path, is_exact: bool, taught: Sequence[Text]) -> None:
+    """Write which rows were learnt. The source's calibration holds only for an export that computes the same."""
+    learnt, calibration = TrainingRows.load(source.stored), Calibration.load(source.stored)
+    (learnt if is_exact else learnt.inherited(taught)).save(folder)
+    if is_exact and len(calibration.scores):
+        folders.write_json(folder / CALIBRATION_FILE, calibration.as_json("exported"))
+    elif source.stored.schema.problem_type != REGRESSION:
+        log.info("For --precision, give this export checked rows of its own with `vlgbert calibrate`.")
 
 
 def _compare_labels(source: Predictor, exported: Predictor, texts: list[Text]) -> dict[str, float]:
-    if source.stored.schema.problem_type == REGRESSION:
-        ours, theirs = (np.array([row["score"] for row in each.predict(texts)]) for each in (source, exported))
+    kind = source.stored.schema.problem_type
+    ours, theirs = (label_scores(np.array(list(each.logits(texts))), kind) for each in (source, exported))
+    if kind == REGRESSION:
         return {"largest_relative_difference": float(np.abs(ours - theirs).max() / max(1, np.abs(ours).max()))}
-    rows = [each.predict(texts, top_k=len(source.labels)) for each in (source, exported)]
-    ours, theirs = (
-        np.array([[top["score"] for top in sorted(row["top"], key=lambda top: top["label"])] for row in own])
-        for own in rows
-    )
-    same = [sorted(as_list(a["label"])) == sorted(as_list(b["label"])) for a, b in zip(*rows, strict=True)]
-    return {"largest_score_difference": float(np.abs(ours - theirs).max()), "same_labels": float(np.mean(same))}
+    same = ((ours > 0.5) == (theirs > 0.5)).all(axis=1) if kind == MULTI_LABEL else ours.argmax(1) == theirs.argmax(1)
+    return {"largest_score_difference": float(np.abs(ours - theirs).max()), "same_labels": float(same.mean())}
 
 
 def _compare(source: Predictor, exported: Predictor, texts: list[Text]) -> dict[str, float]:

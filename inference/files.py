@@ -125,6 +125,7 @@ def predict(
         "label",
         "score",
         *([f"{name}_{rank}" for rank in ranks for name in ("label", "score")] if is_flat else ["top"] * bool(top_k)),
+        "reason",
     ]
 
     def kept_name(column: str) -> str:
@@ -135,15 +136,11 @@ def predict(
 
     def results() -> Iterator[tables.Record]:
         for_model, for_output = tee(row_texts(predictor, table, text_column))
-        empty = 0
         predictions = predictor.stream((text for text, _ in for_model), top_k, min_score=min_score, precision=precision)
-        for prediction, (text, row) in zip(progress(predictions, "Predicting", "rows"), for_output, strict=True):
-            empty += not any(text)
+        for prediction, (_, row) in zip(progress(predictions, "Predicting", "rows"), for_output, strict=True):
             for rank, ranked in enumerate(prediction.pop("top", ()) if is_flat else (), start=1):
                 prediction.update({f"{name}_{rank}": value for name, value in ranked.items()})
             yield {**{kept_name(column): value for column, value in row.items() if keep_columns}, **prediction}
-        if empty:
-            log.warning(f"{table.source}: {empty:,} row(s) have no text; their labels mean nothing.")
 
     write_rows(results(), output_file, [*(map(kept_name, table.columns) if keep_columns else ()), *own])
 

@@ -12,7 +12,7 @@ from loky import cpu_count
 
 from vlgbert.corpora.examples import Text
 from vlgbert.errors import VLGBertError, first_line
-from vlgbert.hub.stored import StoredModel, loading, stored_file
+from vlgbert.hub.stored import StoredModel, loading
 from vlgbert.inference.encoding import GPU_TOKENS
 from vlgbert.parsing_vlgbert import Scores
 
@@ -42,7 +42,7 @@ class ExportTokenizer:
     def __init__(self, stored: StoredModel):
         self.model_max_length = stored.longest_input
         with loading(stored.name):
-            backend = tokenizers.Tokenizer.from_file(str(stored_file(stored.name, "tokenizer.json")))
+            backend = tokenizers.Tokenizer.from_file(str(stored.file("tokenizer.json")))
         self._is_compiled = hasattr(backend, "compile")  # From tokenizers 1.0, where settings come with each call.
         self._backend = backend.compile() if self._is_compiled else backend
         names = stored.read("tokenizer_config.json")
@@ -52,6 +52,9 @@ class ExportTokenizer:
 
     def convert_tokens_to_ids(self, token: str) -> int:
         return self._backend.token_to_id(token)
+
+    def decode(self, ids: list[int]) -> str:
+        return self._backend.decode(ids)
 
     def __call__(
         self, texts: Sequence[Text], /, truncation: bool = False, add_special_tokens: bool = True, **_: bool
@@ -83,13 +86,15 @@ class OnnxBackend:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads = asked.isdecimal() and int(asked) or cpu_count()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # It would starve a run beside it.
-        self._name, self._settings = stored.name, (options, providers)
-        self._session = self._open(stored_file(stored.name, GRAPH_FILE))
+        self._stored, self._settings = stored, (options, providers)
+        self._session = self._open(stored.file(GRAPH_FILE))
         self._inputs = [given.name for given in self._session.get_inputs()]
         self._outputs = [given.name for given in self._session.get_outputs()]
         self._tags, self._sessions = bool(stored.word_tags), dict.fromkeys(self._outputs, self._session)
         self.parses = "arc_logits" in self._outputs
         self.budget = _TOKENS_PER_THREAD * threads if len(providers) == 1 else GPU_TOKENS
+        if stored.config["exported"].get("int8"):
+            self.budget = 1  # A batch is quantised with one scale, so a text's scores would depend on its neighbours.
 
     def _open(self, graph: Path | bytes | None) -> "InferenceSession":
         from onnxruntime import InferenceSession
@@ -98,15 +103,15 @@ class OnnxBackend:
             return InferenceSession(graph, *self._settings, disabled_optimizers=_SLOWER_FUSIONS)
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
             raise VLGBertError(
-                f"Cannot load {GRAPH_FILE} of {self._name}; export it again. ({first_line(error)})"
+                f"Cannot load {GRAPH_FILE} of {self._stored.name}; export it again. ({first_line(error)})"
             ) from error
 
     def _session_with(self, output: str) -> "InferenceSession":
         """Protobuf merges two files that are read as one."""
         if output not in self._sessions:
-            graph, addition = (stored_file(self._name, file) for file in (GRAPH_FILE, ASIDE_FILES[output]))
+            graph, addition = map(self._stored.file, (GRAPH_FILE, ASIDE_FILES[output]))
             if not (graph and addition):
-                raise VLGBertError(f"{self._name} lacks its {ASIDE_FILES[output]}; export it again.")
+                raise VLGBertError(f"{self._stored.name} lacks its {ASIDE_FILES[output]}; export it again.")
             self._sessions[output] = self._open(graph.read_bytes() + addition.read_bytes())
         return self._sessions[output]
 

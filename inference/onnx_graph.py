@@ -61,6 +61,7 @@ class _AllHeads(nn.Module):
 
 def write_graph(model: PreTrainedModel, example: dict[str, Tensor], path: Path, int8: bool) -> None:
     """`model` is used up. No axis of `example` may have length 1, which the exporter would take for fixed."""
+    model.config.text_windows = None  # The graph reads one window, whatever its length.
     heads = _AllHeads(model, list(example)).eval()
     outputs = list(heads.named_outputs(example))
     fragile = fragile_weights(model, example) if int8 else []
@@ -108,4 +109,19 @@ def _set_outputs_aside(path: Path, names: list[str]) -> None:
         addition = onnx.ModelProto()
         addition.graph.output.append(model.graph.output.pop())
         path.with_name(ASIDE_FILES[name]).write_bytes(addition.SerializeToString())
+    onnx.save(model, path)
+
+
+def scale_logits(path: Path, scale: float) -> None:
+    """Multiply a stored graph's logits by `scale`."""
+    model, name = onnx.load(path), "logit_scale"
+    graph = model.graph
+    if stored := next((tensor for tensor in graph.initializer if tensor.name == name), None):
+        scale *= onnx.numpy_helper.to_array(stored).item()
+        graph.initializer.remove(stored)
+    else:
+        for node in graph.node:
+            node.output[:] = ["unscaled_logits" if output == "logits" else output for output in node.output]
+        graph.node.append(onnx.helper.make_node("Mul", ["unscaled_logits", name], ["logits"]))
+    graph.initializer.append(onnx.helper.make_tensor(name, onnx.TensorProto.FLOAT, [], [scale]))
     onnx.save(model, path)

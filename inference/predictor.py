@@ -1,25 +1,30 @@
 """`Predictor`: load a checkpoint once, then label, parse or embed any number of texts."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeGuard, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeGuard, cast
 
 import numpy as np
 
 from vlgbert.corpora.columns import as_text
 from vlgbert.corpora.examples import Text, text_length
-from vlgbert.corpora.files import MAX_RECORD_CHARS, windows
+from vlgbert.corpora.files import MAX_RECORD_CHARS, as_list
+from vlgbert.corpora.files import windows as chunks
 from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION
+from vlgbert.corpora.language import is_english_model, is_foreign
 from vlgbert.corpora.structures import is_structure
 from vlgbert.errors import VLGBertError
+from vlgbert.hub import format_1
 from vlgbert.hub.stored import StoredModel
-from vlgbert.inference.confidence import abstention, label_scores
-from vlgbert.inference.encoding import SharedTokenizer, encode_texts, in_batches
+from vlgbert.inference.confidence import Abstention, Calibration, check_thresholds, label_scores
+from vlgbert.inference.encoding import SharedTokenizer, encode_texts, encode_whole, in_batches, run_in_windows
 from vlgbert.inference.onnx_backend import ExportTokenizer, OnnxBackend
 from vlgbert.logs import log
 from vlgbert.parsing_vlgbert import ParsedSentence
 from vlgbert.reading_vlgbert import parse_texts
+from vlgbert.windows_vlgbert import NOTHING_TO_READ, Windows, is_readable
 
 # An export runs without torch and transformers, so whatever needs them is imported on first use.
 if TYPE_CHECKING:
@@ -27,9 +32,18 @@ if TYPE_CHECKING:
 
     from vlgbert.inference.torch_backend import TorchBackend
 
-# `label` and `score`, and with `top_k` also `top`.
+# `label` and `score`; `top` with `top_k`; and `reason` where the label is None.
 Prediction = dict[str, Any]
 Space = Literal["text", "visual"]
+NOT_ENGLISH = "the text is not in English, the only language that this model reads"
+_MOST_REMEMBERED_PRECISIONS = 100
+
+
+class TextLogits(NamedTuple):
+    """`reason` says why the logits mean nothing, where the model cannot read the text."""
+
+    logits: np.ndarray
+    reason: str | None
 
 
 def checked(text: object) -> Text:
@@ -101,12 +115,30 @@ class Predictor:
 
             self.shared_tokenizer = SharedTokenizer(self.tokenizer)
             self._backend = torch_backend.TorchBackend.load(stored, device, trust_remote_code, bf16)
+        # Read with the weights, since the folder may be replaced while a server runs.
+        self._calibration = Calibration.load(stored)
+        self._abstentions: dict[float, Abstention] = {}
+
+    @cached_property
+    def windows(self) -> Windows:
+        """How it reads a long text."""
+        if settings := self.stored.config.get("text_windows"):
+            return Windows(**settings)
+        longest = self.shared_tokenizer.model_max_length
+        return Windows.of(self.shared_tokenizer, longest, format_1.pooling(self.stored))
+
+    @cached_property
+    def is_english_only(self) -> bool:
+        """Whether a text in another language gets no label."""
+        if (stated := self.stored.config.get("english_only")) is not None:
+            return stated
+        return is_english_model(self.stored.manifest.get("language"), self.stored.config.get("vocab_size", 0))
 
     @cached_property
     def tokenizer(self) -> "PreTrainedTokenizerBase":
         from vlgbert.hub.loading import load_tokenizer
 
-        tokenizer = load_tokenizer(self.stored.name, self._trust_remote_code)
+        tokenizer = load_tokenizer(self.stored, self._trust_remote_code)
         tokenizer.model_max_length = self.stored.longest_input
         return tokenizer
 
@@ -159,10 +191,11 @@ class Predictor:
         """For each text, or tuple of two, its `label` and `score`; with `top_k`, also the best labels as `top`.
 
         A multi-label model gives lists of the labels over one half. A regressor's value is its `score`.
+        Where the label is None, `reason` says why. A text that the model cannot read has no score either.
 
         Args:
             min_score: The label is None where the answer is less likely than this.
-            precision: The label is None wherever it must be for this share of the answers to be right.
+            precision: Abstain on uncertain texts, so that with 90% confidence this share of the answers is right.
         """
         return list(self.stream(texts, top_k, min_score=min_score, precision=precision))
 
@@ -174,25 +207,57 @@ class Predictor:
         min_score: float | None = None,
         precision: float | None = None,
     ) -> Iterator[Prediction]:
-        """As `predict`, holding only one window of texts in memory. Within it, they are sorted by length."""
+        """As `predict`, holding only one chunk of texts in memory. Within it, they are sorted by length."""
         labels, kind = self.labels, self.stored.schema.problem_type
         if top_k is not None and (top_k < 1 or kind == REGRESSION):
             raise VLGBertError("--top_k must be at least 1, and needs a model with classes.")
-        rule = abstention(self.stored, min_score, precision)
-        seen = declined = 0
-        for text, logits in self._each(self._backend.logits, texts):
-            result = _prediction(label_scores(logits, kind), labels, kind, top_k)
-            seen += 1
-            if rule and not (any(text) and rule.answers(logits, kind)):
-                result["label"], declined = None, declined + 1
+        rule = self.abstention(min_score, precision)
+        reasons: Counter[str | None] = Counter()
+        for logits, reason in self.read(texts):
+            if reason:
+                result: Prediction = {"label": None, "score": None, "reason": reason, **({"top": []} if top_k else {})}
+            else:
+                result = _prediction(label_scores(logits, kind), labels, kind, top_k)
+                if rule and (reason := rule.reason(logits, kind)):
+                    result.update(label=None, reason=reason)
+            reasons[reason] += 1
             yield result
-        if rule and seen:
-            log.info(f"{declined:,} of {seen:,} rows ({declined / seen:.0%}) are left for a person, with no label.")
+        for reason, count in reasons.items():
+            if reason:
+                log.info(
+                    f"{count:,} of {reasons.total():,} rows ({count / reasons.total():.0%}) have no label: {reason}."
+                )
+
+    def abstention(self, min_score: float | None = None, precision: float | None = None) -> Abstention | None:
+        """Return the rule that `min_score` or `precision` asks for, if either is given."""
+        check_thresholds(self.stored.schema.problem_type, min_score, precision)
+        if precision is None:
+            return None if min_score is None else Abstention(min_score)
+        rule = self._abstentions.get(precision) or self._calibration.abstention(precision)
+        if len(self._abstentions) < _MOST_REMEMBERED_PRECISIONS:
+            self._abstentions[precision] = rule
+        return rule
 
     def logits(self, texts: str | Iterable[Text]) -> Iterator[np.ndarray]:
-        """Each text's, in the order of `labels`."""
+        """Yield each text's logits, in the order of `labels`."""
         self._need_classifier()
-        return (logits for _, logits in self._each(self._backend.logits, texts))
+        return (found.logits for found in self.read(texts))
+
+    def read(self, texts: str | Iterable[Text]) -> Iterator[TextLogits]:
+        """Yield each text's logits, with the reason if the model cannot read that text."""
+        self._need_classifier()
+        run = partial(in_batches, self._backend.logits, self.shared_tokenizer, budget=self._backend.budget)
+        for chunk in chunks(map(checked, each_text(texts)), text_length):
+            rows = encode_whole(self.shared_tokenizer, chunk)
+            for text, row, logits in zip(chunk, rows, run_in_windows(run, rows, self.windows), strict=True):
+                yield TextLogits(self.windows.pool(logits), self.reason_not_to_read(text, row["input_ids"]))
+
+    def reason_not_to_read(self, text: Text, input_ids: Sequence[int] | None = None) -> str | None:
+        """Return why the model cannot read this text, or None if it can."""
+        if self.is_english_only and is_foreign(" ".join(as_list(text))):
+            return NOT_ENGLISH
+        ids = input_ids or encode_whole(self.shared_tokenizer, [text])[0]["input_ids"]
+        return None if is_readable(ids, self.windows.frame_ids, self.shared_tokenizer) else NOTHING_TO_READ
 
     def embed(self, texts: str | Iterable[Text], space: Space = "text") -> np.ndarray:
         """A row for each text.
@@ -216,20 +281,21 @@ class Predictor:
         """As `embed`, one at a time."""
         self.width(space)
         run = self._backend.visual if space == "visual" else cast("TorchBackend", self._backend).vectors
-        return (vector for _, vector in self._each(run, texts))
+        return self._from_starts(run, texts)
 
-    def _each(
+    def _from_starts(
         self, run: Callable[[dict[str, np.ndarray]], np.ndarray], texts: str | Iterable[Text]
-    ) -> Iterator[tuple[Text, np.ndarray]]:
+    ) -> Iterator[np.ndarray]:
+        """Yield what `run` gives for each text, cut to the model's length as sentence-transformers cuts it."""
         all_cut = 0
-        for window in windows(map(checked, each_text(texts)), text_length):
-            rows, cut = encode_texts(self.shared_tokenizer, window)
+        for chunk in chunks(map(checked, each_text(texts)), text_length):
+            rows, cut = encode_texts(self.shared_tokenizer, chunk)
             all_cut += cut
-            yield from zip(window, in_batches(run, self.shared_tokenizer, rows, self._backend.budget), strict=True)
+            yield from in_batches(run, self.shared_tokenizer, rows, self._backend.budget)
         if all_cut:
             log.warning(
                 f"{all_cut:,} text(s) are over the model's {self.shared_tokenizer.model_max_length} tokens; "
-                "only their start was read."
+                "only their start was embedded."
             )
 
     def parse(self, texts: str | Iterable[str | Sequence[str]]) -> list[list[ParsedSentence]]:

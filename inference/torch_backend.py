@@ -58,9 +58,9 @@ class TorchBackend:
     ) -> "TorchBackend":
         if stored.is_ours:
             own = VLGBertForSequenceClassification if "label" in stored.heads else VLGBertForSyntaxPrediction
-            model = load_complete(own, stored.name)
+            model = load_complete(own, stored)
         else:
-            model = load_complete(AutoModelForSequenceClassification, stored.name, trust_remote_code=trust_remote_code)
+            model = load_complete(AutoModelForSequenceClassification, stored, trust_remote_code=trust_remote_code)
         model = model.to(choose_device(device)).eval()
         return cls(model, stored.is_ours and gains_from_bfloat16(model.device, stored) if bf16 is None else bf16)
 

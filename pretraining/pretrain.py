@@ -17,6 +17,7 @@ from vlgbert.corpora.language import ENGLISH
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import folders
 from vlgbert.hub.scratch import scratch_folder
+from vlgbert.hub.training_rows import TrainingRows
 from vlgbert.logs import log
 from vlgbert.pretraining.flag_rules import data_rules, objective_rules, start_rules
 from vlgbert.pretraining.objective import Objective
@@ -181,6 +182,8 @@ def _pretrain(
             if metrics
             else None,
         ) as scratch:
+            if stored and (learnt := TrainingRows.load(stored).inherited()) != TrainingRows():
+                learnt.save(scratch)  # An encoder that was a classifier still knows those rows' labels.
             folders.write_json(scratch / "all_results.json", results)
             folders.write_json(scratch / "log_history.json", trainer.state.log_history)
             save_file({"multipliers": trainer.multipliers.cpu()}, scratch / STATE_FILE)

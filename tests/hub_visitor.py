@@ -8,6 +8,7 @@ import torch
 import transformers
 
 TEXT = "The old axolotl can't sleep. The red banana falls."
+LONG_TEXTS = [f"{'do not do . ' * count}the old banana falls ." for count in (0, 100, 1000)]
 HEADS = {
     "AutoModel": "last_hidden_state",
     "AutoModelForPreTraining": "arc_logits",
@@ -34,6 +35,22 @@ def pipelines(name):
     return {task: transformers.pipeline(task, model=name, trust_remote_code=True, device="cpu")(TEXT) for task in tasks}
 
 
+def odd_texts(name):
+    named = transformers.pipeline("text-classification", model=name, trust_remote_code=True, device="cpu")
+    stock = transformers.TextClassificationPipeline(model=named.model, tokenizer=named.tokenizer, device="cpu")
+    refusals = []
+    for classify in (named, stock):
+        try:
+            classify(TEXT, precision=0.95)
+        except ValueError as error:
+            refusals.append(str(error))
+    return {
+        "long": [named(LONG_TEXTS), named(LONG_TEXTS, truncation=True, batch_size=2), stock(LONG_TEXTS, batch_size=3)],
+        "unreadable": named(["", "ж", float("nan")], batch_size=2),
+        "refusals": refusals,
+    }
+
+
 if __name__ == "__main__":
     for absent in ("vlgbert", "spacy", "nltk", "captum"):
         sys.modules[absent] = None
@@ -46,4 +63,5 @@ if __name__ == "__main__":
     seen["pipelines"] = [pipelines(classifier), pipelines(copy)]
     parser = transformers.pipeline("dependency-parsing", model=pretrained, trust_remote_code=True, device="cpu")
     seen["given_words"] = parser([{"words": ["the", "dog", "sleeps", "."]}, ""], batch_size=2)
+    seen["odd_texts"] = [odd_texts(classifier), odd_texts(copy)]
     print(json.dumps(seen))

@@ -6,50 +6,36 @@ import shutil
 import numpy as np
 import pytest
 import toys
-from hypothesis import given
-from hypothesis import strategies as st
 
 import vlgbert
 from vlgbert.classification.evaluation import calibration_bins
-from vlgbert.classification.held_out import write_calibration
 from vlgbert.cli.main import main
-from vlgbert.corpora.schema import Schema
-from vlgbert.inference.confidence import Abstention, Threshold, find_threshold
+from vlgbert.corpora.labels import SINGLE_LABEL
+from vlgbert.inference.confidence import LOW_SCORE, UNFAMILIAR, Abstention, Calibration
+from vlgbert.windows_vlgbert import NOTHING_TO_READ
 
 
-@given(
-    st.lists(st.tuples(st.sampled_from([0.5, 0.6, 0.8, 0.9, 1.0]), st.booleans()), min_size=1),
-    st.sampled_from([0.5, 0.75, 0.9]),
-)
-def test_the_threshold_is_the_lowest_that_reaches_the_precision(rows, precision):
-    scores, right = map(np.array, zip(*rows, strict=True))
-    reaching = [least for least in scores if right[scores >= least].mean() >= precision]
-    assert find_threshold(scores, right, precision).min_score == min(reaching, default=None)
-
-
-def test_calibration_and_the_bound_by_hand():
+def test_calibration_bins_by_hand():
     bins = calibration_bins(np.array([0.52, 0.58, 0.9, 1.0]), np.array([False, True, True, True]))
     assert bins == [
         pytest.approx({"score": 0.55, "accuracy": 0.5, "rows": 2}),
         pytest.approx({"score": 0.95, "accuracy": 1, "rows": 2}),
     ]
-    assert Threshold(0.9, 20, 20).lower_bound == pytest.approx(20 / (20 + 1.645**2))
 
 
 def test_a_sure_score_does_not_carry_a_text_that_is_like_no_class():
-    rule, kind = Abstention(0.9, min_logit=5), "single_label_classification"
-    assert [rule.answers(np.array(logits), kind) for logits in ([9, 1], [2, -6], [9, 8])] == [True, False, False]
+    reasons = [Abstention(0.9, min_logit=5).reason(np.array(row), SINGLE_LABEL) for row in ([9, 1], [2, -6], [9, 8])]
+    assert reasons == [None, UNFAMILIAR, LOW_SCORE]
 
 
 @pytest.mark.parametrize(("is_cosine", "bar"), [(True, 2), (False, None)])
-def test_unfamiliar_is_below_all_but_a_hundredth_of_the_right_answers(tmp_path, is_cosine, bar):
+def test_unfamiliar_is_below_all_but_a_hundredth_of_the_right_answers(is_cosine, bar):
     logits, targets = np.array([[-5, -9], *([best, 0] for best in range(1, 102))]), np.array([1, *[0] * 101])
-    write_calibration(tmp_path, logits, targets, Schema(classes=["a", "b"]), is_cosine)
-    assert json.loads((tmp_path / "calibration.json").read_text())["min_logit"] == bar
+    assert Calibration.of(logits, logits.argmax(axis=1) == targets, SINGLE_LABEL, is_cosine).min_logit == bar
 
 
 def test_evaluate_names_the_wrong_labels_by_their_rows(classifier, tmp_path, capsys):
-    rows = [("the cat waits .", ""), *((f"big {text}", label) for text, label in toys.labelled_rows(30, seed=4))]
+    rows = [("the cat waits .", ""), *toys.unseen_rows(30, seed=4)]
     rows[4], rows[7] = (rows[4][0], "food"), (rows[7][0], "food")
     assert main(["evaluate", str(classifier), str(toys.write_csv(tmp_path / "a.csv", rows))]) == 0
     printed = capsys.readouterr()
@@ -59,12 +45,8 @@ def test_evaluate_names_the_wrong_labels_by_their_rows(classifier, tmp_path, cap
     assert suspects == [(5, "food", "animal"), (8, "food", "animal")]
     (pair,) = result["confused_pairs"]
     assert {example["text"] for example in pair["examples"]} == {rows[4][0], rows[7][0]}
-    assert result["coverage"][1] == {
-        "precision": 0.9,
-        "coverage": 1,
-        "rows": 30,
-        "min_score": pytest.approx(0.75, abs=0.25),
-    }
+    # 28 right of 30 is 93%, but so few rows guarantee only 80%.
+    assert [(level["precision"], level["coverage"]) for level in result["coverage"][:2]] == [(0.8, 1), (0.9, 0)]
 
 
 def test_a_label_that_the_model_has_learnt_is_still_a_suspect(finetuning, tmp_path):
@@ -83,8 +65,9 @@ def test_abstaining_keeps_each_row_and_counts_those_left(predictor, classifier, 
     (tmp_path / "a.jsonl").write_text("\n".join(json.dumps({"text": text}) for text in texts))
     assert main(["predict", str(classifier), str(tmp_path / "a.jsonl"), "--min_score", str(scores[1] + 1e-4)]) == 0
     printed = capsys.readouterr()
-    assert [json.loads(line)["label"] for line in printed.out.splitlines()] == ["animal", None, None, "food"]
-    assert "2 of 4 rows (50%) are left for a person" in printed.err
+    rows = [(row["label"], row.get("reason")) for row in map(json.loads, printed.out.splitlines())]
+    assert rows == [("animal", None), (None, LOW_SCORE), (None, NOTHING_TO_READ), ("food", None)]
+    assert f"1 of 4 rows (25%) have no label: {LOW_SCORE}" in printed.err
     for folder in (classifier, exported):
         file = shutil.copytree(folder, tmp_path / folder.name) / "calibration.json"
         held_out = json.loads(file.read_text())
@@ -95,9 +78,6 @@ def test_abstaining_keeps_each_row_and_counts_those_left(predictor, classifier, 
             file.write_text(json.dumps({**held_out, "min_logit": float(bar)}))
             rows = vlgbert.Predictor(file.parent).predict(texts[:3], precision=0.9)
             assert [row["label"] for row in rows] == ["animal", label, None]
-    assert "Too few" not in capsys.readouterr().err
-    predictor.predict(texts, precision=0.999)
-    assert "Too few rows stand behind a precision of 99.9%" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

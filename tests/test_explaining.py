@@ -32,7 +32,7 @@ def test_the_deciding_word_is_found_and_signed(predictor, method):
 
 def test_integrated_gradients_sum_to_the_change_in_log_odds(predictor):
     (explanation,) = vlgbert.explain_texts(predictor, TEXT, method="integrated_gradients", steps=300)
-    ids = read_text(predictor.model, predictor.tokenizer, TEXT)[1]["input_ids"]
+    ids = torch.from_numpy(read_text(predictor.tokenizer, TEXT)[1]["input_ids"])[None]
     blank = ids.clone()
     blank[0, 1:-1] = predictor.tokenizer.pad_token_id
     full, empty = evidence(predictor.model(torch.cat([ids, blank])).logits, 1, predictor.model.config).tolist()
@@ -46,10 +46,11 @@ def test_relevance_is_conserved_in_a_network_without_biases(classifier):
     for name, parameter in model.named_parameters():
         if any(part in name for part in ("bias", "position_embeddings", "token_type_embeddings")):
             parameter.data.zero_()
-    passes = []
+    inputs, passes = {"input_ids": torch.tensor([[2, 110, 111, 112, 3]])}, []
+    logit = model(**inputs).logits[0, 0].item()
     model.register_forward_hook(lambda *_: passes.append(1))
-    output, _, pieces = relevance(model, {"input_ids": torch.tensor([[2, 110, 111, 112, 3]])}, 0)
-    assert pieces.sum().item() == pytest.approx(output.logits[0, 0].item(), rel=1e-3)
+    pieces = relevance(model, inputs, lambda logits: logits[:, 0])
+    assert pieces.sum().item() == pytest.approx(logit, rel=1e-3)
     assert len(passes) == 1 and not any(module._forward_hooks for module in model.bert.embeddings.modules())
     assert all(parameter.grad is None for parameter in model.parameters())
 
@@ -89,12 +90,6 @@ def test_the_tree_and_the_matrix_cover_several_sentences(predictor):
     assert {"synset", "imagenet_classes", "neighbours"} < set(explanation["words"][1]["concept"])
 
 
-def test_empty_and_overlong_texts(predictor):
-    empty, long = vlgbert.explain_texts(predictor, ["", "dog " * 70])
-    assert empty["words"] == [] and "no words" in empty.to_html()
-    assert (len(long["words"]), long["unread_words"]) == (62, 8) and "did not read 8" in str(long)
-
-
 def test_attention_maps_have_bertviz_s_shape(predictor):
     maps, tokens = vlgbert.attention_maps(predictor, TEXT)
     assert tokens == ["[CLS]", *TEXT.split(), "[SEP]"] and [tuple(layer.shape) for layer in maps] == [(1, 2, 7, 7)] * 2
@@ -109,7 +104,7 @@ def test_the_terminal_gets_no_escape_codes(classifier, capsys):
 
 
 def test_a_labelled_file_gets_an_overview_and_a_plain_one_each_row(classifier, tmp_path, capsys):
-    path = toys.write_csv(tmp_path / "a.csv", [*toys.labelled_rows(30), ("the dog sleeps .", "tool")])
+    path = toys.write_csv(tmp_path / "a.csv", [*toys.unseen_rows(30), ("the dog sleeps .", "tool")])
     assert main(["explain", str(classifier), str(path), "--json", "--html", str(tmp_path / "a.html")]) == 0
     overview = json.loads(capsys.readouterr().out)
     assert overview["confusion"] == [[10, 0, 0], [0, 10, 0], [1, 0, 10]]

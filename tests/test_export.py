@@ -3,6 +3,7 @@ import re
 import shutil
 
 import conllu
+import numpy as np
 import onnx
 import pytest
 import torch
@@ -88,6 +89,22 @@ def test_int8_of_a_parser_is_checked_on_the_user_s_file(pretrained, tmp_path):
     assert b"QAttention" in (tmp_path / "out/model.onnx").read_bytes()
     with pytest.raises(vlgbert.VLGBertError, match="not a classifier"):
         vlgbert.Predictor(tmp_path / "out").predict("dog")
+
+
+def test_an_int8_export_scores_each_text_alone_and_has_its_own_calibration(classifier, tmp_path):
+    vlgbert.export(classifier, folder := tmp_path / "out", int8=True)
+    ours = vlgbert.Predictor(folder)
+    assert ours.predict(TEXTS) == [ours.predict(text)[0] for text in TEXTS]
+    assert ours.predict("the dog sleeps .", precision=0.9)[0]["label"] is None
+    assert vlgbert.evaluate(folder, classifier.parent / "train.csv")["training_rows"] == 240
+
+    logits, file = np.array(list(ours.logits(TEXTS))), toys.write_csv(tmp_path / "a.csv", toys.unseen_rows(60))
+    first, second = (vlgbert.calibrate(folder, file)["temperature"] for _ in range(2))
+    calibrated = vlgbert.Predictor(folder)
+    assert np.array(list(calibrated.logits(TEXTS))) == pytest.approx(logits / first / second, abs=1e-3)
+    assert first != pytest.approx(1, abs=0.02) and second == pytest.approx(1, abs=0.01)
+    assert any(row["label"] for row in calibrated.predict(TEXTS, precision=0.9))
+    assert calibrated.embed("dog", "visual") == pytest.approx(ours.embed("dog", "visual"))
 
 
 def test_int8_spares_a_layer_with_huge_activations(bert, tmp_path):

@@ -1,15 +1,20 @@
 """`finetune` on small files, on named classes and on unlabelled rows."""
 
 import json
+import math
 import random
+from types import SimpleNamespace
 
 import pytest
 import toys
 
 import vlgbert
 from vlgbert.classification.labelled_data import LabelledData
+from vlgbert.classification.planning import plan_epochs
+from vlgbert.classification.starting_model import FinetuneSettings
 from vlgbert.cli.main import main
 from vlgbert.corpora.classes import as_words, read_classes
+from vlgbert.hub.training_rows import TrainingRows
 
 
 @pytest.fixture
@@ -53,8 +58,13 @@ def test_classes_are_enough_alone(pretrained, tmp_path, capsys):
     predictor = vlgbert.Predictor(tmp_path / "out")
     assert [row["label"] for row in predictor.predict(["the dog sleeps", "banana"])] == ["A1", "banana"]
     assert "Calibration:** none" in (tmp_path / "out/README.md").read_text()
-    with pytest.raises(vlgbert.VLGBertError, match="no held-out predictions"):
-        predictor.predict("dog", precision=0.9)
+    (row,) = predictor.predict("dog", precision=0.9)
+    assert row["label"] is None and "at least 22 checked rows" in row["reason"]
+
+    checked = [(f"the dog sleeps {mark}", "A1") for mark in toys.CHARACTERS]
+    vlgbert.calibrate(tmp_path / "out", toys.write_csv(tmp_path / "checked.csv", checked))
+    assert vlgbert.Predictor(tmp_path / "out").predict("the dog sleeps", precision=0.9)[0]["label"] == "A1"
+    assert "fitted on 36 checked rows" in (tmp_path / "out/README.md").read_text()
 
 
 def test_one_row_a_class_trains_and_claims_no_score(small):
@@ -69,10 +79,33 @@ def test_retraining_keeps_what_it_knew_and_adds_a_class(small, classifier, tmp_p
     assert [row["label"] for row in vlgbert.Predictor(tmp_path / "out").predict(texts)] == list(labels)
 
 
-def test_rows_that_an_earlier_classifier_learnt_do_not_judge_its_successor(small, classifier):
-    new = [(f"{text} {number}", label) for number, (text, label) in enumerate(toys.labelled_rows(24, seed=3))]
-    assert small([*toys.labelled_rows(30), *new], model_name_or_path=classifier)[0]["rows"] == 24
-    assert small(toys.labelled_rows(30), "again", model_name_or_path=classifier)[1]["data"]["may_flatter"]
+def test_the_card_has_the_settings_that_ran(small, tmp_path):
+    settings = small(toys.labelled_rows(30), max_seq_length=4000)[1]["settings"]
+    assert (settings["learning_rate"], settings["num_train_epochs"], settings["max_seq_length"]) == (2e-4, 10, 64)
+    assert "| num_train_epochs | 10 |" in (tmp_path / "out/README.md").read_text()
+
+
+@pytest.mark.parametrize(("rows", "devices", "steps"), [(60, 1, 36), (60, 8, 36), (500, 8, 36), (50_000, 8, 782)])
+def test_a_small_file_gets_as_many_steps_on_several_devices(rows, devices, steps):
+    args = SimpleNamespace(
+        train_batch_size=16, gradient_accumulation_steps=1, world_size=devices, num_train_epochs=2, learning_rate=1e-4
+    )
+    plan_epochs(args, FinetuneSettings(min_steps=100), {}, rows)
+    assert args.num_train_epochs * math.ceil(rows / 16 / devices) == steps
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"dataset_config_name": "x"}, "without --dataset_name"),
+        ({"test_sheet": "x"}, "without --test_file"),
+        ({"keep_syntax": False, "syntax_weight": 2}, "with --no_keep_syntax"),
+        ({"min_steps": 500, "num_train_epochs": 1}, "with --num_train_epochs"),
+    ],
+)
+def test_a_flag_without_effect_is_refused(small, settings, cause):
+    with pytest.raises(vlgbert.VLGBertError, match=f"has no effect {cause}"):
+        small(toys.labelled_rows(30), **settings)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +154,7 @@ def test_files_of_classes(name, content, tmp_path):
 def test_classes_beside_a_file(content, labels, unlabelled, tmp_path):
     (tmp_path / "a.csv").write_text(content)
     splits = LabelledData(train_file=tmp_path / "a.csv", classes=["pets", "fruit"], minus_one="hidden").load(
-        None, 0, True
+        None, 0, True, TrainingRows()
     )
     assert (splits.train.labels, splits.train.unlabelled, splits.names) == (labels, unlabelled, {0: "pets", 1: "fruit"})
 
@@ -132,6 +165,7 @@ def test_classes_beside_a_file(content, labels, unlabelled, tmp_path):
         ({"classes": ["A3", "B4"]}, "'A3' has no labelled row"),
         ({"classes": ["dog", "Dog"]}, "only one class"),
         ({"classes": ["dog", "cat"], "first_fit": False}, "need --first_fit"),
+        ({"classes": ["dog", "cat"], "learning_rate": 1e-3}, "no effect without labelled rows"),
         ({"classes_file": "absent.txt"}, "no such file"),
     ],
 )

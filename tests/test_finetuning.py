@@ -26,7 +26,7 @@ from vlgbert.pretraining import starting_model
 def test_table_1_s_metrics_by_hand():
     logits = np.eye(3)[[0, 0, 1, 1, 1, 0]]
     scores = score(logits, np.array([0, 0, 0, 1, 2, -1]), Schema(classes=["a", "b", "c"]))
-    assert scores["accuracy"] == 0.5 and scores["accuracy_interval"] == pytest.approx([0.1876, 0.8124], abs=1e-4)
+    assert scores["accuracy"] == 0.5 and scores["accuracy_interval"] == pytest.approx([0.1181, 0.8819], abs=1e-4)
     assert scores["per_class"]["a"] == pytest.approx({"precision": 2 / 3, "recall": 2 / 3, "f1": 2 / 3, "support": 3})
     assert scores["per_class"]["b"] == pytest.approx({"precision": 1 / 3, "recall": 1, "f1": 0.5, "support": 1})
     assert scores["confusion"] == [[2, 1, 0], [0, 1, 0], [0, 1, 0]]
@@ -41,7 +41,9 @@ def test_calibration_finds_a_planted_temperature():
 
 def test_the_saved_model_gives_the_reported_scores(classifier, predictor):
     results = json.loads((classifier / "test_results.json").read_text())
-    texts, labels = zip(*toys.labelled_rows(60, seed=1), strict=True)
+    learnt = set(toys.labelled_rows(240))
+    texts, labels = zip(*(row for row in toys.labelled_rows(60, seed=1) if row not in learnt), strict=True)
+    assert 20 < results["rows"] == len(texts) < 60
     ranked = [{item["label"]: item["score"] for item in row["top"]} for row in predictor.predict(texts, top_k=3)]
     assert results["accuracy"] > 0.95 and set(results["per_class"]) == set(toys.NOUNS)
     assert np.mean([-math.log(row[label]) for row, label in zip(ranked, labels, strict=True)]) == pytest.approx(
@@ -152,8 +154,7 @@ def test_missing_stages_are_built_once(bert, table_folder, finetuning, tmp_path,
     for name, file in (("first", finetuning["train_file"]), ("second", other)):
         vlgbert.finetune(tmp_path / name, recipe=str(tmp_path / "tiny.toml"), train_file=file)
         told.append(capsys.readouterr().err)
-    assert told[0].index("Expect this to take") < told[0].index("Prepared")
-    assert "an earlier run made" in told[1] and "Prepared" not in told[1]
+    assert "Prepared" in told[0] and "an earlier run made" in told[1] and "Prepared" not in told[1]
     (explanation,) = vlgbert.explain_texts(tmp_path / "second", "the axolotl sleeps")
     assert len(explanation["arcs"]) == 3 and explanation["words"][1]["concept"]
 

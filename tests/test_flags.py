@@ -29,7 +29,6 @@ from vlgbert.training.batching import plan_packing
         ({"visual_weight": 1}, "--visual_weight has no effect without a table"),
         ({"grounding": "paper", "visual_weight": 0}, "--grounding has no effect"),
         ({"grounding": "paper", "from_scratch": True, "visual_share": 0.5}, "--visual_share has no effect"),
-        ({"max_steps": 2, "num_train_epochs": 2}, "--num_train_epochs has no effect with --max_steps"),
         ({"hub_model_id": "a/b"}, "--hub_model_id has no effect without --push_to_hub"),
         ({"eval_steps": 5}, "--eval_steps has no effect"),
         ({"optim": "sgd", "adam_beta1": 0.8}, "--adam_beta1 has no effect with --optim sgd"),

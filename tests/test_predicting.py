@@ -28,7 +28,10 @@ def test_each_row_gets_its_line_in_order(predictor, tmp_path, capsys):
     assert list(map(json.loads, printed.out.splitlines())) == [
         {**row, "score": pytest.approx(row["score"], abs=1e-4)} for row in alone
     ]
-    assert (alone[0]["label"], alone[3]["label"]) == ("food", "animal") and "1 row(s) have no text" in printed.err
+    assert (alone[0]["label"], alone[3]["label"]) == (
+        "food",
+        "animal",
+    ) and "1 of 5 rows (20%) have no label" in printed.err
 
 
 def test_standard_input_through_the_real_command(classifier):
@@ -36,11 +39,7 @@ def test_standard_input_through_the_real_command(classifier):
         "-m", "vlgbert.cli", "predict", classifier, stdin="the dog sleeps .\n\n" + "the truck waits . " * 50
     )
     labels = [json.loads(line)["label"] for line in done.stdout.splitlines()]
-    assert (len(labels), labels[0], labels[2]) == (
-        3,
-        "animal",
-        "tool",
-    ) and "1 text(s) are over the model's 64" in done.stderr
+    assert labels == ["animal", None, "tool"]
 
 
 def test_spreadsheets_keep_columns_and_text_stays_text(predictor, tmp_path):
@@ -48,7 +47,7 @@ def test_spreadsheets_keep_columns_and_text_stays_text(predictor, tmp_path):
     for name in ("out.csv", "out.xlsx"):
         vlgbert.predict(predictor, source, output_file=tmp_path / name, keep_columns=True, top_k=2)
     header, *rows = csv.reader((tmp_path / "out.csv").read_text(encoding="utf-8-sig").splitlines())
-    assert header == ["text", "input_label", "label", "score", "label_1", "score_1", "label_2", "score_2"]
+    assert header == ["text", "input_label", "label", "score", "label_1", "score_1", "label_2", "score_2", "reason"]
     assert [row[:2] for row in rows[2:]] == [["'=1+1", "-5"], ["the dog sleeps .", "-5"], ["007", "-5"]]
     sheet = openpyxl.load_workbook(tmp_path / "out.xlsx").active
     assert [(sheet[cell].value, sheet[cell].data_type) for cell in ("A4", "A6")] == [("=1+1", "s"), ("007", "s")]
@@ -130,12 +129,13 @@ def test_a_mistake_gets_one_line_and_a_failing_status(
 
 
 @pytest.mark.parametrize(("config_class", "longest"), [(BertConfig, 20), (RobertaConfig, 18)])
-def test_texts_are_cut_to_the_positions_that_a_model_can_use(bert, tmp_path, config_class, longest):
+def test_windows_keep_to_the_positions_that_a_model_can_use(bert, tmp_path, config_class, longest):
     config = config_class(vocab_size=len(toys.VOCABULARY), max_position_embeddings=20, **toys.SIZES)
     AutoModelForSequenceClassification.from_config(config).save_pretrained(tmp_path)
     AutoTokenizer.from_pretrained(bert).save_pretrained(tmp_path)  # It states no limit of its own.
     predictor = vlgbert.Predictor(tmp_path)
-    assert predictor.predict("dog " * 50) == predictor.predict("dog " * (longest - 2))
+    long, one_window = predictor.logits(["dog " * 3 * (longest - 2), "dog " * (longest - 2)])
+    assert long == pytest.approx(one_window, abs=1e-6)
     assert predictor.tokenizer.model_max_length == Encoder(tmp_path).tokenizer.model_max_length == longest
 
 
@@ -152,17 +152,13 @@ def test_tables_and_records_are_never_classified_as_their_names(predictor):
     assert list(map(len, predictor.parse(["the dog", float("nan"), None]))) == [1, 0, 0]
 
 
-def test_long_texts_make_short_windows(predictor, tmp_path):
+def test_long_texts_make_short_chunks(predictor, tmp_path):
     counter = itertools.count()
-    next(predictor.stream("dog " * 100_000 for _ in counter))
+    next(predictor.stream("dog" + " " * 400_000 for _ in counter))
     assert next(counter) == 3
     for name, line in (("a.csv", "dog " * 100_000), ("a.jsonl", json.dumps({"text": "dog " * 100_000}))):
         (tmp_path / name).write_text("\n".join(["text"] * (name == "a.csv") + [line] * 9))
         assert len(open_table(tmp_path / name, ["text"]).sample) == 3
-
-
-def test_a_pair_of_very_long_texts_is_cut_as_a_shorter_one_is(predictor):
-    assert predictor.predict([("dog " * 100_000, "cat " * 100_000)]) == predictor.predict([("dog " * 99, "cat " * 99)])
 
 
 def test_a_workbook_keeps_ids_formats_and_odd_characters(predictor, tmp_path):

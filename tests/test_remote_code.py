@@ -51,6 +51,21 @@ def test_the_pipelines_agree_with_the_package(seen, predictor):
         assert (second["offsets"][0], second["heads"]) == ([29, 32], [3, 3, 4, 0, 4])
 
 
+def test_pipelines_read_whole_texts_and_refuse_what_they_cannot_do(seen, predictor):
+    expected = [
+        {**row, "score": pytest.approx(row["score"], abs=1e-4)} for row in predictor.predict(hub_visitor.LONG_TEXTS)
+    ]
+    for results in seen["odd_texts"]:
+        assert results["long"] == [expected] * 3
+        assert results["unreadable"] == predictor.predict(["", "", ""])
+        assert ["cannot abstain" in refusal for refusal in results["refusals"]] == [True, True]
+
+
+def test_the_stock_classifier_refuses_weights_that_it_would_misread(classifier):
+    with pytest.raises(RuntimeError, match="mismatch"):
+        hub_visitor.transformers.BertForSequenceClassification.from_pretrained(classifier)
+
+
 def test_the_parser_takes_given_words_and_empty_text(seen):
     (sentence,), nothing = seen["given_words"]
     assert (sentence["heads"], sentence["relations"], nothing) == ([2, 3, 0, 3], ["det", "nsubj", "root", "punct"], [])

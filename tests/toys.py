@@ -68,6 +68,12 @@ def labelled_rows(count, seed=0):
     return [(" ".join(sentence(generator, generator.choice(NOUNS[label]))["words"]), label) for label in labels]
 
 
+def unseen_rows(count, seed=0):
+    """As `labelled_rows`, but all different, and none that those can be."""
+    rows = labelled_rows(count, seed)
+    return [(f"{text} {seed}{CHARACTERS[index % 36]}{index // 36}", label) for index, (text, label) in enumerate(rows)]
+
+
 def write_csv(path, rows, header=("text", "label")):
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([header, *rows])

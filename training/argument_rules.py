@@ -29,7 +29,6 @@ def argument_rules(args: TrainingArguments, publishes: bool) -> list[Rule]:
         (True, "on an encoder", "use_cache"),
         (True, "here, since only the finished model is pushed", "hub_strategy hub_always_push"),
         (not publishes, "without --push_to_hub", "hub_model_id hub_private_repo hub_revision hub_token"),
-        (args.max_steps > 0, "with --max_steps", "num_train_epochs"),
         (not evaluates_by_step, "without --eval_strategy steps", "eval_steps"),
         (
             args.eval_strategy == "no",

@@ -11,6 +11,7 @@ from vlgbert.hub import folders
 from vlgbert.inference.export import MOST_CHECKED_TEXTS, check_texts, file_texts, load_source, write_export
 from vlgbert.inference.predictor import Predictor
 from vlgbert.logs import log
+from vlgbert.unused_flags import check_flags
 
 _FEWEST_TEXTS, _MOST_TEXTS = 50, 200_000
 
@@ -37,6 +38,7 @@ def export(
     """
     if (layers is None) != (train_file is None) or max_steps is not None and (layers is None or max_steps < 1):
         raise VLGBertError("--layers and --train_file go together, and --max_steps, from 1, needs both.")
+    check_flags({"text_column": text_column}, [(not (check_file or train_file), "without a file", "text_column")])
     with folders.claimed(output_dir, overwrite, inputs=[model]):
         source, columns = load_source(model), as_list(text_column)
         checked = check_texts(source, check_file, columns)
@@ -54,7 +56,7 @@ def export(
         if not (texts := [text for text in texts if text not in held_out]):
             raise VLGBertError(f"All the texts of {train_file} are in --check_file too. Leave that flag out.")
         log.info(f"Distilling {depth} layers into {layers} on {len(texts):,} texts; {len(checked):,} are held out.")
-        return write_export(source, output_dir, int8, checked, distil(source, texts, layers, max_steps))
+        return write_export(source, output_dir, int8, checked, distil(source, texts, layers, max_steps), texts)
 
 
 def _training_texts(source: Predictor, file: str | Path, columns: list[str]) -> list[Text]:

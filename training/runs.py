@@ -147,6 +147,8 @@ class Run:
         The rules for `TrainingArguments` always apply, so call this once `args` are settled.
         """
         self._unused |= check_flags(given, [*rules, *argument_rules(self.args, bool(self._repo_id))])
+        if self.args.max_steps > 0:  # As in transformers it overrides the epochs, so that it can end any command line.
+            self._unused.add("num_train_epochs")
 
     @contextmanager
     def claiming(self, inputs: Iterable[str | Path | None]) -> Iterator[None]:

@@ -1,0 +1,95 @@
+"""Choose how a classifier reads long texts, and which of their windows it trains on."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from transformers import PreTrainedTokenizerBase
+
+from vlgbert.classification.first_fit import FirstFit, States
+from vlgbert.classification.terms import LabelledRow
+from vlgbert.corpora.examples import Text
+from vlgbert.corpora.files import as_list
+from vlgbert.corpora.labels import MULTI_LABEL
+from vlgbert.inference.encoding import Encoded, encode_texts
+from vlgbert.windows_vlgbert import SENTENCE_POOLING, Windows
+
+# In tokens: a text of a few sentences, which is always read whole.
+_SHORT_TEXT = 64
+# So that one very long text does not outweigh the other rows. The linear probe reads all windows.
+_MOST_TRAINING_WINDOWS = 8
+
+
+def candidate_windows(tokenizer: PreTrainedTokenizerBase, rows: Sequence[Encoded], problem_type: str) -> list[Windows]:
+    """Return the ways of reading that could suit these texts, the likeliest first.
+
+    A model that learns from short texts looks for one such text inside a long one. Long training texts may be
+    articles, or requests among other matter, and only cross-validation can tell which.
+    """
+    by_mean = Windows.of(tokenizer, tokenizer.model_max_length, "mean")
+    if problem_type not in SENTENCE_POOLING:
+        return [by_mean]
+    by_sentence = replace(by_mean, pooling=SENTENCE_POOLING[problem_type])
+    if not rows:
+        return [by_sentence]
+    typical, longest = np.quantile([len(row["input_ids"]) for row in rows], [0.5, 0.99])
+    if typical > _SHORT_TEXT:
+        return [by_mean, replace(by_sentence, longest=min(by_mean.longest, _SHORT_TEXT))]
+    return [replace(by_sentence, longest=min(by_mean.longest, max(_SHORT_TEXT, int(np.ceil(longest)))))]
+
+
+def window_states(vectors: Sequence[Tensor], names: Tensor, key_windows: dict[int, int], windows: Windows) -> States:
+    """Return one vector for each row, from its windows' unit `vectors`: its key window's, or else their mean."""
+    rows = [own[key_windows[row]] if row in key_windows else own.mean(dim=0) for row, own in enumerate(vectors)]
+    stacked = torch.stack(rows) if rows else names[:0]
+    return States(stacked, names, windows={row: vectors[row] for row in key_windows}, pool=windows.pool)
+
+
+def find_key_windows(
+    fit: FirstFit, vectors: Sequence[Tensor], names: Tensor, folds: np.ndarray, windows: Windows
+) -> dict[int, int]:
+    """Return, for each row with several windows, the one that speaks most for the row's label.
+
+    The judge is a probe fitted on the other folds. One that had seen the row would favour its oddest sentence.
+    """
+    if windows.pooling == "mean":
+        return {}
+    is_multi = fit.schema.problem_type == MULTI_LABEL
+    truth = fit.targets if is_multi else functional.one_hot(fit.targets, len(names)).float()
+    wanted = truth - truth.mean(dim=1, keepdim=True)
+    long_rows = [row for row, own in enumerate(vectors) if len(own) > 1]
+    states, keys = window_states(vectors, names, {}, windows), {}
+    for fold in np.unique(folds[long_rows]):
+        head = fit.head(states, torch.from_numpy((folds != fold) | (folds == fold).all()))
+        keys.update({row: int((head(vectors[row]) @ wanted[row]).argmax()) for row in long_rows if folds[row] == fold})
+    return keys
+
+
+def training_windows(
+    row: LabelledRow, tokenizer: PreTrainedTokenizerBase, windows: Windows, key_window: int | None
+) -> list[LabelledRow]:
+    """Return what to fine-tune on for this row: the row itself, its key window, or windows from all over it."""
+    if len(row["input_ids"]) <= windows.longest:
+        return [row]
+    texts = _window_texts(row["text"], tokenizer, windows)
+    count = min(len(texts), _MOST_TRAINING_WINDOWS)
+    chosen = [texts[i * len(texts) // count] for i in range(count)] if key_window is None else [texts[key_window]]
+    encoded = encode_texts(tokenizer, chosen)[0]
+    return [{**inputs, "text": text, "target": row["target"]} for text, inputs in zip(chosen, encoded, strict=True)]
+
+
+def _window_texts(text: Text, tokenizer: PreTrainedTokenizerBase, windows: Windows) -> list[Text]:
+    """Return each window as text, which is what the parser needs."""
+    parts = as_list(text)
+    encoding = tokenizer(*parts, split_special_tokens=True, return_offsets_mapping=True, verbose=False)
+    offsets, part_of = encoding["offset_mapping"], encoding.sequence_ids()
+
+    def covered(part: int, cut: Sequence[int]) -> str:
+        spans = [offsets[position] for position in cut if part_of[position] == part]
+        return parts[part][spans[0][0] : spans[-1][1]] if spans else ""
+
+    cuts = windows.cut(encoding["input_ids"])
+    return [covered(0, cut) if isinstance(text, str) else (covered(0, cut), covered(1, cut)) for cut in cuts]

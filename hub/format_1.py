@@ -1,0 +1,28 @@
+"""Work out what folders of format 1 did not record."""
+
+from pathlib import Path
+
+from vlgbert.hub.stored import StoredModel
+from vlgbert.windows_vlgbert import SENTENCE_POOLING, Pooling
+
+
+def pooling(stored: StoredModel) -> Pooling:
+    """Return how to pool a long text's windows. Only our classifiers' logits say how like a class a sentence is."""
+    return SENTENCE_POOLING.get(stored.schema.problem_type, "mean") if stored.is_ours else "mean"
+
+
+def parent_classifier(stored: StoredModel) -> StoredModel | None:
+    """Return the classifier that this one started from, if it still lies beside it. Only its name was stored."""
+    manifest, folder = stored.manifest, Path(stored.name).resolve()
+    if stored.kind != "classifier" or manifest.get("format_version") != 1 or not manifest.get("base_model"):
+        return None
+    beside = folder.parent / manifest["base_model"]
+    parent = StoredModel(beside) if beside != folder and (beside / "config.json").is_file() else None
+    return parent if parent and parent.kind == "classifier" else None
+
+
+def has_unsound_calibration(stored: StoredModel) -> bool:
+    """Return whether the stored scores are another model's, or may come from rows that an ancestor learnt."""
+    manifest = stored.manifest
+    is_inexact_export = manifest.get("int8") or manifest.get("layers")
+    return bool(is_inexact_export or manifest.get("data", {}).get("may_flatter") or parent_classifier(stored))
