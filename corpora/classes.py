@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from vlgbert.corpora.cells import name_key
 from vlgbert.corpora.columns import KNOWN_NAMES, join_text
-from vlgbert.corpora.delimited import name_key
 from vlgbert.corpora.examples import Examples
 from vlgbert.corpora.files import read_lines, suffix
 from vlgbert.corpora.labels import REGRESSION, key, spelling
@@ -73,8 +73,7 @@ def _described(file: str | Path) -> list[tuple[str, str]]:
         ]
     if suffix(file) == ".json" and (pairs := _json_pairs(file)):
         return pairs
-    is_json = suffix(file).startswith(".json")
-    table = open_table(file, [*_NAME_COLUMNS, *KNOWN_NAMES], header=None if is_json or _has_header(file) else False)
+    table = open_table(file, [*_NAME_COLUMNS, *KNOWN_NAMES], header=_has_header(file))
     named = [column for name in _NAME_COLUMNS for column in table.columns if name_key(column) == name]
     name = (named or table.columns or [""])[0]
     others = [column for column in table.columns if column != name and name_key(column) != "id"]
@@ -84,8 +83,8 @@ def _described(file: str | Path) -> list[tuple[str, str]]:
 
 def _has_header(file: str | Path) -> bool:
     """Every row of such a file reads like a header, so only familiar names make one."""
-    first = open_table(file, header=False).sample[:3]
-    return any(name_key(cell) in (*_NAME_COLUMNS, "description") for row in first for cell in [*row, *row.values()])
+    first = [{name_key(cell) for cell in row.values()} - {""} for row in open_table(file, header=False).sample[:3]]
+    return any(name in (*_NAME_COLUMNS, "description") for name in max([set[str](), *first], key=len))
 
 
 def _json_pairs(file: str | Path) -> list[tuple[str, str]]:

@@ -2,25 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 
-from vlgbert.corpora.delimited import is_blank, name_key
+from vlgbert.corpora.cells import TEXT_NAMES, TITLE_NAMES, is_blank, is_error, name_key
+from vlgbert.corpora.markup import visible_text
 from vlgbert.corpora.structures import is_structure, unprinted
 from vlgbert.corpora.tables import Record, Table
 from vlgbert.errors import VLGBertError
 
-_TEXT_NAMES = (
-    "text",
-    "sentence",
-    "content",
-    "body",
-    "review",
-    "message",
-    "comment",
-    "tweet",
-    "description",
-    "document",
-)
-_TITLE_NAMES = ("title", "subject", "headline")
 _LABEL_NAMES = (
     "label",
     "labels",
@@ -38,7 +27,7 @@ _DATE_WORD = re.compile(
     r"[A-Z]{1,5}|(?i:(mon|tue|wed|thu|fri|sat|sun|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*|at|of|[ap]m|st|[nr]d|th)"
 )
 _EXPORT_FLAT = "Export the rows flat, with a column of texts and one of labels; in Label Studio, as CSV or JSON-MIN."
-KNOWN_NAMES = (*_TEXT_NAMES, *_TITLE_NAMES, *_LABEL_NAMES)
+KNOWN_NAMES = (*TEXT_NAMES, *TITLE_NAMES, *_LABEL_NAMES)
 
 
 def as_text(cell: object) -> str:
@@ -49,7 +38,7 @@ def as_text(cell: object) -> str:
 
 
 def _values(table: Table, column: str) -> list[object]:
-    return [row[column] for row in table.sample if not is_blank(row.get(column))]
+    return [row[each] for each in table.expand([column]) for row in table.sample if not is_blank(row.get(each))]
 
 
 def _is_date(text: str) -> bool:
@@ -67,7 +56,18 @@ def _is_prose(table: Table, column: str) -> bool:
 
 
 def _named(table: Table, names: Sequence[str], taken: Sequence[str]) -> list[str]:
-    return [column for name in names for column in table.columns if name_key(column) == name and column not in taken]
+    """Return the columns that have one of `names`, or else the groups of columns that share one."""
+    single, repeated = (
+        [column for name in names for column in columns if name_key(column) == name and column not in taken]
+        for columns in (table.columns, table.repeats)
+    )
+    return single or repeated
+
+
+def _free_columns(table: Table, taken: Sequence[str]) -> list[str]:
+    """Return the columns that are not `taken`, without those that have neither a name nor a value."""
+    free = [column for column in table.columns if column not in table.expand(taken)]
+    return [column for column in free if not column.isdecimal() or _values(table, column)] or free
 
 
 def find_text_columns(table: Table, names: Sequence[str] | None = None, taken: Sequence[str] = ()) -> list[str]:
@@ -95,16 +95,17 @@ def _text_columns(table: Table, names: Sequence[str] | None, taken: Sequence[str
         return [table.column(name) for name in names]
     if plain := _named(table, ["text"], taken):
         return plain[:1]
-    free = [column for column in table.columns if column not in taken]
+    free = _free_columns(table, taken)
     prose = [column for column in free if _is_prose(table, column)]
-    bodies = _named(table, _TEXT_NAMES, taken)
+    bodies = _named(table, TEXT_NAMES, taken)
     if len(bodies) == 1:
-        return [*(title for title in _named(table, _TITLE_NAMES, taken) if title in prose), *bodies]
-    is_headerless = all(column.isdecimal() for column in table.columns)
-    if len(prose) == 1 or (prose and is_headerless):
+        return [*(title for title in _named(table, TITLE_NAMES, taken) if title in prose), *bodies]
+    if prose and not table.headings and all(column.isdecimal() for column in table.columns):
         return prose
-    if len(free) == 1:
-        return free
+    for candidates in (prose, free):
+        # A column without a name holds side notes, if one with a name will do.
+        if len(found := [column for column in candidates if not table.is_unnamed(column)] or candidates) == 1:
+            return found
     if not table.sample:
         raise VLGBertError(f"{table.source} holds no rows.")
     raise _which(table, "text")
@@ -115,8 +116,8 @@ def find_label_columns(table: Table, names: Sequence[str] | None = None, taken: 
         return [table.column(name) for name in names]
     found = _named(table, ["label"], taken) or _named(table, _LABEL_NAMES, taken)
     if not found:
-        texts = {*taken, *_named(table, _TEXT_NAMES, ())}
-        free = [column for column in table.columns if column not in texts and not _is_prose(table, column)]
+        texts = [*taken, *_named(table, TEXT_NAMES, ())]
+        free = [column for column in _free_columns(table, texts) if not _is_prose(table, column)]
         distinct = {column: len(set(map(str, _values(table, column)))) for column in free}
         varied = [column for column in free if distinct[column] > 1]
         found = [column for column in varied if distinct[column] <= len(_values(table, column)) / 2] or varied or free
@@ -133,14 +134,24 @@ def _which(table: Table, part: str) -> VLGBertError:
     return VLGBertError(f"{table.source}: which of {table.columns} holds the {part}? Name it with --{part}_column.")
 
 
-def join_text(table: Table, number: int, row: Record, columns: Sequence[str]) -> str:
-    for column in columns:
-        if is_structure(row.get(column)):
+def join_text(table: Table, line: int, row: Record, columns: Sequence[str]) -> str:
+    """Return the visible text of a row's `columns`, joined by spaces."""
+    texts = []
+    for column in table.expand(columns):
+        if is_structure(cell := row.get(column)):
             raise VLGBertError(
-                f"{table.source}, row {number}: {column!r} holds a {type(row[column]).__name__}, not text. "
-                + _EXPORT_FLAT
+                f"{table.source}, line {line}: {column!r} holds a {type(cell).__name__}, not text. {_EXPORT_FLAT}"
             )
-    return " ".join(filter(None, (as_text(row.get(column)).strip() for column in columns)))
+        if not is_error(cell):
+            texts.append(visible_text(",".join([as_text(cell), *_spills(table, row, column, columns)]).strip()))
+    return " ".join(filter(None, texts))
+
+
+def _spills(table: Table, row: Record, column: str, taken: Sequence[str]) -> list[str]:
+    """Return the rest of a text that a spreadsheet split at its commas: unnamed cells that start with a space."""
+    following = table.columns[table.columns.index(column) + 1 :] if table.headings else []
+    unnamed = takewhile(lambda other: table.is_unnamed(other) and other not in taken, following)
+    return list(takewhile(lambda text: text[:1] == " " and text.strip(), (as_text(row[other]) for other in unnamed)))
 
 
 def has_label_column(table: Table) -> bool:

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
+from typing import Unpack
 
 from vlgbert.corpora import tables
 from vlgbert.corpora.columns import KNOWN_NAMES, find_text_columns, join_text
-from vlgbert.corpora.files import MAX_RECORD_CHARS, read_lines, suffix
+from vlgbert.corpora.files import MAX_RECORD_CHARS, read_lines, tell_lines
 from vlgbert.errors import VLGBertError
-from vlgbert.logs import log
 
 SUFFIXES = (".txt", ".text", *tables.SUFFIXES)
 
@@ -32,18 +32,23 @@ def table_paragraphs(table: tables.Table, text_column: Sequence[str] | None, wra
     columns = find_text_columns(table, text_column)
 
     def read() -> Iterator[str]:
-        empty = 0
+        empty: list[int] = []
         for number, row in table.rows:
             texts = [join_text(table, number, row, [column]) for column in columns]
-            empty += not any(texts)
+            empty += [number] * (not any(texts))
             yield from paragraphs("\n\n".join(texts).splitlines(), table.source, wrapped)
-        if empty:
-            log.warning(f"{table.source}: {empty:,} row(s) have no text.")
+        tell_lines(table.source, "have no text", empty)
 
     return read()
 
 
-def file_paragraphs(path: str | Path, text_column: Sequence[str] | None = None, wrapped: bool = False) -> Iterator[str]:
-    if suffix(path) in tables.SUFFIXES:
-        return table_paragraphs(tables.open_table(path, [*KNOWN_NAMES, *(text_column or ())]), text_column, wrapped)
+def file_paragraphs(
+    path: str | Path,
+    text_column: Sequence[str] | None = None,
+    wrapped: bool = False,
+    **options: Unpack[tables.ReaderOptions],
+) -> Iterator[str]:
+    if tables.file_kind(path, options.get("file_format")) in tables.SUFFIXES:
+        table = tables.open_table(path, KNOWN_NAMES, named=text_column or (), **options)
+        return table_paragraphs(table, text_column, wrapped)
     return paragraphs(read_lines(path), str(path), wrapped)

@@ -4,6 +4,7 @@ import codecs
 import glob
 import gzip
 import io
+import mimetypes
 import re
 import sys
 import zlib
@@ -23,7 +24,11 @@ MAX_RECORD_CHARS = 1_000_000
 WINDOW = 1024
 _WINDOW_CHARS = 1_000_000
 _BLOCK_BYTES = 65_536
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
+# Unicode, and the code pages that Windows saves text in.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256"),
+    *("cp932", "cp949", "gb18030", "big5"),
+)
 _SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["dev", "development", "val", "valid", "validation"], "dev"),
@@ -93,21 +98,37 @@ def _open_bytes(path: str | Path) -> Iterator[io.BufferedIOBase]:
         raise VLGBertError(f"Cannot read {path}: {getattr(error, 'strerror', None) or first_line(error)}.") from error
 
 
+def _refuse_other_content(path: str | Path, mime_type: str | None) -> None:
+    if mime_type and not mime_type.startswith("text/") and mime_type != "application/octet-stream":
+        is_visual = mime_type.startswith(("image/", "video/"))
+        raise VLGBertError(
+            f"{path} holds {'a picture or a video' if is_visual else 'other data'} ({mime_type}), not text. "
+            "Give a file of texts, such as .csv, .xlsx or .txt, under its own extension."
+            + " Photos and videos go to `vlgbert match --images`."
+            * is_visual
+        )
+
+
 def _decoded_blocks(path: str | Path) -> Iterator[str]:
+    if (by_name := mimetypes.guess_type(Path(path).name)[0]) and by_name.startswith("image/"):  # SVG is text inside.
+        _refuse_other_content(path, by_name)
     with _open_bytes(path) as stream:
         blocks = iter(lambda: stream.read(_BLOCK_BYTES) + stream.readline(_BLOCK_BYTES), b"")
         for block in blocks:
             if block.isascii():  # It says nothing yet of the encoding, and a stream cannot be read twice.
                 yield block.decode()
                 continue
-            encoding = chardet.detect(block, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+            found = chardet.detect(block, include_encodings=_ENCODINGS)
+            if not found["encoding"]:
+                _refuse_other_content(path, found["mime_type"])
+            encoding = found["encoding"] or "utf-8"
             if not encoding.lower().startswith("utf"):
                 log.warning(f"{path}: not UTF-8, so read as {encoding}. If that is wrong, save it as UTF-8.")
             yield from codecs.iterdecode(chain([block], blocks), encoding)
 
 
 def read_lines(path: str | Path, limit: int = MAX_RECORD_CHARS) -> Iterator[str]:
-    """Lines ending in `\\n`, from UTF-8, UTF-16 with its byte order mark, or Windows-1252, gzipped or not."""
+    """Lines ending in `\\n`, from UTF-8, UTF-16 with its byte order mark, or a Windows code page, gzipped or not."""
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     number, line = 1, ""
     try:
@@ -128,6 +149,13 @@ def read_lines(path: str | Path, limit: int = MAX_RECORD_CHARS) -> Iterator[str]
         ) from error
     if line := line.removeprefix("\ufeff"):
         yield line
+
+
+def tell_lines(source: str, problem: str, lines: Sequence[int]) -> None:
+    """Warn of the rows that start on `lines`, if there are any. `problem` completes "3 row(s) ..."."""
+    if lines:
+        first = ", ".join(map(str, lines[:5])) + (", ..." if len(lines) > 5 else "")
+        log.warning(f"{source}: {len(lines):,} row(s) {problem} (line{'s' * (len(lines) > 1)} {first}).")
 
 
 def windows(items: Iterable[Item], chars: Callable[[Item], int], most: int = WINDOW) -> Iterator[list[Item]]:

@@ -6,17 +6,19 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from vlgbert.corpora.cells import is_error
 from vlgbert.corpora.columns import as_text
 
 SINGLE_LABEL = "single_label_classification"
 MULTI_LABEL = "multi_label_classification"
 REGRESSION = "regression"
-NO_VALUE = {"na", "n/a", "#n/a", "nan", "null"}
 TRUTH = {"1": True, "true": True, "yes": True, "x": True, "0": False, "false": False, "no": False, "": False}
 
 
 def spelling(cell: object) -> str:
-    """A label without stray spaces, and `1.0` as `1`. Empty where it is missing."""
+    """A label without stray spaces, and `1.0` as `1`. Empty where it is missing, or a spreadsheet's error."""
+    if is_error(cell):
+        return ""
     text = " ".join(unicodedata.normalize("NFC", as_text(cell)).replace("\u200b", "").replace("−", "-").split())
     whole = re.fullmatch(r"\+?(-?\d+)(?:[.,]0{1,2}|\.0+)?", text)
     return whole.group(1) if whole else text
@@ -29,9 +31,10 @@ def key(name: str) -> str:
 
 def as_number(text: str, decimal_comma: bool = False) -> float | None:
     """Decimal commas and grouped thousands are read, except where it could be either (1,234)."""
+    text = re.sub(r"(?<=\d)[\s'’](?=\d{3}(?!\d))", "", text)
     if decimal_comma and re.fullmatch(r"-?[1-9]\d{0,2}(\.\d{3})+", text):
         text = text.replace(".", "")
-    if grouped := re.fullmatch(r"(-?\d{1,3}([ ,.'])\d{3}(?:\2\d{3})*)(?!\2)([.,]\d+)", text):
+    if grouped := re.fullmatch(r"(-?\d{1,3}([,.])\d{3}(?:\2\d{3})*)(?!\2)([.,]\d+)", text):
         text = grouped.group(1).replace(grouped.group(2), "") + grouped.group(3).replace(",", ".")
     try:
         number = float(text if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text) else text.replace(",", ".", 1))

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vlgbert.corpora import pictures, tables, videos
+from vlgbert.corpora.cells import name_key
 from vlgbert.corpora.columns import as_text
-from vlgbert.corpora.delimited import name_key
 from vlgbert.corpora.files import Paths, as_list, expand, read_lines, split_named_in, suffix, visible_files
 from vlgbert.corpora.pictures import Picture, report_skipped
 from vlgbert.corpora.structures import unprinted
@@ -105,8 +105,8 @@ class PairReader:
     def _listing(self, file: Path) -> Iterator[Pair]:
         if coco := _coco(file):
             return iter(coco)
-        names = [*_IMAGE_NAMES, *_CAPTION_NAMES, *filter(None, [self.image_column, self.caption_column])]
-        return self._rows(tables.open_table(file, names), file.parent)
+        named = list(filter(None, [self.image_column, self.caption_column]))
+        return self._rows(tables.open_table(file, [*_IMAGE_NAMES, *_CAPTION_NAMES], named=named), file.parent)
 
     def _dataset(self, name: str) -> Iterator[Pair]:
         splits = tables.load_hub_dataset(name)
@@ -126,8 +126,8 @@ class PairReader:
             if not isinstance(content, bytes):
                 path = as_text(path or content).strip().replace("\\", "/")
                 content = folder / path if path else b""
-            texts = [text for column in captions for text in _texts(row.get(column))]
-            seen = _seen(path or f"{table.source}, row {number}", content)
+            texts = [text for column in table.expand(captions) for text in _texts(row.get(column))]
+            seen = _seen(path or f"{table.source}, line {number}", content)
             yield Pair(seen, texts, video_id=as_text(row.get(video)) or None if video else None)
 
 

@@ -1,10 +1,11 @@
 """Tables that do not look like one: a `.txt` file, fastText's lines, and a folder for each class."""
 
-from collections import Counter
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from vlgbert.corpora.delimited import name_key, split_sample
+from vlgbert.corpora.cells import name_key
+from vlgbert.corpora.delimited import evenness, split_sample
 from vlgbert.corpora.files import read_lines, suffix, visible_files
 from vlgbert.errors import VLGBertError
 from vlgbert.logs import log
@@ -18,8 +19,8 @@ def is_fasttext(sample: Sequence[str]) -> bool:
 
 def fasttext_rows(lines: Iterable[str]) -> Iterator[tuple[int, dict[str, object]]]:
     for number, line in enumerate(lines, start=1):
-        words = line.split()
-        labels = [word.removeprefix(_FASTTEXT_MARK).rstrip(",") for word in words if word.startswith(_FASTTEXT_MARK)]
+        words = re.sub(f"(?<=[,;|])(?={_FASTTEXT_MARK})", " ", line).split()
+        labels = [word.removeprefix(_FASTTEXT_MARK).rstrip(",;|") for word in words if word.startswith(_FASTTEXT_MARK)]
         text = " ".join(word for word in words if not word.startswith(_FASTTEXT_MARK))
         yield number, {"text": text, "label": labels if len(labels) > 1 else "".join(labels)}
 
@@ -28,15 +29,12 @@ def is_delimited(source: str, sample: Sequence[str], known_names: Collection[str
     """Prose has commas too, so without a header or tabs only a need for labels makes a table of it."""
     for delimiter in "\t,;|":
         rows = split_sample(sample, delimiter)
-        width, count = max(Counter(map(len, rows)).items(), key=lambda pair: pair[::-1], default=(0, 0))
-        if width < 2 or count <= 0.6 * len(rows):
+        if not evenness(rows):
             continue
-        has_header = len(rows[0]) == width and any(name_key(cell) in known_names for cell in rows[0])
+        has_header = len(rows[0]) == len(rows[-1]) and any(name_key(cell) in known_names for cell in rows[0])
         is_filled = sum(sum(bool(cell.strip()) for cell in row) > 1 for row in rows) > len(rows) / 2
         if len(rows) > 1 and is_filled and (has_header or needs_labels or delimiter == "\t"):
-            log.warning(
-                f"{source} is read as a table, split at {delimiter!r}. `predict --format txt` reads whole lines."
-            )
+            log.warning(f"{source} is read as a table, split at {delimiter!r}. --format txt reads whole lines.")
             return True
         if len(rows) > 1 or delimiter == "\t":
             log.warning(f"{source} is read as one text a line. If it is a table, pass --format csv or name it .csv.")

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 
+from vlgbert.corpora.cells import NO_VALUE, is_blank, is_error
 from vlgbert.corpora.columns import as_text
-from vlgbert.corpora.labels import MULTI_LABEL, NO_VALUE, REGRESSION, SINGLE_LABEL, TRUTH, as_number, key, spelling
+from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL, TRUTH, as_number, key, spelling
 from vlgbert.corpora.structures import is_broken, is_structure, unprinted
 
 UNSEEN = -1
@@ -19,7 +20,8 @@ class Schema:
     """`classes` are in the model's order; a regressor has its target's name there.
 
     A label that is a number stands for an entry of `numbered`, whose first has `first_number`. With `multi_hot`,
-    a label has a 0 or a 1 for each of those entries.
+    a label has a 0 or a 1 for each of those entries. `empty_labels` is what the user said of rows that name no
+    class; without it, a blank cell is unlabelled and an empty list has no class.
     """
 
     problem_type: str = SINGLE_LABEL
@@ -33,6 +35,7 @@ class Schema:
     first_number: int = 0
     multi_hot: bool = False
     decimal_comma: bool = False
+    empty_labels: str | None = None
 
     def as_config(self) -> dict[str, object]:
         """The fields of a checkpoint's configuration from which `StoredModel.schema` reads it back."""
@@ -48,9 +51,15 @@ class Schema:
     def split(self, cell: object) -> object:
         """A cell as a list or a mapping if it is one, and else as it is."""
         found = unprinted(cell)
-        if self.label_separator is None or is_structure(found):
+        if isinstance(found, list) and len(found) == 1 and isinstance(found[0], dict) and "choices" in found[0]:
+            found = found[0]
+        if isinstance(found, list) and all(map(is_blank, found)):  # Splitting an empty string gives [""].
+            return []
+        if isinstance(found, dict) and isinstance(found.get("choices"), list):  # As Label Studio writes several.
+            return found["choices"]
+        if self.label_separator is None or is_structure(found) or not spelling(cell):
             return found
-        return [part for part in as_text(cell).split(self.label_separator) if part.strip()]
+        return [part for part in as_text(cell).split(self.label_separator) if part.strip()] or None
 
     def label(self, cell: object) -> Label | None:
         """What a cell means, or None if it is empty or hidden. A cell that does not fit raises `ValueError`."""
@@ -60,9 +69,9 @@ class Schema:
                 f"the label {text[:60]!r} is a broken list or an uncalculated formula. Export plain values"
             )
         if is_structure(found):
-            names = self._names(found)
+            names = self.names(found)
             if self.problem_type == MULTI_LABEL:
-                return list(map(self._name, names))
+                return list(map(self._name, names)) if names or self.empty_labels != "unlabelled" else None
             if len(names) > 1:
                 raise ValueError(f"{names[:5]} are several labels, and this task takes one; see --problem_type")
             cell = text = "".join(names)
@@ -77,11 +86,13 @@ class Schema:
                 )
             return number
         if self.problem_type == MULTI_LABEL:  # Beside [a, b], [a] is a list too.
-            return [self._name(re.sub(r"^[\[{](.+)[\]}]$", r"\1", text))] if text else None
+            if text and found is not None:
+                return [self._name(re.sub(r"^[\[{](.+)[\]}]$", r"\1", text))]
+            return [] if self.empty_labels == "no_class" and not is_error(cell) else None
         is_hidden = text == "-1" and self.minus_one != "class" and self.id_of(text) == UNSEEN
         return None if is_hidden else self._name(text) or None
 
-    def _names(self, found: object) -> list[str]:
+    def names(self, found: object) -> list[str]:
         """The labels that a list names, or that a mapping or a multi-hot row marks."""
         values = list(found.values()) if isinstance(found, dict) else found
         if not isinstance(values, list) or any(map(is_structure, values)):

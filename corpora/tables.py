@@ -2,15 +2,18 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from vlgbert.corpora import plain_text
-from vlgbert.corpora.delimited import name_key, read_delimited, split_header
+from vlgbert.corpora.cells import Cells, SheetRecord, SheetRow, is_blank, name_key
+from vlgbert.corpora.delimited import read_delimited
 from vlgbert.corpora.files import MAX_RECORD_CHARS, STANDARD_INPUT, read_lines, suffix, windows
+from vlgbert.corpora.headers import split_header
 from vlgbert.errors import VLGBertError, first_line
 
 if TYPE_CHECKING:
@@ -20,10 +23,22 @@ SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", "
 MAX_JSON_CHARS = 200_000_000
 _SAMPLE_ROWS = 1000
 _SAMPLE_LINES = 100
+_SELF_DESCRIBING = (".json", ".jsonl", ".ndjson", ".parquet")
+# Names that only a header holds, whatever the table is for.
+_HEADER_NAMES = ("id", "score")
+_NEXT_BRACE = re.compile(r"""(?:[^{}"]++|"(?:[^"\\]++|\\.)*+")*+([{}])""")
 
-# Cells by column, and a row's number in its source.
+# Cells by column, and the line that a row starts on. Where a source has no lines, its rows are counted from 1.
 Record = dict[str, Any]
 Row = tuple[int, Record]
+
+
+class ReaderOptions(TypedDict, total=False):
+    """What the user says of how a file is laid out. Every command that reads a table takes these."""
+
+    file_format: str | None
+    sheet: str | None
+    header: bool | None
 
 
 def _size(row: Row) -> int:
@@ -32,12 +47,18 @@ def _size(row: Row) -> int:
 
 @dataclass
 class Table:
-    """`rows` can be read once. `sample` holds its first rows, for looking at beforehand."""
+    """`rows` can be read once. `sample` holds its first rows, for looking at beforehand.
+
+    A column without a name is called by its number, and one with a repeated name as in `Labels (4)`.
+    `headings` has each column's cell in the header, and `repeats` the columns that share a name.
+    """
 
     source: str
     columns: list[str]
     rows: Iterator[Row]
     class_names: dict[str, list[str]] = field(default_factory=dict)
+    headings: Record = field(default_factory=dict)
+    repeats: dict[str, list[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         first = next(windows(self.rows, _size, _SAMPLE_ROWS), [])
@@ -48,45 +69,78 @@ class Table:
     def _within_limit(self, rows: Iterable[Row]) -> Iterator[Row]:
         for number, row in rows:
             if _size((number, row)) > MAX_RECORD_CHARS:
-                raise VLGBertError(f"{self.source}, row {number}: over the limit of {MAX_RECORD_CHARS:,} characters.")
+                raise VLGBertError(f"{self.source}, line {number}: over the limit of {MAX_RECORD_CHARS:,} characters.")
             yield number, row
 
     def has(self, names: Collection[str]) -> bool:
-        return bool(names) and set(map(name_key, names)) <= set(map(name_key, self.columns))
+        return bool(names) and set(map(name_key, names)) <= set(map(name_key, [*self.columns, *self.repeats]))
 
     def column(self, name: str) -> str:
-        """The column that a user's `name` means: by spelling, else by position from 1."""
-        matches = [name] if name in self.columns else [c for c in self.columns if name_key(c) == name_key(name)]
+        """Return the column that a user's `name` means: by spelling, else by position from 1."""
+        choices = [*self.columns, *self.repeats]
+        matches = [name] if name in choices else [choice for choice in choices if name_key(choice) == name_key(name)]
         if not matches and name.isdecimal() and 0 < int(name) <= len(self.columns):
             return self.columns[int(name) - 1]
         if len(matches) != 1:
             raise VLGBertError(f"{self.source} has no single column {name!r}. Its columns are {self.columns}.")
         return matches[0]
 
+    def expand(self, columns: Iterable[str]) -> list[str]:
+        """Replace each repeated name with all the columns that have it."""
+        return [each for column in columns for each in self.repeats.get(column, [column])]
+
+    def is_unnamed(self, column: str) -> bool:
+        return column in self.headings and is_blank(self.headings[column])
+
+
+def file_kind(path: str | Path, file_format: str | None = None) -> str:
+    """Return the extension that a file is read by."""
+    return f".{file_format}" if file_format else suffix(path)
+
+
+def check_options(files: Sequence[str | Path], options: Mapping[str, object]) -> None:
+    """Refuse a reader option that can have no effect on any of `files`."""
+    kinds = [file_kind(file, str(options.get("file_format") or "")) for file in files if not Path(file).is_dir()]
+    tabular = [kind for kind in kinds if kind not in (".conllu", ".conll")]
+    for option, flag, applies, meant_for in (
+        ("file_format", "--format", bool(kinds), "a file"),
+        ("sheet", "--sheet", any(kind.startswith(".xls") for kind in kinds), "a workbook"),
+        ("header", "--header", not set(tabular) <= set(_SELF_DESCRIBING), "a CSV, TSV or text file or a workbook"),
+    ):
+        if options.get(option) is not None and not applies:
+            given = " or ".join("standard input" if file == STANDARD_INPUT else str(file) for file in files)
+            raise VLGBertError(f"{flag} applies to {meant_for}{f', not to {given}' if given else ''}. Leave it out.")
+
 
 def open_table(
     path: str | Path,
     known_names: Collection[str] = (),
     *,
+    named: Collection[str] = (),
     sheet: str | None = None,
     header: bool | None = None,
     file_format: str | None = None,
     needs_labels: bool = False,
 ) -> Table:
-    """Open a file by its extension. Plain text gives one row a line. `known_names` help to find a header."""
+    """Open a file by its extension. Plain text gives one row a line.
+
+    `known_names` are evidence of a header, and the columns that the user has `named` settle which row it is.
+    """
     source = "standard input" if path == STANDARD_INPUT else str(path)
-    kind = f".{file_format}" if file_format else suffix(path)
+    kind = file_kind(path, file_format)
     if path != STANDARD_INPUT and not Path(path).exists():
         raise VLGBertError(f"{path}: no such file.")
     if path != STANDARD_INPUT and Path(path).is_dir():
         return Table(source, [], plain_text.folder_rows(Path(path)))
     if kind in (".xls", ".ods", ".numbers", ".docx", ".pdf"):
         raise VLGBertError(f"{path}: {kind} files are not read. Save it as .xlsx, .csv or .txt.")
-    if kind in (".json", ".jsonl", ".ndjson"):
-        return Table(source, [], _json_rows(path, kind))
     if kind == ".parquet":
         return _parquet_table(path)
-    keys = set(map(name_key, known_names))
+    if kind in _SELF_DESCRIBING:
+        return Table(source, [], _json_rows(path, kind))
+    familiar = set(map(name_key, [*known_names, *_HEADER_NAMES]))
+    # A short number is a column's position, and a long one, such as a year, is its name.
+    given = {name_key(name) for name in named if not re.fullmatch(r"\d{1,3}", name)}
     if kind.startswith(".xls"):
         from vlgbert.corpora.workbooks import sheet_cells
 
@@ -96,15 +150,39 @@ def open_table(
         if kind not in SUFFIXES:
             sample = [] if file_format else next(windows(lines, len, _SAMPLE_LINES), [])
             lines = chain(sample, lines)
-            if plain_text.is_fasttext(sample):
+            if not header and plain_text.is_fasttext(sample):
                 return Table(source, [], plain_text.fasttext_rows(lines))
-            if not plain_text.is_delimited(source, sample, keys, needs_labels):
-                return Table(
-                    source, ["text"], ((n, {"text": line.rstrip("\n")}) for n, line in enumerate(lines, start=1))
-                )
-        cells = read_delimited(source, lines, keys, prefers_tabs=kind != ".csv")
-    names, rows = split_header(cells, source, keys, header)
-    return Table(source, names, ((number, dict(zip(names, row, strict=True))) for number, row in rows))
+            if not plain_text.is_delimited(source, sample, familiar | given, needs_labels):
+                column = next(lines, "").strip() or "text" if header else "text"
+                texts = enumerate(lines, start=1 + bool(header))
+                return Table(source, [column], ((number, {column: line.rstrip("\n")}) for number, line in texts))
+        cells = read_delimited(source, lines, familiar | given, prefers_tabs=kind != ".csv")
+    return _sheet_table(source, *split_header(cells, source, familiar, given, header))
+
+
+def _sheet_table(source: str, header: Cells | None, width: int, rows: Iterable[Cells]) -> Table:
+    """Give each column a name of its own, and each row its cells by those names."""
+    names = [str(cell).strip() for cell in header[1]] if header else [""] * width
+    counts = Counter(name or str(place) for place, name in enumerate(names, start=1))
+    columns: list[str] = []
+    repeats: dict[str, list[str]] = {}
+    for place, name in enumerate(names, start=1):
+        column = name or str(place)
+        if counts[column] > 1:
+            while column in counts:
+                column = f"{column} ({place})"
+            repeats.setdefault(name or str(place), []).append(column)
+        columns.append(column)
+
+    def record(cells: list[object]) -> Record:
+        values = dict(zip(columns, chain(cells, [""] * width), strict=False))
+        if isinstance(cells, SheetRow):
+            values = SheetRecord(values)
+            values.originals = {columns[place]: cell for place, cell in cells.originals.items() if place < width}
+        return values
+
+    headings = record(header[1]) if header else {}
+    return Table(source, columns, ((line, record(cells)) for line, cells in rows), {}, headings, repeats)
 
 
 def _json_rows(path: str | Path, kind: str) -> Iterator[Row]:
@@ -124,16 +202,39 @@ def _json_rows(path: str | Path, kind: str) -> Iterator[Row]:
             size, previous = size + len(line), number
             if size > MAX_JSON_CHARS:
                 raise VLGBertError(f"{path} is over the limit of {MAX_JSON_CHARS:,} characters. Use JSON Lines.")
-        values = enumerate(_records(_decode("".join(parts), path, 1)), start=1)
+        values = _document_records("".join(parts), path)
     for number, value in values:
         if not isinstance(value, dict | str):
-            raise VLGBertError(f'{path}, row {number}: expected an object such as {{"text": "..."}}.')
+            raise VLGBertError(f'{path}, line {number}: expected an object such as {{"text": "..."}}.')
         yield number, value if isinstance(value, dict) else {"text": value}
 
 
-def _decode(text: str, path: str | Path, first_line_number: int) -> object:
+def _document_records(text: str, path: str | Path) -> Iterable[tuple[int, object]]:
+    """Return a JSON document's records by the lines that they open on, or by count where they share lines."""
+    objects: list[Record] = []  # In the order in which they close.
+
+    def remember(found: Record) -> Record:
+        objects.append(found)
+        return found
+
+    records = _records(_decode(text, path, 1, remember))
+    opened, lines, line, start = [], {}, 1, 0
+    for found in objects:
+        while brace := _NEXT_BRACE.match(text, start):
+            line, start = line + text.count("\n", start, brace.end()), brace.end()
+            if brace.group(1) == "}":
+                break
+            opened.append(line)
+        lines[id(found)] = opened.pop()
+    by_line = {lines[id(record)]: record for record in records if id(record) in lines}
+    return by_line.items() if len(by_line) == len(records) else enumerate(records, start=1)
+
+
+def _decode(
+    text: str, path: str | Path, first_line_number: int, object_hook: Callable[[Record], Record] | None = None
+) -> object:
     try:
-        return json.loads(text.rstrip(), strict=False)
+        return json.loads(text.rstrip(), strict=False, object_hook=object_hook)
     except json.JSONDecodeError as error:
         raise VLGBertError(f"{path}, line {first_line_number + error.lineno - 1}: not JSON ({error.msg}).") from error
     except (RecursionError, ValueError) as error:

@@ -1,21 +1,38 @@
 """The cells of a sheet, as its reader sees them."""
 
+import re
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from xml.etree import ElementTree
 
 import openpyxl
 from openpyxl.cell.read_only import ReadOnlyCell
-from openpyxl.utils import range_boundaries
+from openpyxl.comments.comment_sheet import CommentSheet
+from openpyxl.packaging.relationship import get_dependents, get_rels_path
+from openpyxl.utils import coordinate_to_tuple, range_boundaries
 from openpyxl.utils.escape import unescape
 from openpyxl.worksheet._read_only import ReadOnlyWorksheet
+from openpyxl.xml.constants import COMMENTS_NS, REL_NS
 
-from vlgbert.corpora.delimited import Cells, is_blank
-from vlgbert.corpora.formats import formatted
+from vlgbert.corpora.cells import Cells, SheetCell, SheetRow, is_blank
 from vlgbert.errors import VLGBertError
+
+
+@dataclass
+class _Layout:
+    """What openpyxl tells only of a sheet that it has loaded whole. Rows count from 1, and columns from 0."""
+
+    width: int = 0
+    # By a merged cell's first row and column, its last row.
+    merges: dict[int, dict[int, int]] = field(default_factory=lambda: defaultdict(dict))
+    # By row and column, the fields of a `SheetCell` for its link and its note.
+    attached: dict[tuple[int, int], dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
 
 
 def sheet_cells(path: str | Path, sheet: str | None) -> Iterator[Cells]:
@@ -57,31 +74,64 @@ def _chosen_sheet(path: str | Path, workbook: openpyxl.Workbook, sheet: str | No
 
 
 def _rows(values: ReadOnlyWorksheet, formulas: ReadOnlyWorksheet) -> Iterator[Cells]:
-    merges = _merged_down(values)
-    covering: dict[int, tuple[int, object]] = {}  # By column, the last row that a merged cell covers, and its value.
+    layout = _read_layout(values)
+    covering: dict[int, tuple[int, SheetCell]] = {}  # By column, the last row that a merged cell covers, and the cell.
     for number, (row, written) in enumerate(zip(values.rows, formulas.values, strict=True), start=1):
-        cells = dict(enumerate(map(_shown, row, written)))
-        covering.update({column: (last, cells.get(column, "")) for column, last in merges.get(number, {}).items()})
-        cells.update({column: value for column, (last, value) in covering.items() if number <= last})
-        yield number, [cells.get(column, "") for column in range(max(cells, default=0) + 1)]
+        cells = [
+            _sheet_cell(row[column], written[column], layout.attached.get((number, column), {}))
+            if column < len(row)
+            else SheetCell("", **layout.attached.get((number, column), {}))
+            for column in range(layout.width)
+        ]
+        covering.update(
+            {at: (last, cells[at]) for at, last in layout.merges.get(number, {}).items() if at < layout.width}
+        )
+        for column, (last, cell) in covering.items():
+            cells[column] = cell if number <= last else cells[column]
+        found = SheetRow(cell.value for cell in cells)
+        found.originals = {column: cell for column, cell in enumerate(cells) if cell != SheetCell(cell.value)}
+        yield number, found
 
 
-def _shown(cell: ReadOnlyCell, written: object) -> object:
+def _sheet_cell(cell: ReadOnlyCell, written: object, attached: dict[str, str]) -> SheetCell:
     value = cell.value
     if value is None:  # A formula gave "", or else was never calculated, and then its own text is the best there is.
         value = "" if cell.data_type == "str" or written is None else written
     if isinstance(value, str):
-        return unescape(value).replace("\r\n", "\n").replace("\r", "\n")
-    return formatted(value, cell.number_format)
+        value = unescape(value).replace("\r\n", "\n").replace("\r", "\n")
+    if isinstance(written, str) and (link := re.match(r'=HYPERLINK\("([^"]+)"\s*[,;)]', written)):
+        attached = {"link": link.group(1), **attached}
+    return SheetCell(value, cell.number_format or "General", **attached)
 
 
-def _merged_down(sheet: ReadOnlyWorksheet) -> dict[int, dict[int, int]]:
-    """By a merged cell's first row and column, its last row. openpyxl would load the whole sheet to tell."""
-    merges: dict[int, dict[int, int]] = {}
+def _read_layout(sheet: ReadOnlyWorksheet) -> _Layout:
+    layout, archive = _Layout(), sheet.parent._archive
+    listing = get_rels_path(sheet._worksheet_path)
+    related = list(get_dependents(archive, listing)) if listing in archive.namelist() else []
+    targets = {relation.Id: relation.Target for relation in related}
+    row = column = 0
     with sheet._get_source() as source:
         for _, element in ElementTree.iterparse(source):
-            if element.tag.endswith("}mergeCell"):
-                column, first, _, last = range_boundaries(element.attrib["ref"])
-                merges.setdefault(first, {})[column - 1] = last
+            tag, attributes = element.tag.rpartition("}")[2], element.attrib
+            if tag == "c":
+                column = coordinate_to_tuple(attributes["r"])[1] if "r" in attributes else column + 1
+                layout.width = max(layout.width, column if len(element) else 0)
+            elif tag == "row":
+                row, column = int(float(attributes.get("r", row + 1))), 0
+            elif tag == "mergeCell":
+                left, top, _, bottom = range_boundaries(attributes["ref"])
+                layout.merges[top][left - 1] = bottom
+            elif tag == "hyperlink":
+                left, top, right, bottom = range_boundaries(attributes["ref"])
+                link = targets.get(attributes.get(f"{{{REL_NS}}}id"), "")
+                link += f"#{attributes['location']}" if attributes.get("location") else ""
+                for place in product(range(top, min(bottom, row) + 1), range(left - 1, min(right, layout.width))):
+                    layout.attached[place]["link"] = link
             element.clear()
-    return merges
+    for relation in related:
+        if relation.Type == COMMENTS_NS:
+            notes = CommentSheet.from_tree(ElementTree.fromstring(archive.read(relation.Target)))
+            for reference, note in notes.comments:
+                row, column = coordinate_to_tuple(reference)
+                layout.attached[row, column - 1].update(note=note.text, note_author=note.author or "")
+    return layout

@@ -3,30 +3,29 @@
 import csv
 import json
 import math
-import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import date, time
+from datetime import timedelta
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
+from vlgbert.corpora.cells import SheetCell, guarded
 from vlgbert.corpora.files import STANDARD_INPUT
-from vlgbert.corpora.formats import Formatted, as_shown
 from vlgbert.errors import VLGBertError
 from vlgbert.hub.folders import check_not_input, replacing
 from vlgbert.hub.stored import StoredModel
-from vlgbert.logs import log
 
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_NUMBER = re.compile(r"\s*[+-]?\d+([.,]\d+)?\s*")
 _MODEL_FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "README.md")
-_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-_EXACT_DIGITS = 15  # Of a spreadsheet's numbers.
-_SHEET_ROWS = 1_048_576
-_CELL_CHARS = 32_767
+# Built-in formats as openpyxl spells them. The dates follow a user's own order of day and month, which no file
+# records, and the accounting format has lost its semicolons.
+_BUILT_IN = {
+    "mm-dd-yy": "yyyy-mm-dd",
+    "m/d/yy h:mm": "yyyy-mm-dd hh:mm",
+    r'_("$"* #,##0.00_)_("$"* \(#,##0.00\)_("$"* "-"??_)_(@_)': '"$"#,##0.00;("$"#,##0.00)',
+}
 
 
 def check_destination(
@@ -58,19 +57,23 @@ def text_output(path: str | Path | None, encoding: str = "utf-8") -> Iterator[IO
         yield stream
 
 
-def write_rows(rows: Iterable[dict[str, object]], path: str | Path | None, columns: list[str]) -> None:
+def write_rows(
+    rows: Iterable[dict[str, object]], path: str | Path | None, columns: list[str], header: Sequence[object] = ()
+) -> None:
+    """Write rows in the format that `path` ends in. A spreadsheet's `header` is by default the names of `columns`."""
     kind = Path(path).suffix.lower() if path else ".jsonl"
     if kind == ".xlsx":
-        _write_workbook(_as_cells(rows, columns), Path(str(path)))
+        from vlgbert.inference.workbooks import write_workbook
+
+        write_workbook(_as_cells(rows, columns, header), Path(str(path)))
     elif kind in (".csv", ".tsv"):
         with text_output(path, "utf-8-sig") as stream:  # Excel needs the mark to read UTF-8.
             writer = csv.writer(stream, delimiter="," if kind == ".csv" else "\t")
-            writer.writerows(map(_defused, map(as_shown, cells)) for cells in _as_cells(rows, columns))
+            writer.writerows(map(_for_csv, cells) for cells in _as_cells(rows, columns, header))
     else:
         with text_output(path) as stream:
             for row in rows:
-                plain = {name: None if isinstance(v, float) and not math.isfinite(v) else v for name, v in row.items()}
-                print(json.dumps(plain, default=str), file=stream)
+                print(json.dumps({name: _for_json(cell) for name, cell in row.items()}, default=str), file=stream)
 
 
 def write_vectors(vectors: Iterable[np.ndarray], path: str | Path, width: int) -> int:
@@ -84,59 +87,37 @@ def write_vectors(vectors: Iterable[np.ndarray], path: str | Path, width: int) -
     return rows
 
 
-def _as_cells(rows: Iterable[dict[str, object]], columns: list[str]) -> Iterator[list[object]]:
-    yield [*columns]
+def _as_cells(
+    rows: Iterable[dict[str, object]], columns: list[str], header: Sequence[object]
+) -> Iterator[list[object]]:
+    yield list(header or columns)
+    known = set(columns)
     for number, row in enumerate(rows, start=1):
-        if late := [name for name in row if name not in columns]:
+        if late := [name for name in row if name not in known]:
             raise VLGBertError(f"Row {number} brings a column that earlier rows lack, {late[0]!r}. Write JSON Lines.")
         values = (row.get(column) for column in columns)
         yield [json.dumps(v, ensure_ascii=False, default=str) if isinstance(v, list | dict) else v for v in values]
 
 
-def _defused(cell: object) -> object:
-    """CSV has no types. A leading apostrophe is how spreadsheets are told that a cell is text."""
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+def _shown(cell: SheetCell) -> object:
+    """Return a cell's value as its sheet showed it."""
+    if isinstance(cell.value, str) or cell.number_format in ("General", "@"):
+        return cell.value
+    from xlfmt import format_value
 
-
-def _is_native(value: object) -> bool:
-    """Whether a cell can hold it exactly. All else is written as text."""
-    if isinstance(value, int | float):
-        return abs(value) < 10**_EXACT_DIGITS if isinstance(value, int) else not math.isinf(value)
-    return value is None or (isinstance(value, date | time) and not getattr(value, "tzinfo", None))
-
-
-def _write_workbook(rows: Iterable[list[object]], path: Path) -> None:
-    from openpyxl import Workbook
-    from openpyxl.cell import WriteOnlyCell
-
-    workbook = Workbook(write_only=True)
-    sheet = workbook.create_sheet("predictions")
-    replaced = 0
+    value = cell.value / timedelta(days=1) if isinstance(cell.value, timedelta) else cell.value
     try:
-        for number, values in enumerate(rows, start=1):
-            cells: list[Any] = []
-            for value in values:
-                if _is_native(value):
-                    cells.append(WriteOnlyCell(sheet, value if value == value else None))
-                    if isinstance(value, Formatted):
-                        cells[-1].number_format = value.number_format
-                    continue
-                text, count = _NOT_XML.subn("\ufffd", str(value))
-                if len(text) > _CELL_CHARS or number > _SHEET_ROWS:
-                    raise VLGBertError(
-                        f"{path}, row {number}: a sheet holds {_SHEET_ROWS:,} rows of {_CELL_CHARS:,} "
-                        "characters a cell. Write CSV."
-                    )
-                replaced += count
-                cells.append(
-                    WriteOnlyCell(sheet, re.sub("_(?=x[0-9A-Fa-f]{4}_)", "_x005F_", text))
-                )  # Or it would be an escape.
-                cells[-1].data_type = "s"
-            sheet.append(cells)
-    except BaseException:
-        sheet.close()
-        raise
-    with replacing(path) as scratch:
-        workbook.save(scratch)
-    if replaced:
-        log.warning(f"{path}: replaced {replaced:,} character(s) that a workbook cannot hold.")
+        return str(format_value(value, _BUILT_IN.get(cell.number_format, cell.number_format))).strip() or cell.value
+    except (ArithmeticError, ValueError):  # The sheet showed #####.
+        return cell.value
+
+
+def _for_csv(cell: object) -> object:
+    value = _shown(cell) if isinstance(cell, SheetCell) else cell
+    return guarded(value) if isinstance(value, str) else value
+
+
+def _for_json(cell: object) -> object:
+    if isinstance(cell, SheetCell):
+        return _shown(cell) if isinstance(cell.value, timedelta) else cell.value
+    return None if isinstance(cell, float) and not math.isfinite(cell) else cell

@@ -119,12 +119,12 @@ def test_numbers_and_look_alikes(tmp_path, cells, flags, expected):
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        (["[[0, 9, 'billing']]"], "row 2: .* spans"),
+        (["[[0, 9, 'billing']]"], "line 2: .* spans"),
         (["[{'start': 0, 'label': 'a'}]"], "spans"),
         (["{'name': 'billing'}"], "0 or 1"),
         (["[0.2, 0.8]", "[0.9, 0.1]"], "holds scores"),
         (["[1, 0, 0]", "[0, 1]"], "of one length"),
-        (["a", "['a', 'b"], "row 3: .* broken list"),
+        (["a", "['a', 'b"], "line 3: .* broken list"),
         (["a", "=IF(A1>0,1,2)"], "uncalculated formula"),
         (["1", "2,5", "1,4"], "--label_separator.*--problem_type"),
         (["1,2,3", "4"], "--label_separator"),
@@ -253,3 +253,91 @@ def test_the_training_file_settles_numbering_and_decimals_for_all(tmp_path):
         schema = labelled(tmp_path, train).schema
         other = open_table(toys.write_csv(tmp_path / "b.csv", zip(TEXTS, test, strict=False)), KNOWN_NAMES)
         assert read_like(other, schema).labels == expected
+
+
+def many(tmp_path, cells, closing=(), **reading):
+    rows = [(f"the text of row {index}", cell) for index, cell in enumerate(cells)]
+    return read(toys.write_csv(tmp_path / "a.csv", [*rows, *closing]), **reading)
+
+
+@pytest.mark.parametrize(
+    ("several", "one"),
+    [
+        ("billing#urgent", "billing"),
+        ("billing; urgent", "billing"),
+        ("billing|urgent", "billing"),
+        ("billing\nurgent", "billing"),
+        ("#billing #urgent", "#billing"),
+        ('{"choices": ["billing", "urgent"]}', "billing"),
+    ],
+)
+def test_joined_labels_are_split_and_blank_cells_stay_unlabelled(tmp_path, several, one):
+    examples = many(tmp_path, [several, one, "", " "])
+    assert (examples.labels, len(examples.unlabelled)) == ([["billing", "urgent"], ["billing"]], 2)
+
+
+@pytest.mark.parametrize("mark", [", ", "/", " + ", " & "])
+def test_a_mark_that_names_hold_too_is_asked_about(tmp_path, mark):
+    cells = [f"billing{mark}urgent", f"login{mark}urgent", "billing", "login"]
+    with pytest.raises(VLGBertError, match="--label_separator"):
+        many(tmp_path, cells)
+    assert many(tmp_path, cells, problem_type="single_label_classification").labels == cells
+
+
+@pytest.mark.parametrize("cells", [["C#", "C", "C++"], ["Sci/Tech", "World"], ["card", "card/lost", "card/late"]])
+def test_names_with_marks_are_classes(tmp_path, cells):
+    assert many(tmp_path, cells).labels == cells
+
+
+def test_fasttext_labels_with_commas_between_them(tmp_path):
+    (tmp_path / "a.txt").write_text("__label__a,__label__b my card\n__label__b , the box\n")
+    assert read(tmp_path / "a.txt").labels == [["a", "b"], ["b"]]
+
+
+def test_one_item_lists_are_single_labels(tmp_path):
+    assert many(tmp_path, ["['a']", '["b"]', '{"choices": ["a"]}']).labels == ["a", "b", "a"]
+
+
+@pytest.mark.parametrize("empty", ["[]", "['']", '{"choices": []}'])
+def test_empty_lists_are_told_and_many_are_refused(tmp_path, capsys, empty):
+    cells = ["['a', 'b']", "['a']"] * 5
+    assert many(tmp_path, [*cells, empty]).labels[-1] == []
+    assert "1 row(s) name no label" in capsys.readouterr().err
+    with pytest.raises(VLGBertError, match="9 of 19 rows .* --empty_labels"):
+        many(tmp_path, cells + [empty] * 9)
+    for meaning, labelled_rows in (("unlabelled", 10), ("no_class", 19)):
+        assert len(many(tmp_path, cells + [empty] * 9, empty_labels=meaning)) == labelled_rows
+
+
+def test_a_spreadsheet_s_errors_are_missing_labels_and_hashtags_are_not(tmp_path, capsys):
+    examples = many(tmp_path, ["#REF!", "#N/A", "#DIV/0!", "#WERT!", "Err:502", "#HELP!", "#fail"])
+    assert examples.labels == ["#HELP!", "#fail"]
+    assert "5 row(s) have a spreadsheet's error for a label" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("closing", "is_kept"),
+    [
+        ([("Total", 18)], False),
+        ([("Somme des notes", 18), ("Average", 2.25)], False),
+        ([("Grand total", "=SUM(B2:B10)")], False),
+        ([("Total rubbish", 1)], True),
+        ([("Average", 2)], True),
+    ],
+)
+def test_a_total_under_whole_numbers_is_no_class(tmp_path, closing, is_kept):
+    examples = many(tmp_path, [1, 2, 3] * 3, closing)
+    assert (len(examples), set(examples.labels)) == (9 + is_kept, {"1", "2", "3"})
+
+
+def test_one_text_under_two_labels_is_told_by_its_lines(tmp_path, capsys):
+    many(tmp_path, ["a", "b"], [("The text of  row 0", "b"), ("the text of row 1", "B")])
+    assert (
+        "2 row(s) have the same text as a row with another label, and are all kept (lines 2, 4)"
+        in capsys.readouterr().err
+    )
+
+
+@pytest.mark.parametrize("space", ["\xa0", "\u202f", "'"])
+def test_thousands_apart(tmp_path, space):
+    assert many(tmp_path, [f"1{space}236,65", "824,40", f"2{space}000"]).labels == [1236.65, 824.4, 2000]

@@ -12,6 +12,7 @@ import pytest
 import toys
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from PIL import Image
 
 from vlgbert import VLGBertError
 from vlgbert.classification.labelled_data import LabelledData
@@ -152,15 +153,14 @@ def test_ag_news_as_published_equals_the_clean_file(public_data):
         ("a.csv", "text,label\n", "holds no rows"),
         ("a.csv", 'text,label\nfine,a\n"open,b\nmore,a\n', "line 3: a quote"),
         ("a.csv", "text,label\nfine,a\nalso,b\nyes, and no,b\n", "line 4: 3 cells under 2"),
-        ("a.csv", "text,text,label\na,b,c\n", "two columns are named"),
         ("a.csv", "question,answer,label\nwhy is that,it just is,a\nwho is he,he is me,b\n", "--text_column"),
         ("a.csv", "text,topic,sentiment\nfine,a,b\n", "--label_column"),
         ("a.csv", "text,label\n" + "x" * 1_000_100 + ",a\n", "line 2: over the limit"),
         ("a.csv", b"text,label\n\x00\x01", "not text"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": \n', "line 2: not JSON"),
-        ("a.csv", "text,label\na,$1.50\nb,$2.25\n", "row 2: the target '.1.50' is not a plain number"),
-        ("a.csv", 'text,label\na,"0,5"\nb,"1,234"\n', "row 3: the target '1,234'"),
-        ("a.jsonl", '{"text": ["a"], "label": 1}\n', "row 1: 'text' holds a list"),
+        ("a.csv", "text,label\na,$1.50\nb,$2.25\n", "line 2: the target '.1.50' is not a plain number"),
+        ("a.csv", 'text,label\na,"0,5"\nb,"1,234"\n', "line 3: the target '1,234'"),
+        ("a.jsonl", '{"text": ["a"], "label": 1}\n', "line 1: 'text' holds a list"),
         ("a.xlsx", "text,label", "not a readable workbook"),
         ("a.parquet", "text,label", "not a readable Parquet"),
         ("a.csv.gz", gzip.compress(b"text,label\n" * 99)[:30], "Cannot read"),
@@ -196,7 +196,7 @@ def test_doubtful_rows_are_reported(tmp_path, capsys):
     told = capsys.readouterr().err
     for report in (
         "2 row(s) have a missing or hidden",
-        "rows 12, 13",
+        "lines 12, 13",
         "1 row(s) have no text",
         "one row",
         "unseen",
@@ -247,4 +247,49 @@ def test_a_spreadsheet_s_total_is_no_regression_target(tmp_path, capsys):
     rows = [("total", 1.5), ("fine", 2.5), ("Total:", 4), ("Average", "#DIV/0!")]
     examples = read(toys.write_csv(tmp_path / "a.csv", rows))
     assert (examples.texts, examples.labels) == (["total", "fine"], [1.5, 2.5])
-    assert capsys.readouterr().err.count("look like a spreadsheet's total") == 2
+    assert "2 row(s) look like a spreadsheet's total, and are left out (lines 4, 5)" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("cell", "text"),
+    [
+        ("<html><head><style>p {margin: 0}</style></head><body><p>It&#39;s late</p></body></html>", "It's late"),
+        ('<div dir="ltr">It is <b>late</b><span style="display:none">hidden</span></div>', "It is late"),
+        ("Hi,<br>it is late &amp; wet", "Hi,\nit is late & wet"),
+        ('See <a href="https://example.com">this</a>', "See this"),
+        ("Is a <b and c> d? Write to <ann@example.com>", None),
+        ("The <br> tag does nothing", None),
+    ],
+)
+def test_html_is_read_as_its_visible_text(tmp_path, cell, text):
+    assert read(written(tmp_path, delimited([(cell, "a")]))).texts == [text or cell]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [("cp1251", "Посылка так и не пришла"), ("cp1250", "Przesyłka nie dotarła"), ("cp932", "荷物がまだ届きません")],
+)
+def test_other_windows_code_pages(tmp_path, encoding, text):
+    assert read(written(tmp_path, delimited([(text, "a")] * 3).encode(encoding))).texts == [text] * 3
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.csv", "a.jsonl", "a", "a.svg"])
+def test_a_picture_is_no_table(tmp_path, name):
+    Image.new("RGB", (40, 40), "red").save(tmp_path / name, "PNG")
+    if name.endswith(".svg"):
+        (tmp_path / name).write_text('<svg xmlns="http://www.w3.org/2000/svg">\n<rect/>\n</svg>\n')
+    with pytest.raises(VLGBertError, match="holds a picture"):
+        open_table(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "lines"),
+    [
+        ("a.csv", 'Tickets\n\ntext,label\n"two\nlines",a\nno label,\nlast,b\n', [4, 7]),
+        ("a.jsonl", '{"text": "one", "label": "a"}\n\n{"text": "two"}\n{"text": "last", "label": "b"}\n', [1, 4]),
+        ("a.json", '[\n{"text": "{one", "label": "a"},\n{\n"text": "two"\n},\n{"text": "last", "label": "b"}]', [2, 6]),
+    ],
+)
+def test_a_row_knows_the_line_that_an_editor_shows(tmp_path, name, content, lines):
+    examples = read(written(tmp_path, content, name))
+    assert (examples.rows, examples.lines, examples.select([1]).lines) == ([1, 3], lines, lines[1:])
