@@ -6,13 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from PIL import Image, ImageOps
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
 
 from vlgbert.logs import log
 
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
 MAX_PIXELS = 64_000_000
 _NAMED = 20
+# The levels of white in floating-point, 8-bit and 16-bit pictures.
+_WHITES = (1, 255, 65535)
 
 
 class Unreadable(Exception):
@@ -33,9 +36,12 @@ class Picture:
             with warnings.catch_warnings(action="ignore"), Image.open(source) as stored:
                 if stored.width * stored.height > MAX_PIXELS:
                     raise Image.DecompressionBombError
+                # Pillow reads a TIFF's unsigned 32 bits as signed ones.
+                is_unsigned = getattr(stored, "tag_v2", {}).get(ExifTags.Base.SampleFormat, (1,)) == (1,)
                 picture = ImageOps.exif_transpose(stored)
-            if picture.mode.startswith("I;16"):  # Converting would clip all but the darkest greys to white.
-                picture = picture.convert("I").point(lambda level: level / 256)
+            if picture.mode[0] in "IF":  # Converting would clip all but the darkest greys to white.
+                levels = np.asarray(picture)
+                picture = _in_eight_bits(levels.view(np.uint32) if picture.mode == "I" and is_unsigned else levels)
             if picture.has_transparency_data:
                 picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
             return picture.convert("RGB")
@@ -45,6 +51,14 @@ class Picture:
             raise Unreadable("that are missing") from error
         except (OSError, ValueError, SyntaxError) as error:
             raise Unreadable("that are not readable images") from error
+
+
+def _in_eight_bits(levels: np.ndarray) -> Image.Image:
+    """Scale grey levels by a usual range that they fill in part, or else by their own, as for a 12-bit scan."""
+    levels = np.nan_to_num(levels.astype(np.float32), nan=0, posinf=0, neginf=0)
+    levels -= min(levels.min(), 0)
+    white = next((white for white in _WHITES if white / 8 <= levels.max() <= white), levels.max() or 1)
+    return Image.fromarray((levels * (255 / white)).round().astype(np.uint8))
 
 
 def report_skipped(problem: str, names: Sequence[str | Path]) -> None:

@@ -51,7 +51,8 @@ class Video:
         due, shown = apart / 2, None
         try:
             # A playlist may pose as a video, and name addresses to fetch.
-            with av.open(str(self.content.resolve()), options={"protocol_whitelist": "file"}) as file:
+            local_only = {"protocol_whitelist": "file"}
+            with av.open(str(self.content.resolve()), options=local_only, metadata_errors="ignore") as file:
                 start = (file.start_time or 0) / av.time_base
                 for index, frame in enumerate(file.decode(stream := file.streams.video[0])):
                     time = index / (stream.guessed_rate or 25) if frame.time is None else frame.time - start

@@ -86,7 +86,7 @@ def test_a_hub_dataset_gives_its_split_and_survives_a_broken_picture(monkeypatch
     monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: splits)
     pairs = collected("owner/photos")
     assert [own.text for own in pairs.captions] == ["a", "bb"] and pairs.skipped == 1
-    assert "not readable images: owner/photos (train), row 2" in capsys.readouterr().err
+    assert "not readable images: owner/photos (train), line 2" in capsys.readouterr().err
     assert [own.text for own in collected("owner/photos", split="dev").captions] == ["ccc"]
 
 
@@ -102,6 +102,9 @@ def test_a_folder_of_splits_is_not_trained_on_whole(tmp_path):
     [
         (Image.new("L", (2, 2), 77), "PNG", (77, 77, 77)),
         (Image.new("I;16", (2, 2), 77 * 256), "PNG", (77, 77, 77)),
+        (Image.new("I;16", (2, 2), 77 * 257), "PPM", (77, 77, 77)),
+        (Image.new("I", (2, 2), 77 * 257), "TIFF", (77, 77, 77)),
+        (Image.new("F", (2, 2), 77 / 255), "TIFF", (77, 77, 77)),
         (Image.new("CMYK", (2, 2), (0, 255, 255, 0)), "TIFF", RED),
         (Image.new("RGBA", (2, 2), (0, 0, 0, 0)), "PNG", (255, 255, 255)),
         (Image.new("LA", (2, 2), (0, 51)), "PNG", (204, 204, 204)),
@@ -109,6 +112,32 @@ def test_a_folder_of_splits_is_not_trained_on_whole(tmp_path):
 )
 def test_pictures_of_any_mode(picture, kind, seen):
     assert Picture("", as_bytes(picture, kind)).open().getpixel((0, 0)) == seen
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        np.int32([0, 2**29, 2**30]),
+        np.int32([-1000, 1000, 3095]),
+        np.uint16([0, 2048, 4095]),
+        np.float32([-0.5, 0, 0.5]),
+        np.float32([np.nan, 150, 300]),
+    ],
+)
+def test_deep_pictures_keep_their_contrast(levels):
+    dark, grey, light = np.array(Picture("", as_bytes(Image.fromarray(levels[None]), "TIFF")).open())[0, :, 0]
+    assert dark == 0 and 100 < grey < 155 and light > 200
+
+
+def test_a_video_s_title_need_not_be_utf_8(tmp_path):
+    av = pytest.importorskip("av")
+    with av.open(str(path := tmp_path / "a.avi"), "w") as file:
+        file.metadata["title"] = "CafXX"
+        stream = file.add_stream("mpeg4", 4, width=48, height=32)
+        for frame in (av.VideoFrame.from_image(Image.new("RGB", (48, 32), RED)), None):
+            file.mux(stream.encode(frame))
+    path.write_bytes(path.read_bytes().replace(b"CafXX", "Cafés".encode("latin-1")))
+    assert next(Video("a", path).frames()).size == (48, 32)
 
 
 def test_a_picture_is_turned_as_its_camera_says():
