@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
 from typing import NotRequired, TypedDict, cast
 
@@ -22,6 +22,7 @@ UD_RELATIONS = {*_UD_ONLY.split(), *_SHARED_RELATIONS}
 _CLEARNLP_RELATIONS = {"prep", "pobj", "pcomp", "attr", "acomp", "npadvmod", "relcl", "oprd", "dative", "prt", "poss"}
 _COLUMNS = {"lemmas": 2, "upos": 3, "xpos": 4, "feats": 5}
 _SCHEME_COMMENT = re.compile(r"#\s*scheme\s*=\s*(\S+)")
+_ID_COMMENT = re.compile(r"\s*#\s*sent_id\s*=\s*(\S*)")
 
 
 class Sentence(TypedDict):
@@ -72,12 +73,12 @@ class Block:
 
     def spelt(self, start: int = 0) -> tuple[str, list[tuple[int, int]]]:
         """Its text with the space after it, and for each word its token's span, as if the text began at `start`."""
-        text, spans, count = "", list[tuple[int, int]](), len(self.word_rows)
+        text, spans, words = "", list[tuple[int, int]](), len(self.word_rows)
         for _, row in self.rows:
             first, _, last = row[0].partition("-")
             if first.isdecimal() and int(first) > len(spans):
                 span = start + len(text), start + len(text) + len(row[1])
-                spans += [span] * (min(int(last or first), count) - len(spans))
+                spans += [span] * (min(int(last or first), words) - len(spans))
                 text += row[1] + " " * ("SpaceAfter=No" not in row[9].split("|"))
         return text, spans
 
@@ -168,7 +169,7 @@ def read_treebank(path: str | Path) -> Iterator[Sentence]:
     return (read_tree(block, path) for block in read_blocks(path))
 
 
-def block_from_text(text: str, sentence: ParsedSentence, sentence_id: int) -> Block:
+def block_from_text(text: str, sentence: ParsedSentence, ids: Iterator[str]) -> Block:
     """A block without a tree for a sentence of `text`, composed (NFC) as the format requires."""
     spans, rows, covered = sentence["offsets"] or [], [], 0
     ranges = {token["first"]: token for token in sentence.get("multiword_tokens", ())}
@@ -188,14 +189,23 @@ def block_from_text(text: str, sentence: ParsedSentence, sentence_id: int) -> Bl
             covered = token["last"]
             rows.append(row(f"{number}-{covered}", token["text"], covered))
         rows.append(row(str(number), word, number if number > covered else 0))
-    return with_metadata(Block([], rows), sentence_id)
+    return with_metadata(Block([], rows), ids)
 
 
-def with_metadata(block: Block, sentence_id: int) -> Block:
-    """With the two comments that CoNLL-U requires, where a file left them out."""
-    for name, value in (("sent_id", sentence_id), ("text", block.spelt()[0].rstrip())):
-        if not any(re.match(rf"#\s*{name}\s*=", comment) for comment in block.comments):
-            block.comments.append(f"# {name} = {value}")
+def unused_sentence_ids(treebank: str | Path | None = None) -> Iterator[str]:
+    """Yield 1, 2, ..., without the ids that the sentences of `treebank` have already."""
+    if treebank and not Path(treebank).is_file():  # A stream cannot be searched ahead.
+        yield from (f"unnamed-{number}" for number in count(1))
+    taken = {found.group(1) for found in map(_ID_COMMENT.match, read_lines(treebank) if treebank else ()) if found}
+    yield from (name for name in map(str, count(1)) if name not in taken)
+
+
+def with_metadata(block: Block, ids: Iterator[str]) -> Block:
+    """Add the two comments that CoNLL-U requires, where a file left them out."""
+    if not any(map(_ID_COMMENT.match, block.comments)):
+        block.comments.append(f"# sent_id = {next(ids)}")
+    if not any(re.match(r"#\s*text\s*=", comment) for comment in block.comments):
+        block.comments.append(f"# text = {block.spelt()[0].rstrip()}")
     return block
 
 

@@ -6,7 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vlgbert import VLGBertError
-from vlgbert.corpora.treebanks import read_blocks, read_tree, read_treebank, treebank_scheme
+from vlgbert.corpora.treebanks import (
+    read_blocks,
+    read_tree,
+    read_treebank,
+    treebank_scheme,
+    unused_sentence_ids,
+    with_metadata,
+)
 
 AWKWARD = (
     "# text = don't 10  000\n"
@@ -61,3 +68,10 @@ def test_a_broken_tree_names_its_file_and_line(tmp_path, old, new, message):
 def test_ewt_is_read_whole(public_data):
     assert treebank_scheme(public_data / "ud_ewt/dev.conllu") == "ud"
     assert len(list(read_treebank(public_data / "ud_ewt/dev.conllu"))) == 2001
+
+
+def test_new_sentence_ids_avoid_those_that_the_file_has(tmp_path):
+    word = "1\tdog\t_\t_\t_\t_\t0\troot\t_\t_\n\n"
+    (path := tmp_path / "a.conllu").write_text(f"{word}# sent_id = 1\n{word}{word}#sent_id=3\n{word}")
+    ids = unused_sentence_ids(path)
+    assert [with_metadata(block, ids).comments[0][-1] for block in read_blocks(path)] == ["2", "1", "4", "3"]
