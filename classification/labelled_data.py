@@ -61,6 +61,9 @@ class LabelledData:
         None, "By default lists are multi-label, and numbers with fractions are regression."
     )
     minus_one: Literal["hidden", "class"] | None = flag(None, "What the label -1 means.")
+    empty_labels: Literal["unlabelled", "no_class"] | None = flag(
+        None, "What a row without a label means, where rows may have several: not yet labelled, or none of the classes."
+    )
     validation_share: float = flag(0.1, "The part held out of a large file, or if given, of any; at most 2,000 rows.")
 
     def __post_init__(self) -> None:

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, count, islice, tee
+from itertools import chain, islice, tee
 from pathlib import Path
 
 from vlgbert.corpora import documents, tables, treebanks
+from vlgbert.corpora.cells import original_cells
 from vlgbert.corpora.columns import KNOWN_NAMES, find_text_columns
 from vlgbert.corpora.examples import Examples, Text, read_like, text_of
 from vlgbert.corpora.files import STANDARD_INPUT, as_list, read_lines, suffix, windows
@@ -141,7 +142,8 @@ def predict(
             empty += not any(text)
             for rank, ranked in enumerate(prediction.pop("top", ()) if is_flat else (), start=1):
                 prediction.update({f"{name}_{rank}": value for name, value in ranked.items()})
-            yield {**{kept_name(column): value for column, value in row.items() if keep_columns}, **prediction}
+            kept = original_cells(row) if keep_columns else {}
+            yield {**{kept_name(column): value for column, value in kept.items()}, **prediction}
         if empty:
             log.warning(f"{table.source}: {empty:,} row(s) have no text; their labels mean nothing.")
 
@@ -196,7 +198,7 @@ def parse(
     scheme = predictor.stored.config.get("syntax_scheme")
     source = _read_for_parsing(file, as_list(text_column), wrapped)
     with text_output(output_file) as stream:
-        for block, sentence in progress(_parsed(predictor, source, tokenized), "Parsing", "sentences"):
+        for block, sentence in progress(_parsed(predictor, source, tokenized, file), "Parsing", "sentences"):
             stream.write(treebanks.format_block(block, sentence, scheme))
 
 
@@ -211,9 +213,9 @@ def _read_for_parsing(file: str | Path, text_column: list[str], wrapped: bool) -
 
 
 def _parsed(
-    predictor: Predictor, source: Iterator[str | treebanks.Block], tokenized: bool
+    predictor: Predictor, source: Iterator[str | treebanks.Block], tokenized: bool, file: str | Path
 ) -> Iterator[tuple[treebanks.Block, ParsedSentence]]:
-    ids = count(1)
+    new_ids, unused_ids = treebanks.unused_sentence_ids(), treebanks.unused_sentence_ids(file)
     for window in windows(
         source, lambda item: _COST_PER_CHAR * len(item if isinstance(item, str) else item.spelt()[0])
     ):
@@ -221,7 +223,7 @@ def _parsed(
         for item, sentences in zip(window, predictor.parse(given), strict=True):
             for sentence in sentences:
                 if not isinstance(item, str):
-                    yield treebanks.with_metadata(item, next(ids)), sentence
+                    yield treebanks.with_metadata(item, unused_ids), sentence
                     continue
                 sentence["offsets"] = sentence["offsets"] or [word.span() for word in re.finditer(r"\S+", item)]
-                yield treebanks.block_from_text(item, sentence, next(ids)), sentence
+                yield treebanks.block_from_text(item, sentence, new_ids), sentence
