@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from vlgbert.classification.evaluation import coverage_table
 from vlgbert.classification.metrics import Scores, are_right, fit_temperature, score
 from vlgbert.classification.starting_model import output_layer
-from vlgbert.corpora.files import as_list
+from vlgbert.corpora.files import as_list, tell_lines
 from vlgbert.corpora.labels import REGRESSION
 from vlgbert.corpora.splits import check_labels, first_copies
 from vlgbert.errors import VLGBertError
@@ -34,6 +35,7 @@ def calibrate(
     label_column: str | Sequence[str] | None = None,
     sheet: str | None = None,
     header: bool | None = None,
+    file_format: str | None = None,
     device: str | None = None,
     trust_remote_code: bool = False,
 ) -> Scores:
@@ -51,7 +53,15 @@ def calibrate(
     predictor.logits([])  # Refuses an encoder before the file is read.
     if predictor.stored.schema.problem_type == REGRESSION:
         raise VLGBertError(f"{model} is a regressor, which has no probabilities to calibrate.")
-    table = open_for(predictor, file, [*as_list(text_column), *as_list(label_column)], sheet, header, needs_labels=True)
+    table = open_for(
+        predictor,
+        file,
+        [*as_list(text_column), *as_list(label_column)],
+        needs_labels=True,
+        sheet=sheet,
+        header=header,
+        file_format=file_format,
+    )
     examples = labelled_for(predictor, table, text_column, label_column)
     schema, learnt = examples.schema, TrainingRows.load(predictor.stored)
     check_labels(examples, schema)
@@ -65,8 +75,7 @@ def calibrate(
     for reason, rows in left_out.items():
         if not (usable & ~rows).any():
             raise VLGBertError(f"No row of {examples.source} can calibrate {model}: {reason}. Label other texts.")
-        if count := (usable & rows).sum():
-            log.warning(f"{examples.source}: {count:,} row(s) are left out, because {reason}.")
+        tell_lines(examples.source, f"are left out, because {reason}", list(compress(examples.lines, usable & rows)))
         usable &= ~rows
     if not learnt.is_complete:
         log.warning(f"{model} does not list the rows that it learnt. The guarantee holds only if these are new to it.")

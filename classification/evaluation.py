@@ -1,6 +1,6 @@
 """What a labelled file says of a classifier: its scores, its confusions, how far to trust it, and doubtful labels."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import TypedDict
 
@@ -9,6 +9,7 @@ from scipy import special, stats
 
 from vlgbert.classification.metrics import Scores, are_right, score
 from vlgbert.corpora.examples import Examples, Text
+from vlgbert.corpora.files import tell_lines
 from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from vlgbert.corpora.schema import UNSEEN, Label, Schema
 from vlgbert.corpora.splits import check_labels, first_copies
@@ -28,6 +29,7 @@ _LEAST_DOUBT = {SINGLE_LABEL: np.log(2), MULTI_LABEL: np.log(2), REGRESSION: 3}
 
 class Mistake(TypedDict):
     row: int
+    line: int
     text: Text
     label: Label
     predicted_label: Label
@@ -71,9 +73,10 @@ def predict_file(predictor: Predictor, examples: Examples) -> FilePredictions:
     is_unread = np.array(list(map(bool, reasons)))
     if is_unread.all() and schema.problem_type == REGRESSION:
         raise VLGBertError(f"{source} has no row that can be scored: {reasons[0]}.")
-    for reason, count in Counter(filter(None, reasons)).items():
-        fate = "are not scored" if schema.problem_type == REGRESSION else "count as errors"
-        log.warning(f"{source}: {count:,} row(s) get no label, and {fate}: {reason}.")
+    fate = "are not scored" if schema.problem_type == REGRESSION else "count as errors"
+    for reason in dict.fromkeys(filter(None, reasons)):
+        lines = [line for line, own in zip(examples.lines, reasons, strict=True) if own == reason]
+        tell_lines(source, f"{fate}, because {reason}", lines)
 
     record = TrainingRows.load(predictor.stored)
     is_learnt, recalled = record.contains(examples.texts), record.recall(examples.texts)
@@ -101,7 +104,12 @@ def assess(predictor: Predictor, examples: Examples) -> Scores:
     logits, targets, result = found.out_of_sample, found.targets, found.scores()
     is_read = ~np.isnan(logits).any(axis=1)
     result["unread_rows"] = [
-        {"row": examples.rows[index], "text": examples.texts[index], "reason": found.reasons[index]}
+        {
+            "row": examples.rows[index],
+            "line": examples.lines[index],
+            "text": examples.texts[index],
+            "reason": found.reasons[index],
+        }
         for index in np.flatnonzero(~is_read)
     ]
     if schema.problem_type != REGRESSION:
@@ -162,6 +170,7 @@ def _mistake(examples: Examples, index: int, logits: np.ndarray) -> Mistake:
         predicted = [name for name, logit in zip(schema.classes, logits, strict=True) if logit > 0]
     return Mistake(
         row=examples.rows[index],
+        line=examples.lines[index],
         text=examples.texts[index],
         label=examples.labels[index],
         predicted_label=predicted,

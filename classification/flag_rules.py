@@ -29,8 +29,8 @@ def data_rules(data: LabelledData) -> list[Rule]:
         (data.test_file, "with --test_file", "test_split"),
         (not data.validation_file, "without --validation_file", "validation_sheet"),
         (not data.test_file, "without --test_file", "test_sheet"),
-        (not (data.train_file or data.validation_file or data.test_file), "without a file", "sheet header text_column"),
-        (not has_table, "without training data", "label_column label_separator minus_one"),
+        (not (has_table or data.validation_file or data.test_file), "without a file", "text_column"),
+        (not has_table, "without training data", "label_column label_separator minus_one empty_labels"),
     ]
 
 

@@ -14,7 +14,7 @@ from vlgbert.corpora.examples import Examples, Reading, read_examples, read_like
 from vlgbert.corpora.files import as_list
 from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from vlgbert.corpora.schema import Schema
-from vlgbert.corpora.tables import Table, hub_table, load_hub_dataset, open_table
+from vlgbert.corpora.tables import ReaderOptions, Table, check_options, hub_table, load_hub_dataset, open_table
 from vlgbert.errors import VLGBertError
 from vlgbert.hub.cards import public_name
 from vlgbert.hub.training_rows import TrainingRows
@@ -56,6 +56,9 @@ class LabelledData:
     sheet: str | None = flag(None, "The sheet of a workbook that has several.")
     validation_sheet: str | None = flag(None, "The sheet of --validation_file, if it is another.")
     test_sheet: str | None = flag(None, "The sheet of --test_file, if it is another.")
+    file_format: Literal["csv", "tsv", "json", "jsonl", "txt"] | None = flag(
+        None, "If the name does not tell.", "--format"
+    )
     header: bool | None = flag(None, "Whether files start with column names, where that is not obvious.")
     text_column: list[str] | None = flag(None, "Names, or numbers from 1. Several are joined.")
     text_pair: bool = flag(False, "Encode two text columns as a pair.")
@@ -65,6 +68,9 @@ class LabelledData:
         None, "By default lists are multi-label, and numbers with fractions are regression."
     )
     minus_one: Literal["hidden", "class"] | None = flag(None, "What the label -1 means.")
+    empty_labels: Literal["unlabelled", "no_class"] | None = flag(
+        None, "What a row without a label means, where rows may have several: not yet labelled, or none of the classes."
+    )
     validation_share: float = flag(0.1, "The part held out of a large file, or if given, of any; at most 2,000 rows.")
 
     def __post_init__(self) -> None:
@@ -83,6 +89,10 @@ class LabelledData:
 
         `learnt` has the starting model's training rows.
         """
+        files = [file for file in (self.train_file, self.validation_file, self.test_file) if file]
+        check_options(files, ReaderOptions(sheet=self.sheet, header=self.header, file_format=self.file_format))
+        for file, sheet in ((self.validation_file, self.validation_sheet), (self.test_file, self.test_sheet)):
+            check_options(as_list(file), ReaderOptions(sheet=sheet))
         described = read_classes(as_list(self.classes), self.classes_file)
         hub = load_hub_dataset(self.dataset_name, self.dataset_config_name) if self.dataset_name else {}
         reading = Reading(**{name: getattr(self, name) for name in Reading.__dataclass_fields__})
@@ -125,12 +135,7 @@ class LabelledData:
         self, file: str | Path | None, sheet: str | None, hub: Mapping[str, Dataset], split: str | None
     ) -> Table | None:
         if file:
-            names = [*KNOWN_NAMES, *(self.text_column or ()), *(self.label_column or ())]
-            return open_table(
-                file,
-                [name for name in names if not name.isdecimal()],
-                sheet=sheet,
-                header=self.header,
-                needs_labels=True,
-            )
+            named = [*(self.text_column or ()), *(self.label_column or ())]
+            options = ReaderOptions(sheet=sheet, header=self.header, file_format=self.file_format)
+            return open_table(file, KNOWN_NAMES, named=named, needs_labels=True, **options)
         return hub_table(str(self.dataset_name), hub, split) if hub and split else None

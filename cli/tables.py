@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from vlgbert.cli.main import print_result
+from vlgbert.cli.reader_flags import add_reader_flags
 from vlgbert.unused_flags import check_flags
 
 
@@ -48,13 +49,13 @@ def lookup(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("words", metavar="WORD", nargs="*", help="Show where these words' vectors came from, and their neighbours.")
     add("--neighbours", type=int, help="How many (10).")
     add("--corpus", nargs="+", help="Show what share of these files' words is grounded.")
-    add("--text_column", nargs="+", help="Where tables keep their text, if that is not obvious.")
+    add_reader_flags(parser)
     flags = vars(parser.parse_intermixed_args(arguments))
     if not flags.get("words") and "corpus" not in flags:
         parser.error("give a WORD or --corpus")
     rules = [
         (not flags.get("words"), "without a WORD", "neighbours"),
-        ("corpus" not in flags, "without --corpus", "text_column"),
+        ("corpus" not in flags, "without --corpus", "text_column sheet header file_format"),
     ]
     check_flags(flags, rules)
     from vlgbert.grounding.inspection import coverage, lookup
@@ -68,7 +69,8 @@ def lookup(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
             else f"{word}: not grounded\n"
         )
     if "corpus" in flags:
-        found = coverage(table, flags["corpus"], flags.get("text_column"))
+        reading = {name: flags[name] for name in ("text_column", "sheet", "header", "file_format") if name in flags}
+        found = coverage(table, flags["corpus"], **reading)
         print(f"{found['share']:.2%} of the corpus is grounded: {found['grounded']:,} of {found['words']:,} words.")
         print("Most often:", ", ".join(f"{word} {count:,}" for word, count in found["commonest"]))
 

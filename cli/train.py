@@ -6,6 +6,7 @@ from typing import Any
 
 from vlgbert.cli.main import print_result, print_summary, score_rows
 from vlgbert.cli.process import keep_freed_memory
+from vlgbert.cli.reader_flags import add_reader_flags
 
 _OVERWRITE = "Replace a finished result."
 _SHOWN = {
@@ -27,7 +28,7 @@ def prepare(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("--dataset_name", nargs="+", help="Hub datasets, each as name[:config][@revision].")
     add("--split", help="Their split (train).")
     add("--streaming", action="store_true", help="Parse Hub datasets as they arrive, without storing their text.")
-    add("--text_column", nargs="+", help="Where tables keep their text, if that is not obvious.")
+    add_reader_flags(parser)
     add("--wrapped", action="store_true", help="Blank lines end paragraphs. By default each line is one.")
     add("--spacy_model", help="Any spaCy pipeline with a parser (en_core_web_sm).")
     add("--max_words", type=int, help="Leave out, and count, longer sentences (256).")

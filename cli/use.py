@@ -10,26 +10,16 @@ from typing import Any
 
 from vlgbert.cli.main import print_result, print_summary, score_rows
 from vlgbert.cli.process import keep_freed_memory
+from vlgbert.cli.reader_flags import add_reader_flags, boolean
 from vlgbert.errors import VLGBertError
 from vlgbert.logs import log
 
-_FORMAT = {
-    "dest": "file_format",
-    "choices": ["csv", "tsv", "json", "jsonl", "txt"],
-    "help": "If the name does not tell.",
-}
 _DEVICE = "Such as cpu or cuda; by default a GPU if there is one."
 _REMOTE_CODE = "Run the code of another architecture's checkpoint."
 
 
-def _boolean(text: str) -> bool:
-    if text.lower() not in ("true", "false", "yes", "no"):
-        raise argparse.ArgumentTypeError("expected true or false")
-    return text.lower() in ("true", "yes")
-
-
 _BF16: dict[str, Any] = {
-    "type": _boolean,
+    "type": boolean,
     "nargs": "?",
     "const": True,
     "metavar": "true|false",
@@ -40,13 +30,11 @@ _BF16: dict[str, Any] = {
 def _add_model_flags(parser: argparse.ArgumentParser, classifies: bool, writes: bool = True) -> Callable[..., object]:
     add = parser.add_argument
     add("model", metavar="MODEL", help="A folder or a Hub id.")
-    add("--text_column", nargs="+", help="Names, or numbers from 1, where the text column is not obvious.")
+    add_reader_flags(parser)
     add("--device", help=_DEVICE)
     if writes:
         add("--overwrite", action="store_true", help="Replace an existing output file.")
     if classifies:
-        add("--sheet", help="The sheet of a workbook that has several.")
-        add("--header", type=_boolean, metavar="true|false", help="Whether the file starts with column names.")
         add("--trust_remote_code", action="store_true", help=_REMOTE_CODE)
     return add
 
@@ -59,7 +47,6 @@ def predict(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
         nargs="?",
         help="CSV, TSV, JSON, JSON Lines, Parquet, xlsx or lines; by default standard input.",
     )
-    add("--format", **_FORMAT)
     add("--bf16", **_BF16)
     add("--dataset_name", help="A Hub dataset, in place of FILE.")
     add("--dataset_config_name", help="Its config.")
@@ -102,8 +89,8 @@ def evaluate(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     rows["Training rows"] = "unknown" if result["training_rows"] is None else f"{result['training_rows']:,}"
     for pair in result.get("confused_pairs", ())[:1]:
         rows["Most confused"] = f"{pair['label']} taken for {pair['predicted_label']}, {pair['count']:,} time(s)"
-    first = ", ".join(str(suspect["row"]) for suspect in result["suspects"][:5])
-    rows["Labels to check"] = f"{len(result['suspects']):,}, first in rows {first}" if first else "none"
+    first = ", ".join(str(suspect["line"]) for suspect in result["suspects"][:5])
+    rows["Labels to check"] = f"{len(result['suspects']):,}, first on lines {first}" if first else "none"
     title = f"On {scores['rows']:,} rows of {flags['file']}"
     if "out_of_fold" in result:
         title += ", each out of fold" if result["out_of_fold"] else ", all learnt, which says nothing of new texts"
@@ -138,7 +125,6 @@ def calibrate(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None
 def embed(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add = _add_model_flags(parser, classifies=True)
     add("file", metavar="FILE", help="A file of texts, as for predict; - is standard input.")
-    add("--format", **_FORMAT)
     add("--output_file", required=True, help="Ending in .npy.")
     add("--space", choices=["text", "visual"], help="The mean last state (text), or the visual head's vector.")
     flags = vars(parser.parse_intermixed_args(arguments))
@@ -186,7 +172,7 @@ def export(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("--layers", type=int, help="First distil the model into this many narrower layers, with all its heads.")
     add("--train_file", help="The texts to distil on, labelled or not. A tenth is held out for the comparison.")
     add("--max_steps", type=int, help="Of that training; by default five epochs, but from 200 to 1,500 steps.")
-    add("--text_column", nargs="+", help="Where those files keep their text, if that is not obvious.")
+    add_reader_flags(parser)
     add("--overwrite", action="store_true", help="Replace a finished result.")
     flags = vars(parser.parse_args(arguments))
     keep_freed_memory()
@@ -209,9 +195,7 @@ def explain(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("--steps", type=int, help="Steps of integrated gradients (20).")
     add("--json", action="store_true", help="Print JSON, one line for each text, in place of the readable view.")
     add("--html", metavar="FILE", help="Also write one self-contained page.")
-    add(
-        "--overview", type=_boolean, metavar="true|false", help="Summarise a file; by default if it has a label column."
-    )
+    add("--overview", type=boolean, metavar="true|false", help="Summarise a file; by default if it has a label column.")
     add("--label_column", help="Where a file keeps its true labels.")
     add("--max_rows", type=int, help="How many of a file's rows to explain (300).")
     flags = vars(parser.parse_intermixed_args(arguments))
@@ -232,6 +216,10 @@ def _explain(flags: dict[str, Any]) -> None:
     from vlgbert.inference.predictor import Predictor
     from vlgbert.inference.writers import check_destination, text_output
 
+    if "steps" in flags and flags.get("method") != "integrated_gradients":
+        raise VLGBertError("--steps has no effect without --method integrated_gradients.")
+    if "text_pair" in flags and "file" in flags:
+        raise VLGBertError("--text_pair applies to one text. For a file, name two columns with --text_column.")
     html, as_json, text, pair = (flags.pop(name, None) for name in ("html", "json", "text", "text_pair"))
     overwrite = flags.pop("overwrite", False)
     loading = {name: flags.pop(name) for name in ("device", "trust_remote_code") if name in flags}

@@ -6,19 +6,14 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from vlgbert.corpora.examples import Examples, Text
+from vlgbert.corpora.examples import Examples, Text, label_names, plain_form
 from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION, key, merge_spellings
-from vlgbert.corpora.schema import UNSEEN, Label, Schema
+from vlgbert.corpora.schema import UNSEEN, Schema
 from vlgbert.errors import VLGBertError
 from vlgbert.logs import log
 
 MAX_CLASSES = 1000
 _MOST_VALIDATION_ROWS = 2000
-
-
-def plain_form(text: Text) -> str:
-    """What copies of a text share."""
-    return " ".join((text if isinstance(text, str) else " \0 ".join(text)).casefold().split())
 
 
 def first_copies(texts: Sequence[Text]) -> list[bool]:
@@ -27,12 +22,8 @@ def first_copies(texts: Sequence[Text]) -> list[bool]:
     return [first.setdefault(plain_form(text), index) == index for index, text in enumerate(texts)]
 
 
-def _names(label: Label) -> list[str]:
-    return label if isinstance(label, list) else [str(label)]
-
-
 def class_names(examples: Examples) -> list[str]:
-    return [name for label in examples.labels for name in _names(label)]
+    return [name for label in examples.labels for name in label_names(label)]
 
 
 def sample(examples: Examples, count: int | None, seed: int) -> Examples:
@@ -144,7 +135,7 @@ def _classes_by_row(examples: Examples) -> list[set[str]]:
         bins = min(10, len(examples) // 10 + 1)
         rank = {value: place for place, value in enumerate(sorted(examples.labels))}
         return [{str(rank[value] * bins // len(examples))} for value in examples.labels]
-    return [set(map(key, _names(label))) for label in examples.labels]
+    return [set(map(key, label_names(label))) for label in examples.labels]
 
 
 def check_labels(held_out: Examples, schema: Schema) -> None:

@@ -12,12 +12,12 @@ from vlgbert.classification import plots
 from vlgbert.classification.evaluation import assess
 from vlgbert.corpora import treebanks
 from vlgbert.corpora.files import as_list, suffix
-from vlgbert.errors import VLGBertError
 from vlgbert.explain.report import render
 from vlgbert.inference.files import Model, as_predictor, labelled_for, open_for
 from vlgbert.inference.treebank_scores import score_treebank
 from vlgbert.inference.writers import check_destination, text_output
 from vlgbert.logs import log
+from vlgbert.unused_flags import check_flags
 
 _MOST_PLOTTED_CLASSES = 30
 
@@ -64,6 +64,7 @@ def evaluate(
     label_column: str | Sequence[str] | None = None,
     sheet: str | None = None,
     header: bool | None = None,
+    file_format: str | None = None,
     overwrite: bool = False,
     device: str | None = None,
     trust_remote_code: bool = False,
@@ -77,13 +78,27 @@ def evaluate(
         html: Also write one self-contained page here.
     """
     predictor = as_predictor(model, device, trust_remote_code, bf16)
-    if suffix(file) in treebanks.SUFFIXES:
-        if html:
-            raise VLGBertError("--html shows a classifier's results. Leave it out for a treebank.")
+    if suffix(file) in treebanks.SUFFIXES and not file_format:
+        given = {
+            "html": html,
+            "text_column": text_column,
+            "label_column": label_column,
+            "sheet": sheet,
+            "header": header,
+        }
+        check_flags(given, [(True, "on a treebank", " ".join(given))])
         return score_treebank(predictor, file)
     predictor.logits([])  # Refuses an encoder before the file is read.
     check_destination(html, overwrite, file, predictor.stored)
-    table = open_for(predictor, file, [*as_list(text_column), *as_list(label_column)], sheet, header, needs_labels=True)
+    table = open_for(
+        predictor,
+        file,
+        [*as_list(text_column), *as_list(label_column)],
+        needs_labels=True,
+        sheet=sheet,
+        header=header,
+        file_format=file_format,
+    )
     result = Evaluation(assess(predictor, labelled_for(predictor, table, text_column, label_column)))
     if html:
         with text_output(html) as page:

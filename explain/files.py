@@ -29,6 +29,7 @@ def explain_file(
     label_column: str | None = None,
     sheet: str | None = None,
     header: bool | None = None,
+    file_format: str | None = None,
 ) -> list[Explanation] | Overview:
     """Explain the first `max_rows` rows; or for a labelled file give an overview, with phrases from that many.
 
@@ -38,7 +39,14 @@ def explain_file(
         raise VLGBertError("--max_rows must be at least 1.")
     predictor = as_predictor(model)
     check_request(predictor, label, method, steps)
-    table = open_for(predictor, file, [*as_list(text_column), *as_list(label_column)], sheet=sheet, header=header)
+    table = open_for(
+        predictor,
+        file,
+        [*as_list(text_column), *as_list(label_column)],
+        sheet=sheet,
+        header=header,
+        file_format=file_format,
+    )
     explain = partial(explain_one, predictor, label=label, method=method, steps=steps)
     can_summarise = predictor.stored.schema.problem_type == SINGLE_LABEL and label is None
     if (overview or label_column) and not can_summarise:
@@ -47,7 +55,7 @@ def explain_file(
         overview = can_summarise and (bool(label_column) or has_label_column(table))
     if overview:
         return summarise(predictor, labelled_for(predictor, table, text_column, label_column), explain, max_rows)
-    texts = [text for text, _ in islice(row_texts(predictor, table, text_column), max_rows + 1)]
-    if len(texts) > max_rows:
+    rows = list(islice(row_texts(predictor, table, text_column), max_rows + 1))
+    if len(rows) > max_rows:
         log.warning(f"{table.source}: explaining the first {max_rows:,} rows only; see --max_rows.")
-    return list(map(explain, progress(texts[:max_rows], "Explaining", "rows")))
+    return [Explanation(explain(row.text), line=row.line) for row in progress(rows[:max_rows], "Explaining", "rows")]

@@ -12,7 +12,7 @@ from vlgbert.corpora import pictures, videos
 from vlgbert.corpora.files import Paths, as_list, suffix, visible_files
 from vlgbert.corpora.pairs import Pair, PairReader
 from vlgbert.corpora.pictures import Picture
-from vlgbert.corpora.tables import Record
+from vlgbert.corpora.tables import ReaderOptions, Record, check_options, file_kind
 from vlgbert.corpora.videos import Video
 from vlgbert.errors import VLGBertError
 from vlgbert.explain.report import render
@@ -41,6 +41,9 @@ def match(
     output_file: str | Path | None = None,
     html: str | Path | None = None,
     text_column: str | Sequence[str] | None = None,
+    sheet: str | None = None,
+    header: bool | None = None,
+    file_format: str | None = None,
     image_column: str | None = None,
     vision_model: str | None = None,
     overwrite: bool = False,
@@ -63,7 +66,7 @@ def match(
         raise VLGBertError("--top_k must be at least 1.")
     file = texts if isinstance(texts, str | Path) else None
     rules = [
-        (not file or suffix(file) in (".txt", ".text"), "unless --texts is a table", "text_column"),
+        (not file or file_kind(file, file_format) in (".txt", ".text"), "unless --texts is a table", "text_column"),
         (
             image_column and all(map(_holds_pictures, as_list(images))),
             "unless --images has a table or a dataset",
@@ -72,6 +75,7 @@ def match(
         (not output_file and not html, "without --output_file or --html", "overwrite"),
     ]
     check_flags({"text_column": text_column, "image_column": image_column, "overwrite": overwrite}, rules)
+    check_options(as_list(file), options := ReaderOptions(sheet=sheet, header=header, file_format=file_format))
     predictor = as_predictor(model, device=device)
     matcher = Matcher(predictor, vision_model, trust_remote_code)
     check_destination(output_file, overwrite, file, predictor.stored, (".jsonl", ".json", ".csv", ".tsv", ".xlsx"))
@@ -81,7 +85,7 @@ def match(
     next(reader.read(images), None)  # A wrong name is told before the texts are read.
     found = matcher.pictures(reader.read(images))
     if query is None:
-        candidates = matcher.words() if texts is None else _candidates(predictor, texts, text_column)
+        candidates = matcher.words() if texts is None else _candidates(predictor, texts, text_column, options)
         matched, columns = _named(found, candidates, matcher.texts(candidates), top_k), ["image", "text", "score"]
         columns += ["top"] * bool(top_k)
     else:
@@ -113,11 +117,13 @@ def _holds_pictures(source: str | Path) -> bool:
 
 
 def _candidates(
-    predictor: Predictor, texts: str | Path | Sequence[str], column: str | Sequence[str] | None
+    predictor: Predictor, texts: str | Path | Sequence[str], column: str | Sequence[str] | None, options: ReaderOptions
 ) -> list[str]:
     given: Iterable[object] = texts if not isinstance(texts, str | Path) else ()
     if isinstance(texts, str | Path):
-        given = (text for text, _ in row_texts(predictor, open_for(predictor, texts, as_list(column)), column))
+        given = (
+            row.text for row in row_texts(predictor, open_for(predictor, texts, as_list(column), **options), column)
+        )
     found: dict[str, None] = {}
     for text in given:
         found[" ".join(map(str, text)) if isinstance(text, tuple) else str(text).strip()] = None

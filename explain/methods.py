@@ -22,7 +22,7 @@ from vlgbert.explanation_vlgbert import (
     window_inputs,
 )
 from vlgbert.inference.files import Model, as_predictor
-from vlgbert.inference.predictor import Predictor, checked, each_text
+from vlgbert.inference.predictor import Predictor, as_read, checked, each_text
 from vlgbert.logs import log
 
 METHODS = ("relevance", "integrated_gradients")
@@ -102,7 +102,7 @@ def explain_texts(
     """
     predictor = as_predictor(model)
     check_request(predictor, label, method, steps)
-    return [explain_one(predictor, text, label, method, steps) for text in map(checked, each_text(texts))]
+    return [explain_one(predictor, text, label, method, steps) for text in map(as_read, each_text(texts))]
 
 
 @torch.no_grad()

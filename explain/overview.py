@@ -44,7 +44,10 @@ def overview(
         labels=names,
         phrase_rows=len(chosen),
         typical_phrases={name: _strongest(phrases) for name, phrases in found.items()},
-        errors=[Explanation(explain(examples.texts[row]), true_label=examples.labels[row]) for row in wrong[:_ERRORS]],
+        errors=[
+            Explanation(explain(examples.texts[row]), true_label=examples.labels[row], line=examples.lines[row])
+            for row in wrong[:_ERRORS]
+        ],
     )
 
 

@@ -20,6 +20,8 @@ def _line(text: object) -> str:
 def explanation_view(explanation: Mapping[str, Any]) -> str:
     label = _line(explanation["label"])
     lines = [*textwrap.wrap(shortened(_line(explanation["text"]), 2000), _WIDTH), ""]
+    if "line" in explanation:
+        lines.insert(0, f"Line {explanation['line']}:")
     if explanation["label"] is None:
         return "\n".join([*lines, f"There is no label: {explanation['reason']}."])
     if explanation["probabilities"] is None:
@@ -74,7 +76,7 @@ def overview_view(overview: Mapping[str, Any]) -> str:
         lines.append(
             "  "
             + _line(
-                f"{error['score']:.0%} {error['label']}, labelled {error['true_label']}: "
+                f"line {error['line']}: {error['score']:.0%} {error['label']}, labelled {error['true_label']}: "
                 f"{shortened(error['text'], 120)}"
             )
         )

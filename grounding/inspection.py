@@ -35,15 +35,25 @@ def lookup(table: LookupTable | str | Path, word: str, neighbours: int = 10) -> 
 
 
 def coverage(
-    table: LookupTable | str | Path, files: Paths, text_column: str | Sequence[str] | None = None
+    table: LookupTable | str | Path,
+    files: Paths,
+    text_column: str | Sequence[str] | None = None,
+    *,
+    sheet: str | None = None,
+    header: bool | None = None,
+    file_format: str | None = None,
 ) -> dict[str, Any]:
     """How many of the files' `words`, punctuation aside, are `grounded`; their `share`; and the `commonest`."""
     table = _opened(table)
     paths = expand(files, [*documents.SUFFIXES, *treebanks.SUFFIXES])
-    has_columns = any(suffix(path) in tables.SUFFIXES for path in paths)
+    has_columns = any(tables.file_kind(path, file_format) in tables.SUFFIXES for path in paths)
+    tables.check_options(paths, options := tables.ReaderOptions(sheet=sheet, header=header, file_format=file_format))
     check_flags({"text_column": text_column}, [(not has_columns, "when no file is a table", "text_column")])
     counts = Counter(
-        word.lower() for path in paths for word in _words(path, as_list(text_column)) if any(map(str.isalnum, word))
+        word.lower()
+        for path in paths
+        for word in _words(path, as_list(text_column), options)
+        if any(map(str.isalnum, word))
     )
     if not counts:
         raise VLGBertError(f"{', '.join(map(str, paths))}: no words.")
@@ -56,9 +66,11 @@ def coverage(
     }
 
 
-def _words(path: Path, text_column: Sequence[str]) -> Iterator[str]:
+def _words(path: Path, text_column: Sequence[str], options: tables.ReaderOptions) -> Iterator[str]:
     if suffix(path) in treebanks.SUFFIXES:
         return (word for block in treebanks.read_blocks(path) for word in block.words)
     return (
-        text[start:end] for text in documents.file_paragraphs(path, text_column) for start, end in split_words(text)
+        text[start:end]
+        for text in documents.file_paragraphs(path, text_column, **options)
+        for start, end in split_words(text)
     )

@@ -9,8 +9,7 @@ from typing import Self
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from vlgbert.corpora.examples import Text
-from vlgbert.corpora.splits import plain_form
+from vlgbert.corpora.examples import Text, plain_form
 from vlgbert.hub import format_1
 from vlgbert.hub.stored import StoredModel, loading
 

@@ -18,6 +18,7 @@ from vlgbert.corpora import treebanks
 from vlgbert.corpora.examples import Text
 from vlgbert.corpora.files import suffix
 from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION
+from vlgbert.corpora.tables import ReaderOptions
 from vlgbert.errors import VLGBertError, first_line
 from vlgbert.hub import folders
 from vlgbert.hub.cards import public_name, write_card
@@ -101,16 +102,18 @@ def write_export(
     return {"megabytes": round((Path(output_dir) / GRAPH_FILE).stat().st_size / 1e6, 1), **check}
 
 
-def file_texts(source: Predictor, file: str | Path, text_column: list[str]) -> Iterator[Text]:
+def file_texts(source: Predictor, file: str | Path, text_column: list[str], options: ReaderOptions) -> Iterator[Text]:
     if suffix(file) in treebanks.SUFFIXES:
         return (text.strip() for text, _ in read_passages(file))
-    return (text for text, _ in row_texts(source, open_for(source, file, text_column), text_column))
+    return (row.text for row in row_texts(source, open_for(source, file, text_column, **options), text_column))
 
 
-def check_texts(source: Predictor, file: str | Path | None, text_column: list[str]) -> list[Text]:
+def check_texts(
+    source: Predictor, file: str | Path | None, text_column: list[str], options: ReaderOptions
+) -> list[Text]:
     if file is None:
         return [(text, text[::-1]) if source.stored.schema.text_pair else text for text in _BUILT_IN_TEXTS]
-    if texts := list(islice(file_texts(source, file, text_column), MOST_CHECKED_TEXTS)):
+    if texts := list(islice(file_texts(source, file, text_column, options), MOST_CHECKED_TEXTS)):
         return texts
     raise VLGBertError(f"{file} holds no texts to check the export on.")
 

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, count, islice, tee
+from itertools import chain, islice, tee
 from pathlib import Path
+from typing import NamedTuple, Unpack
 
 from vlgbert.corpora import documents, tables, treebanks
+from vlgbert.corpora.cells import original_cells
 from vlgbert.corpora.columns import KNOWN_NAMES, find_text_columns
 from vlgbert.corpora.examples import Examples, Text, read_like, text_of
 from vlgbert.corpora.files import STANDARD_INPUT, as_list, read_lines, suffix, windows
@@ -15,9 +17,16 @@ from vlgbert.inference.predictor import Predictor, Space
 from vlgbert.inference.writers import check_destination, text_output, write_rows, write_vectors
 from vlgbert.logs import log, progress
 from vlgbert.parsing_vlgbert import ParsedSentence
+from vlgbert.unused_flags import changed_arguments, check_flags
 
 _COST_PER_CHAR = 3  # A word's row and its tree cost more than its letters do.
 Model = str | Path | Predictor
+
+
+class RowText(NamedTuple):
+    text: Text
+    cells: tables.Record
+    line: int
 
 
 def as_predictor(
@@ -43,27 +52,23 @@ def open_for(
     predictor: Predictor,
     file: str | Path,
     named: Sequence[str],
-    sheet: str | None = None,
-    header: bool | None = None,
-    file_format: str | None = None,
     needs_labels: bool = False,
+    **options: Unpack[tables.ReaderOptions],
 ) -> tables.Table:
-    names = [*KNOWN_NAMES, *named_only([*predictor.stored.schema.text_columns, *named])]
-    return tables.open_table(
-        file, names, sheet=sheet, header=header, file_format=file_format, needs_labels=needs_labels
-    )
+    """Open a file for a model, whose training file's columns help to find the header. `named` are the user's columns."""
+    tables.check_options([file], options)
+    known = [*KNOWN_NAMES, *named_only(predictor.stored.schema.text_columns)]
+    return tables.open_table(file, known, named=named, needs_labels=needs_labels, **options)
 
 
-def row_texts(
-    predictor: Predictor, table: tables.Table, text_column: str | Sequence[str] | None
-) -> Iterator[tuple[Text, tables.Record]]:
+def row_texts(predictor: Predictor, table: tables.Table, text_column: str | Sequence[str] | None) -> Iterator[RowText]:
     if not table.sample:
         log.warning(f"{table.source} holds no rows.")
         return iter(())
     columns = find_text_columns(table, columns_for(predictor, table, text_column))
     log.info(f"{table.source}: text from {columns}.")
     as_pair = predictor.stored.schema.text_pair
-    return ((text_of(table, number, row, columns, as_pair), row) for number, row in table.rows)
+    return (RowText(text_of(table, line, row, columns, as_pair), row, line) for line, row in table.rows)
 
 
 def labelled_for(
@@ -112,14 +117,18 @@ def predict(
     """
     if file and dataset_name:
         raise VLGBertError("Give a file or --dataset_name, not both.")
+    given = changed_arguments(predict, dataset_config_name=dataset_config_name, split=split)
+    check_flags(given, [(not dataset_name, "without --dataset_name", "dataset_config_name split")])
     predictor = as_predictor(model, device, trust_remote_code, bf16)
     source = file or dataset_name or STANDARD_INPUT
     check_destination(output_file, overwrite, source, predictor.stored, (".jsonl", ".json", ".csv", ".tsv", ".xlsx"))
     ranks = range(1, min(top_k or 0, len(predictor.labels)) + 1)
+    options = tables.ReaderOptions(sheet=sheet, header=header, file_format=file_format)
     if dataset_name:
+        tables.check_options([], options)
         table = tables.hub_table(dataset_name, tables.load_hub_dataset(dataset_name, dataset_config_name), split)
     else:
-        table = open_for(predictor, file or STANDARD_INPUT, as_list(text_column), sheet, header, file_format)
+        table = open_for(predictor, file or STANDARD_INPUT, as_list(text_column), **options)
     is_flat = output_file is not None and not suffix(output_file).startswith(".json")
     own = [
         "label",
@@ -136,13 +145,18 @@ def predict(
 
     def results() -> Iterator[tables.Record]:
         for_model, for_output = tee(row_texts(predictor, table, text_column))
-        predictions = predictor.stream((text for text, _ in for_model), top_k, min_score=min_score, precision=precision)
-        for prediction, (_, row) in zip(progress(predictions, "Predicting", "rows"), for_output, strict=True):
+        predictions = predictor.stream((row.text for row in for_model), top_k, min_score=min_score, precision=precision)
+        for prediction, row in zip(progress(predictions, "Predicting", "rows"), for_output, strict=True):
             for rank, ranked in enumerate(prediction.pop("top", ()) if is_flat else (), start=1):
                 prediction.update({f"{name}_{rank}": value for name, value in ranked.items()})
-            yield {**{kept_name(column): value for column, value in row.items() if keep_columns}, **prediction}
+            kept = original_cells(row.cells) if keep_columns else {}
+            yield {**{kept_name(column): value for column, value in kept.items()}, **prediction}
 
-    write_rows(results(), output_file, [*(map(kept_name, table.columns) if keep_columns else ()), *own])
+    columns = table.columns if keep_columns else []
+    # The header is the user's own, with its repeated and empty names, except where one would pass for ours.
+    headings = [table.headings.get(column, column) for column in columns]
+    shown = [kept_name(str(name)) if name in own else name for name in headings]
+    write_rows(results(), output_file, [*map(kept_name, columns), *own], [*shown, *own])
 
 
 def embed(
@@ -163,8 +177,8 @@ def embed(
     predictor = as_predictor(model, device=device, trust_remote_code=trust_remote_code)
     width = predictor.width(space)
     check_destination(output_file, overwrite, file, predictor.stored, (".npy",))
-    table = open_for(predictor, file, as_list(text_column), sheet, header, file_format)
-    vectors = predictor.vectors((text for text, _ in row_texts(predictor, table, text_column)), space)
+    table = open_for(predictor, file, as_list(text_column), sheet=sheet, header=header, file_format=file_format)
+    vectors = predictor.vectors((row.text for row in row_texts(predictor, table, text_column)), space)
     rows = write_vectors(progress(vectors, "Embedding", "rows"), output_file, width)
     log.info(f"Wrote {rows:,} vectors of {width} numbers to {output_file}.")
 
@@ -175,6 +189,9 @@ def parse(
     *,
     output_file: str | Path | None = None,
     text_column: str | Sequence[str] | None = None,
+    sheet: str | None = None,
+    header: bool | None = None,
+    file_format: str | None = None,
     wrapped: bool = False,
     tokenized: bool = False,
     overwrite: bool = False,
@@ -191,15 +208,20 @@ def parse(
     check_destination(output_file, overwrite, file, predictor.stored)
     predictor.parse([])  # Refuses a model without the head before any input is read.
     scheme = predictor.stored.config.get("syntax_scheme")
-    source = _read_for_parsing(file, as_list(text_column), wrapped)
+    source = _read_for_parsing(file, as_list(text_column), wrapped, sheet=sheet, header=header, file_format=file_format)
     with text_output(output_file) as stream:
-        for block, sentence in progress(_parsed(predictor, source, tokenized), "Parsing", "sentences"):
+        for block, sentence in progress(_parsed(predictor, source, tokenized, file), "Parsing", "sentences"):
             stream.write(treebanks.format_block(block, sentence, scheme))
 
 
-def _read_for_parsing(file: str | Path, text_column: list[str], wrapped: bool) -> Iterator[str | treebanks.Block]:
-    if suffix(file) in tables.SUFFIXES:
-        return documents.file_paragraphs(file, text_column, wrapped)
+def _read_for_parsing(
+    file: str | Path, text_column: list[str], wrapped: bool, **options: Unpack[tables.ReaderOptions]
+) -> Iterator[str | treebanks.Block]:
+    tables.check_options([file], options)
+    is_table = tables.file_kind(file, options.get("file_format")) in tables.SUFFIXES
+    check_flags({"text_column": text_column or None}, [(not is_table, "unless the file is a table", "text_column")])
+    if is_table or options.get("file_format") or options.get("header"):
+        return documents.file_paragraphs(file, text_column, wrapped, **options)
     lines = read_lines(file)
     first = list(islice(lines, 50))
     if suffix(file) in treebanks.SUFFIXES or any(line.startswith("1\t") and line.count("\t") == 9 for line in first):
@@ -208,9 +230,9 @@ def _read_for_parsing(file: str | Path, text_column: list[str], wrapped: bool) -
 
 
 def _parsed(
-    predictor: Predictor, source: Iterator[str | treebanks.Block], tokenized: bool
+    predictor: Predictor, source: Iterator[str | treebanks.Block], tokenized: bool, file: str | Path
 ) -> Iterator[tuple[treebanks.Block, ParsedSentence]]:
-    ids = count(1)
+    new_ids, unused_ids = treebanks.unused_sentence_ids(), treebanks.unused_sentence_ids(file)
     for window in windows(
         source, lambda item: _COST_PER_CHAR * len(item if isinstance(item, str) else item.spelt()[0])
     ):
@@ -218,7 +240,7 @@ def _parsed(
         for item, sentences in zip(window, predictor.parse(given), strict=True):
             for sentence in sentences:
                 if not isinstance(item, str):
-                    yield treebanks.with_metadata(item, next(ids)), sentence
+                    yield treebanks.with_metadata(item, unused_ids), sentence
                     continue
                 sentence["offsets"] = sentence["offsets"] or [word.span() for word in re.finditer(r"\S+", item)]
-                yield treebanks.block_from_text(item, sentence, next(ids)), sentence
+                yield treebanks.block_from_text(item, sentence, new_ids), sentence

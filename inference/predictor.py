@@ -14,6 +14,7 @@ from vlgbert.corpora.files import MAX_RECORD_CHARS, as_list
 from vlgbert.corpora.files import windows as chunks
 from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION
 from vlgbert.corpora.language import is_english_model, is_foreign
+from vlgbert.corpora.markup import visible_text
 from vlgbert.corpora.structures import is_structure
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import format_1
@@ -59,6 +60,12 @@ def checked(text: object) -> Text:
     if sum(map(len, parts)) > MAX_RECORD_CHARS:
         raise VLGBertError(f"A text is over the limit of {MAX_RECORD_CHARS:,} characters. Split it.")
     return (parts[0], parts[1]) if len(parts) == 2 else parts[0]
+
+
+def as_read(text: object) -> Text:
+    """Return a checked text as a table's reader would give it: of HTML, the visible text."""
+    found = checked(text)
+    return visible_text(found) if isinstance(found, str) else (visible_text(found[0]), visible_text(found[1]))
 
 
 def each_text(texts: object) -> Iterable[object]:
@@ -247,7 +254,7 @@ class Predictor:
         """Yield each text's logits, with the reason if the model cannot read that text."""
         self._need_classifier()
         run = partial(in_batches, self._backend.logits, self.shared_tokenizer, budget=self._backend.budget)
-        for chunk in chunks(map(checked, each_text(texts)), text_length):
+        for chunk in chunks(map(as_read, each_text(texts)), text_length):
             rows = encode_whole(self.shared_tokenizer, chunk)
             for text, row, logits in zip(chunk, rows, run_in_windows(run, rows, self.windows), strict=True):
                 yield TextLogits(self.windows.pool(logits), self.reason_not_to_read(text, row["input_ids"]))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from accelerate import PartialState
 
@@ -39,6 +40,11 @@ class TreeData:
     dataset_config_name: str | None = flag(None, "The config of a single --dataset_name.")
     validation_file: list[str] | None = flag(None, "Held-out trees or text, of the same scheme.")
     text_column: list[str] | None = flag(None, "Where tables and datasets keep their text.")
+    file_format: Literal["csv", "tsv", "json", "jsonl", "txt"] | None = flag(
+        None, "If the name does not tell.", "--format"
+    )
+    sheet: str | None = flag(None, "The sheet of a workbook that has several.")
+    header: bool | None = flag(None, "Whether files start with column names, where that is not obvious.")
     wrapped: bool = flag(False, "Blank lines end paragraphs in raw text. By default each line is one.")
     streaming: bool = flag(False, "Parse Hub datasets as they arrive, without storing their text.")
     spacy_model: str = flag(DEFAULT_PIPELINE, "The spaCy pipeline that parses raw text.")
@@ -67,7 +73,10 @@ class TreeData:
         files = [*self._split(self.train_file)[1], *self._split(self.validation_file)[1]]
         files += [Path(_BUILT_IN_FILE)] * reads_built_in_text
         names = self.dataset_name or []
-        return [*reading_rules(files, names), (not files and not names, "when all text is prepared", "num_proc")]
+        return [
+            *reading_rules(files, names, self.file_format),
+            (not files and not names, "when all text is prepared", "num_proc"),
+        ]
 
     def training_corpus(self, state: PartialState, max_shards: int | None = None) -> Corpus | None:
         return self._open(self.train_file, self.dataset_name or [], state, max_shards) if self.has_text else None
@@ -82,8 +91,8 @@ class TreeData:
         if not files and not dataset_names:
             return Corpus.load(*prepared)
         # A flag may be meant for the training text alone, or for the held-out text alone.
-        unused = check_flags({}, reading_rules(files, dataset_names))
-        names = ("text_column", "wrapped", "streaming", "spacy_model")
+        unused = check_flags({}, reading_rules(files, dataset_names, self.file_format))
+        names = ("text_column", "file_format", "sheet", "header", "wrapped", "streaming", "spacy_model")
         options = {name: getattr(self, name) for name in names if name not in unused}
         options.update(dataset_name=dataset_names, max_shards=max_shards)
         local = cache.stamps(*files, *dataset_names, self.spacy_model)

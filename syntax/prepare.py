@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from vlgbert.corpora.files import Paths, as_list
+from vlgbert.corpora.tables import ReaderOptions
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import folders
 from vlgbert.hub.cards import public_name
@@ -33,6 +34,9 @@ def prepare(
     dataset_name: str | Sequence[str] | None = None,
     split: str = "train",
     text_column: str | Sequence[str] | None = None,
+    sheet: str | None = None,
+    header: bool | None = None,
+    file_format: str | None = None,
     wrapped: bool = False,
     streaming: bool = False,
     spacy_model: str = DEFAULT_PIPELINE,
@@ -67,10 +71,11 @@ def prepare(
             "text_column": text_column,
             "wrapped": wrapped,
             "streaming": streaming,
+            **ReaderOptions(sheet=sheet, header=header, file_format=file_format),
         }
         sources = Sources(train_file, dataset_name, **reading)
         given = changed_arguments(prepare, spacy_model=spacy_model, **reading)
-        check_flags(given, reading_rules(sources.files, sources.dataset_names))
+        check_flags(given, reading_rules(sources.files, sources.dataset_names, file_format))
         scheme = sources.check(spacy_model)
         parser = public_name(spacy_model) if sources.needs_parser else None
         settings = {"parser": parser, "max_words": max_words, "shard_size": shard_size}

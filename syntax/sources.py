@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Unpack
 
 from datasets import Dataset
 
@@ -16,14 +17,15 @@ from vlgbert.syntax.spacy_trees import pipeline_scheme
 from vlgbert.unused_flags import Rule
 
 
-def reading_rules(files: Sequence[Path], dataset_names: Sequence[str]) -> list[Rule]:
+def reading_rules(files: Sequence[Path], dataset_names: Sequence[str], file_format: str | None) -> list[Rule]:
     """Return when each flag for reading these sources has no effect."""
     has_raw_text = dataset_names or any(suffix(file) not in treebanks.SUFFIXES for file in files)
-    has_columns = dataset_names or any(suffix(file) in tables.SUFFIXES for file in files)
+    has_columns = dataset_names or any(tables.file_kind(file, file_format) in tables.SUFFIXES for file in files)
     return [
         (not dataset_names, "without --dataset_name", "split streaming"),
         (not has_raw_text, "when there is no raw text to parse", "spacy_model wrapped"),
         (not has_columns, "when no source is a table or a dataset", "text_column"),
+        *tables.reader_rules(files, file_format),
     ]
 
 
@@ -49,6 +51,7 @@ class Sources:
         text_column: str | Sequence[str] | None,
         wrapped: bool,
         streaming: bool,
+        **options: Unpack[tables.ReaderOptions],
     ):
         self.files = expand(files or [], [*documents.SUFFIXES, *treebanks.SUFFIXES])
         self.dataset_names = as_list(dataset_names)
@@ -58,7 +61,7 @@ class Sources:
         self._treebanks = [file for file in self.files if suffix(file) in treebanks.SUFFIXES]
         self.needs_parser = len(self._treebanks) < len(self.names)
         self._split, self._text_column, self._wrapped = split, as_list(text_column), wrapped
-        self._streaming = streaming
+        self._streaming, self._options = streaming, options
         self._datasets: dict[str, Mapping[str, Dataset]] = {}
 
     def check(self, spacy_model: str) -> str:
@@ -83,7 +86,7 @@ class Sources:
     def _read_file(self, file: Path) -> Iterator[str | Sentence]:
         if suffix(file) in treebanks.SUFFIXES:
             return treebanks.read_treebank(file)
-        return documents.file_paragraphs(file, self._text_column, self._wrapped)
+        return documents.file_paragraphs(file, self._text_column, self._wrapped, **self._options)
 
     def shards(self, shard_size: int) -> Iterator[Shard]:
         shard, size = Shard(0, []), 0

@@ -63,7 +63,9 @@ def test_calibrate_changes_scores_but_no_label(classifier, predictor, tmp_path, 
     assert main(["calibrate", str(folder), str(file)]) == 0
     printed = capsys.readouterr()
     result = json.loads(printed.out)
-    assert result["rows"] == 90 and "12 row(s) are left out, because the model has learnt them" in printed.err
+    assert (
+        result["rows"] == 90 and "12 row(s) are left out, because the model has learnt them (lines 2, 3," in printed.err
+    )
 
     calibrated, texts = vlgbert.Predictor(folder), [*(text for text, _ in new), "the dog . the cat falls . " * 30]
     before, after = (np.array(list(each.logits(texts))) for each in (predictor, calibrated))

@@ -17,8 +17,8 @@ Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
 
 
-def flag(default: Result, description: str) -> Result:
-    return field(default=default, metadata={"help": description})
+def flag(default: Result, description: str, *aliases: str) -> Result:
+    return field(default=default, metadata={"help": description, "aliases": list(aliases)})
 
 
 def load_recipe(recipe: str, stage: str) -> dict[str, Any]:
