@@ -69,9 +69,7 @@ def report(results: dict[str, list[Result]]) -> None:
         for precision in PRECISIONS:
             shares = [share for result in every if (share := result[source][str(precision)]["right"]) is not None]
             short = [round(share, 3) for share in shares if share < precision]
-            print(
-                f"{source}, {precision}: {len(shares)} of {len(every)} runs answer, and {len(short)} fall short {short}."
-            )
+            print(f"{source}, {precision}: {len(shares)} of {len(every)} runs answer; {len(short)} fall short {short}.")
 
 
 def main(tasks: Sequence[str], draws: Sequence[int]) -> None:

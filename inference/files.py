@@ -55,7 +55,7 @@ def open_for(
     needs_labels: bool = False,
     **options: Unpack[tables.ReaderOptions],
 ) -> tables.Table:
-    """Open a file for a model, whose training file's columns help to find the header. `named` are the user's columns."""
+    """Open a file for a model. The columns that the user `named` or the model learnt from help to find the header."""
     tables.check_options([file], options)
     known = [*KNOWN_NAMES, *named_only(predictor.stored.schema.text_columns)]
     return tables.open_table(file, known, named=named, needs_labels=needs_labels, **options)

@@ -99,12 +99,13 @@ def test_an_int8_export_scores_each_text_alone_and_has_its_own_calibration(class
     assert vlgbert.evaluate(folder, classifier.parent / "train.csv")["training_rows"] == 240
 
     logits, file = np.array(list(ours.logits(TEXTS))), toys.write_csv(tmp_path / "a.csv", toys.unseen_rows(60))
+    visual = ours.embed("dog", "visual")
     first, second = (vlgbert.calibrate(folder, file)["temperature"] for _ in range(2))
     calibrated = vlgbert.Predictor(folder)
     assert np.array(list(calibrated.logits(TEXTS))) == pytest.approx(logits / first / second, abs=1e-3)
     assert first != pytest.approx(1, abs=0.02) and second == pytest.approx(1, abs=0.01)
     assert any(row["label"] for row in calibrated.predict(TEXTS, precision=0.9))
-    assert calibrated.embed("dog", "visual") == pytest.approx(ours.embed("dog", "visual"))
+    assert calibrated.embed("dog", "visual") == pytest.approx(visual)
 
 
 def test_int8_spares_a_layer_with_huge_activations(bert, tmp_path):

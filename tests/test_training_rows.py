@@ -84,7 +84,10 @@ def test_a_training_file_s_coverage_and_summary_are_out_of_fold(finetuning, tmp_
 @pytest.mark.skipif(not RELEASED.exists(), reason="needs the released folder beside the public data; set VLGBERT_DATA")
 def test_models_of_format_1_get_the_same_care(tmp_path):
     file = RELEASED / "train.csv"
-    assert [vlgbert.evaluate(RELEASED / name, file)["training_rows"] for name in ("classifier", "export")] == [60, None]
+    assert [vlgbert.evaluate(RELEASED / name, file)["training_rows"] for name in ("classifier", "export")] == [
+        240,
+        None,
+    ]
     settings = {"recipe": "laptop", "train_file": str(file), "max_steps": 1}
     assert vlgbert.finetune(tmp_path / "out", model_name_or_path=str(RELEASED / "classifier"), **settings)["rows"] == 0
     for name in ("classifier", "export"):

@@ -1,6 +1,7 @@
 """Tiny vocabularies, trees and labelled rows, and the way that tests start a command."""
 
 import csv
+import itertools
 import os
 import random
 import string
@@ -69,9 +70,14 @@ def labelled_rows(count, seed=0):
 
 
 def unseen_rows(count, seed=0):
-    """As `labelled_rows`, but all different, and none that those can be."""
-    rows = labelled_rows(count, seed)
-    return [(f"{text} {seed}{CHARACTERS[index % 36]}{index // 36}", label) for index, (text, label) in enumerate(rows)]
+    """As `labelled_rows`, but with one adjective more than those can have. No text recurs, under any seed to 9."""
+    parts = list(itertools.product(*[ADJECTIVES] * 5, range(3), VERBS))
+    random.Random(0).shuffle(parts)
+    labels = itertools.cycle(NOUNS)
+    return [
+        (f"the {' '.join(adjectives)} {NOUNS[label][noun]} {verb} .", label)
+        for (*adjectives, noun, verb), label in zip(parts[200 * seed :][:count], labels, strict=False)
+    ]
 
 
 def write_csv(path, rows, header=("text", "label")):
