@@ -109,6 +109,14 @@ def pretrained(home, pretraining, table_folder):
 
 
 @pytest.fixture(scope="session")
+def untrained(pretraining, tmp_path_factory):
+    """Its weights owe nothing to training, which rounds differently from one processor to the next."""
+    folder = tmp_path_factory.mktemp("untrained")
+    vlgbert.pretrain(folder, **{**pretraining, "max_steps": 1, "learning_rate": 0, "head_learning_rate": 0})
+    return folder
+
+
+@pytest.fixture(scope="session")
 def finetuning(home, pretrained):
     return {
         "recipe": "laptop",

@@ -58,14 +58,6 @@ def hold_against_record(name, entries):
         assert found[key] == pytest.approx(values, rel=1e-3, abs=1e-6), key
 
 
-@pytest.fixture(scope="module")
-def untrained(pretraining, tmp_path_factory):
-    """Its weights owe nothing to training, which rounds differently from one processor to the next."""
-    folder = tmp_path_factory.mktemp("untrained")
-    vlgbert.pretrain(folder, **{**pretraining, "max_steps": 1, "learning_rate": 0, "head_learning_rate": 0})
-    return folder
-
-
 @pytest.mark.parametrize("name", PRETRAINING)
 def test_pretraining(name, pretraining, logged, tmp_path):
     vlgbert.pretrain(tmp_path, **{**pretraining, **SHORT, **PRETRAINING[name]})
