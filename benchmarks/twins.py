@@ -62,12 +62,15 @@ def settings(recipe: str) -> dict[str, object]:
 
 
 def compared(recipe: str) -> dict[str, Any]:
-    given = [word for name, value in settings(recipe).items() for word in (f"--{name}", value)]
+    def flags(arm: str) -> list[Any]:
+        unused = ("max_scene_length", "visual_words") if arm == "text" else ()
+        given = [
+            word for name, value in settings(recipe).items() if name not in unused for word in (f"--{name}", value)
+        ]
+        return [*given, *["--text_only"] * (arm == "text")]
+
     arms = {"text": FOLDER / f"{recipe}-text", "seeing": FOLDER / recipe}
-    runs = {
-        arm: trained("pretrain", folder, "--recipe", recipe, *given, *["--text_only"] * (arm == "text"))
-        for arm, folder in reversed(arms.items())
-    }
+    runs = {arm: trained("pretrain", folder, "--recipe", recipe, *flags(arm)) for arm, folder in reversed(arms.items())}
     paths, output = {task: PATHS[task] for task in TASKS}, FOLDER / f"{recipe}-probes"
     options: dict[str, Any] = {**_PROBING, "cache_dir": FOLDER / "features"}
     probed = vlgbert.probe(arms, paths, output, baselines=["majority"], overwrite=True, **options)

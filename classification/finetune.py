@@ -104,7 +104,8 @@ def _finetune(
     add_trees = add_own_trees if named_start else add_parser_trees
     learner = _learner(model, tokenizer, stored, args, options, splits, seed, add_trees, learnt, overrides)
     parts = (splits.train, splits.validation)
-    run.begin([*((part.texts, part.labels) for part in parts if part), splits.names, splits.train.unlabelled], stored)
+    rows = [*((part.texts, part.labels) for part in parts if part), splits.names, splits.train.unlabelled]
+    run.begin([*rows, model.config.to_dict().get("format_version")], stored)  # Another format's checkpoints do not fit.
     outcome = learner.from_first_fit() if options.first_fit else learner.plainly()
     run.record(max_seq_length=tokenizer.model_max_length, **_schedule(args, outcome))
     return _finish(run, learner, outcome, splits, data, learnt)

@@ -84,7 +84,9 @@ class LabelledData:
             raise VLGBertError("--problem_type or --label_separator has no valid value; see --help.")
         self.text_column, self.label_column = as_list(self.text_column), as_list(self.label_column)
 
-    def load(self, max_train_samples: int | None, seed: int, may_fold: bool, learnt: TrainingRows) -> Splits:
+    def load(
+        self, max_train_samples: int | None, seed: int, may_fold: bool, learnt: TrainingRows | None = None
+    ) -> Splits:
         """Read the splits. With `may_fold`, no row of a small file is held out.
 
         `learnt` has the starting model's training rows.
@@ -117,7 +119,7 @@ class LabelledData:
                 log.warning(f"{table.source} has no labelled row, so it is not scored.")
         validation = held_out.get("validation")
         if validation is None and train and not (may_fold and len(train) < FEW_ROWS):
-            known = set(learnt.contains(train.texts).nonzero()[0].tolist())
+            known = set(learnt.contains(train.texts).nonzero()[0].tolist()) if learnt else set()
             has_new_rows = len(train) - len(known) >= 2 * FEWEST_NEW_ROWS
             train, validation = splits.cut_validation(train, self.validation_share, seed, known if has_new_rows else ())
         test = held_out.get("test")

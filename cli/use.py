@@ -218,6 +218,8 @@ def _explain(flags: dict[str, Any]) -> None:
 
     if "steps" in flags and flags.get("method") != "integrated_gradients":
         raise VLGBertError("--steps has no effect without --method integrated_gradients.")
+    if "overwrite" in flags and "html" not in flags:
+        raise VLGBertError("--overwrite has no effect without --html.")
     if "text_pair" in flags and "file" in flags:
         raise VLGBertError("--text_pair applies to one text. For a file, name two columns with --text_column.")
     html, as_json, text, pair = (flags.pop(name, None) for name in ("html", "json", "text", "text_pair"))

@@ -14,7 +14,7 @@ from vlgbert.corpora.cells import Cells, SheetRecord, SheetRow, is_blank, name_k
 from vlgbert.corpora.delimited import read_delimited
 from vlgbert.corpora.files import MAX_RECORD_CHARS, STANDARD_INPUT, read_lines, suffix, windows
 from vlgbert.corpora.headers import split_header
-from vlgbert.errors import VLGBertError, first_line
+from vlgbert.errors import VLGBertError, first_line, hub_failure
 from vlgbert.unused_flags import Rule, check_flags
 
 if TYPE_CHECKING:
@@ -286,7 +286,7 @@ def load_hub_dataset(name: str, config: str | None = None, streaming: bool = Fal
     try:
         return datasets.load_dataset(path, config or written_config, revision=revision, streaming=streaming)
     except Exception as error:  # Network, Hub and builder errors share no base class.
-        raise VLGBertError(f"Cannot load the dataset {name} ({first_line(error)}).") from error
+        raise VLGBertError(f"Cannot load the dataset {name} ({hub_failure(error) or first_line(error)}).") from error
 
 
 def hub_table(name: str, splits: Mapping[str, "Dataset"], split: str) -> Table:

@@ -77,6 +77,7 @@ def evaluate(
     Args:
         html: Also write one self-contained page here.
     """
+    check_flags({"overwrite": overwrite}, [(not html, "without --html", "overwrite")])
     predictor = as_predictor(model, device, trust_remote_code, bf16)
     if suffix(file) in treebanks.SUFFIXES and not file_format:
         given = {

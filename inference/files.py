@@ -17,7 +17,7 @@ from vlgbert.inference.predictor import Predictor, Space
 from vlgbert.inference.writers import check_destination, text_output, write_rows, write_vectors
 from vlgbert.logs import log, progress
 from vlgbert.parsing_vlgbert import ParsedSentence
-from vlgbert.unused_flags import changed_arguments, check_flags
+from vlgbert.unused_flags import Rule, changed_arguments, check_flags
 
 _COST_PER_CHAR = 3  # A word's row and its tree cost more than its letters do.
 Model = str | Path | Predictor
@@ -35,6 +35,10 @@ def as_predictor(
     if isinstance(model, Predictor):
         return model
     return Predictor(model, device=device, trust_remote_code=trust_remote_code, bf16=bf16)
+
+
+def _overwriting(output_file: str | Path | None) -> Rule:
+    return not output_file, "without --output_file", "overwrite"
 
 
 def named_only(columns: Sequence[str]) -> list[str]:
@@ -118,7 +122,8 @@ def predict(
     if file and dataset_name:
         raise VLGBertError("Give a file or --dataset_name, not both.")
     given = changed_arguments(predict, dataset_config_name=dataset_config_name, split=split)
-    check_flags(given, [(not dataset_name, "without --dataset_name", "dataset_config_name split")])
+    rules = [(not dataset_name, "without --dataset_name", "dataset_config_name split"), _overwriting(output_file)]
+    check_flags({**given, "overwrite": overwrite}, rules)
     predictor = as_predictor(model, device, trust_remote_code, bf16)
     source = file or dataset_name or STANDARD_INPUT
     check_destination(output_file, overwrite, source, predictor.stored, (".jsonl", ".json", ".csv", ".tsv", ".xlsx"))
@@ -204,18 +209,21 @@ def parse(
         wrapped: Blank lines end paragraphs. By default each line is one.
         tokenized: Each line is one sentence, with spaces between its words.
     """
+    check_flags({"overwrite": overwrite}, [_overwriting(output_file)])
     predictor = as_predictor(model, device, bf16=bf16)
     check_destination(output_file, overwrite, file, predictor.stored)
     predictor.parse([])  # Refuses a model without the head before any input is read.
     scheme = predictor.stored.config.get("syntax_scheme")
-    source = _read_for_parsing(file, as_list(text_column), wrapped, sheet=sheet, header=header, file_format=file_format)
+    source = _read_for_parsing(
+        file, as_list(text_column), wrapped, tokenized, sheet=sheet, header=header, file_format=file_format
+    )
     with text_output(output_file) as stream:
         for block, sentence in progress(_parsed(predictor, source, tokenized, file), "Parsing", "sentences"):
             stream.write(treebanks.format_block(block, sentence, scheme))
 
 
 def _read_for_parsing(
-    file: str | Path, text_column: list[str], wrapped: bool, **options: Unpack[tables.ReaderOptions]
+    file: str | Path, text_column: list[str], wrapped: bool, tokenized: bool, **options: Unpack[tables.ReaderOptions]
 ) -> Iterator[str | treebanks.Block]:
     tables.check_options([file], options)
     is_table = tables.file_kind(file, options.get("file_format")) in tables.SUFFIXES
@@ -225,6 +233,7 @@ def _read_for_parsing(
     lines = read_lines(file)
     first = list(islice(lines, 50))
     if suffix(file) in treebanks.SUFFIXES or any(line.startswith("1\t") and line.count("\t") == 9 for line in first):
+        check_flags({"wrapped": wrapped, "tokenized": tokenized}, [(True, "on CoNLL-U", "wrapped tokenized")])
         return treebanks.read_blocks(file, chain(first, lines))
     return documents.paragraphs(chain(first, lines), str(file), wrapped)
 

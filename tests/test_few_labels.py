@@ -14,7 +14,6 @@ from vlgbert.classification.planning import plan_epochs
 from vlgbert.classification.starting_model import FinetuneSettings
 from vlgbert.cli.main import main
 from vlgbert.corpora.classes import as_words, read_classes
-from vlgbert.hub.training_rows import TrainingRows
 
 
 @pytest.fixture
@@ -154,7 +153,7 @@ def test_files_of_classes(name, content, tmp_path):
 def test_classes_beside_a_file(content, labels, unlabelled, tmp_path):
     (tmp_path / "a.csv").write_text(content)
     splits = LabelledData(train_file=tmp_path / "a.csv", classes=["pets", "fruit"], minus_one="hidden").load(
-        None, 0, True, TrainingRows()
+        None, 0, True
     )
     assert (splits.train.labels, splits.train.unlabelled, splits.names) == (labels, unlabelled, {0: "pets", 1: "fruit"})
 
