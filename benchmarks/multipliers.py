@@ -5,11 +5,11 @@ from typing import Any
 import vlgbert
 from benchmarks.ablations import ARMS, BUDGET
 from benchmarks.common import DATA, RUNS, once, trained
-from vlgbert.corpora.treebanks import read_treebank
+from vlgbert.corpora.formats.treebanks import read_treebank
 from vlgbert.heads_vlgbert import torch_scorer
 from vlgbert.parsing_vlgbert import parse_words
+from vlgbert.probing.comparison import compare
 from vlgbert.probing.measures import Outcome, measure
-from vlgbert.probing.report import compare
 from vlgbert.syntax.scoring import count_attachments
 
 ARM_BY_MU = {"off": "mu-0", "0.001": "syntax-only", "1": "mu-1"}

@@ -8,7 +8,7 @@ from typing import Any
 
 import vlgbert
 from benchmarks.common import DATA, RUNS, once, trained
-from vlgbert.corpora.treebanks import read_treebank
+from vlgbert.corpora.formats.treebanks import read_treebank
 from vlgbert.heads_vlgbert import torch_scorer
 from vlgbert.inference.predictor import Predictor
 from vlgbert.parsing_vlgbert import parse_words

@@ -9,8 +9,8 @@ import vlgbert
 from benchmarks import few_labels
 from benchmarks.common import DATA, EWT, RUNS, once, trained
 from benchmarks.few_labels_data import TASKS, draw
-from vlgbert.corpora.pairs import PairReader
-from vlgbert.inference.matching import Matcher
+from vlgbert.multimodal.matching import Matcher
+from vlgbert.multimodal.pair_reader import PairReader
 
 FLICKR = DATA / "paired/flickr8k"
 PAIRED = RUNS / "flickr8k"

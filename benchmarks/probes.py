@@ -13,7 +13,7 @@ import vlgbert
 from benchmarks.common import DATA, RUNS, once
 from vlgbert.probing.encoder import Encoder
 from vlgbert.probing.measures import score
-from vlgbert.probing.tasks import TaskSettings, load_tasks
+from vlgbert.probing.probe_tasks import TaskSettings, load_tasks
 
 BERT = "google-bert/bert-base-uncased"
 EDGES = DATA / "edge_probing"

@@ -14,7 +14,7 @@ import numpy as np
 import vlgbert
 from benchmarks.common import DATA, once
 from vlgbert.concepts_vlgbert import Use, choose_concept, find_use, sense_evidence
-from vlgbert.grounding.build import DEFAULT_VISION_MODEL
+from vlgbert.grounding.ground import DEFAULT_VISION_MODEL
 from vlgbert.grounding.senses import SenseChooser
 from vlgbert.grounding.vision import class_vectors
 from vlgbert.grounding.wordnet import ClassHierarchy, load_wordnet

@@ -18,12 +18,12 @@ from benchmarks.probes import PATHS
 from vlgbert.cli.process import keep_freed_memory
 from vlgbert.hub import folders
 from vlgbert.pretraining.tree_data import built_in_text
+from vlgbert.probing.comparison import compare, write_report
 from vlgbert.probing.encoder import Encoder
 from vlgbert.probing.measures import Outcome, Task, measure, score
-from vlgbert.probing.readers.norms import read_things
-from vlgbert.probing.report import compare, write_report
+from vlgbert.probing.probe_tasks import TaskSettings, load_tasks
+from vlgbert.probing.readers.norm_files import read_things
 from vlgbert.probing.suite import joined, run_tasks
-from vlgbert.probing.tasks import TaskSettings, load_tasks
 from vlgbert.probing.words import Scored
 from vlgbert.training.flags import load_recipe
 

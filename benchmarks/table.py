@@ -13,9 +13,9 @@ from scipy.stats import spearmanr
 
 from benchmarks import study
 from benchmarks.common import RUNS, once, vlgbert
-from vlgbert.grounding.build import DEFAULT_TEXT_MODEL, DEFAULT_TOKENIZER, DEFAULT_VISION_MODEL, assemble, find_words
 from vlgbert.grounding.concepts import Vocabulary
 from vlgbert.grounding.definitions import DefinitionEncoder
+from vlgbert.grounding.ground import DEFAULT_TEXT_MODEL, DEFAULT_TOKENIZER, DEFAULT_VISION_MODEL, assemble, find_words
 from vlgbert.grounding.table import LookupTable, unit
 from vlgbert.grounding.vectors import Spread
 from vlgbert.grounding.vision import ClassVectors, class_vectors
@@ -24,7 +24,7 @@ from vlgbert.hub.loading import load_own_tokenizer
 from vlgbert.probing.measures import score
 from vlgbert.probing.norms import things_similarity
 from vlgbert.probing.readers.judgements import read_rated_pairs
-from vlgbert.probing.readers.norms import Profiles, read_things
+from vlgbert.probing.readers.norm_files import Profiles, read_things
 from vlgbert.probing.words import Scored
 
 Vectors = dict[str, np.ndarray]

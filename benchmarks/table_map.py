@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
-from vlgbert.grounding.build import cached_table
+from vlgbert.grounding.ground import cached_table
 from vlgbert.grounding.table import LookupTable
 from vlgbert.grounding.wordnet import load_wordnet
 

@@ -11,8 +11,8 @@ from benchmarks.table import WORDS, agreement
 from vlgbert.hub.stored import StoredModel
 from vlgbert.probing.encoder import Encoder
 from vlgbert.probing.measures import score
+from vlgbert.probing.probe_tasks import TaskSettings, load_tasks
 from vlgbert.probing.suite import joined
-from vlgbert.probing.tasks import TaskSettings, load_tasks
 
 
 def measure(model: str) -> dict[str, Any]:

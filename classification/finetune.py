@@ -8,14 +8,13 @@ from pathlib import Path
 import numpy as np
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments, set_seed
 
-from vlgbert.classification import plots
+from vlgbert.classification.auxiliary_syntax import AddTrees, add_own_trees, add_parser_trees
 from vlgbert.classification.cached_encoder import cached_encoder
 from vlgbert.classification.emoji import add_emoji
-from vlgbert.classification.flag_rules import data_rules, model_rules
-from vlgbert.classification.kept_trees import AddTrees, add_own_trees, add_parser_trees
+from vlgbert.classification.finetune_flags import data_rules, model_rules
+from vlgbert.classification.label_terms import LabelledRow, LabelTerm, labelled_rows
 from vlgbert.classification.labelled_data import FEW_ROWS, FEWEST_NEW_ROWS, LabelledData, Splits
 from vlgbert.classification.learning import FOLDS, Learner, Outcome
-from vlgbert.classification.metrics import Scores, are_right, fit_temperature, score
 from vlgbert.classification.planning import (
     asks_for_validation,
     checkpointing,
@@ -23,21 +22,21 @@ from vlgbert.classification.planning import (
     plan_epochs,
     usable_unlabelled,
 )
-from vlgbert.classification.starting_model import (
+from vlgbert.classification.starting_classifier import (
     FinetuneSettings,
     load_classifier,
     output_layer,
     rescale_logits,
     takes_our_head,
 )
-from vlgbert.classification.terms import LabelledRow, LabelTerm, labelled_rows
 from vlgbert.corpora.examples import Examples, Text
 from vlgbert.corpora.files import as_list
-from vlgbert.corpora.labels import REGRESSION
+from vlgbert.corpora.labels.spellings import REGRESSION
 from vlgbert.corpora.language import guess_language, is_english_model, is_foreign
 from vlgbert.corpora.schema import Schema
 from vlgbert.corpora.splits import deal_folds, first_copies
 from vlgbert.errors import VLGBertError
+from vlgbert.evaluation.metrics import Scores, are_right, fit_temperature, score
 from vlgbert.hub import folders
 from vlgbert.hub.cards import public_name
 from vlgbert.hub.stored import StoredModel
@@ -45,6 +44,7 @@ from vlgbert.hub.training_rows import TrainingRows
 from vlgbert.inference.confidence import CALIBRATION_FILE, Calibration
 from vlgbert.inference.encoding import encode_texts, encode_whole
 from vlgbert.logs import log
+from vlgbert.reports import score_plots
 from vlgbert.training.flags import DEFAULT_RECIPE, check_names, fill, load_recipe, taking
 from vlgbert.training.runs import Run, training_arguments, with_precision
 from vlgbert.unused_flags import check_flags
@@ -260,4 +260,4 @@ def _write_results(folder: Path, scores: dict[str, Scores], schema: Schema, **ru
     folders.write_json(folder / "all_results.json", {**run, **scores})
     confusion = next(reversed(scores.values()), {}).get("confusion")
     if confusion and len(schema.classes) <= _MOST_PLOTTED_CLASSES:
-        plots.save(plots.confusion_figure(confusion, schema.classes), folder / "confusion.png")
+        score_plots.save(score_plots.confusion_figure(confusion, schema.classes), folder / "confusion.png")

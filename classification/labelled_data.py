@@ -8,11 +8,11 @@ from typing import Literal
 from datasets import Dataset
 
 from vlgbert.corpora import splits
-from vlgbert.corpora.classes import class_words, read_classes
 from vlgbert.corpora.columns import KNOWN_NAMES
 from vlgbert.corpora.examples import Examples, Reading, read_examples, read_like
 from vlgbert.corpora.files import as_list
-from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL
+from vlgbert.corpora.labels.class_names import class_words, read_classes
+from vlgbert.corpora.labels.spellings import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from vlgbert.corpora.schema import Schema
 from vlgbert.corpora.tables import ReaderOptions, Table, check_options, hub_table, load_hub_dataset, open_table
 from vlgbert.errors import VLGBertError

@@ -13,20 +13,20 @@ import torch
 from torch.nn import functional
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments, set_seed
 
-from vlgbert.classification.first_fit import FirstFit, Head, States
-from vlgbert.classification.kept_trees import AddTrees, KeptTreeTerm, rows_for_trees
+from vlgbert.classification.auxiliary_syntax import AddTrees, KeptTreeTerm, rows_for_trees
+from vlgbert.classification.classifier_trainer import ClassifierTrainer, on_all_ranks, text_logits
+from vlgbert.classification.label_terms import KeptWordsTerm, LabelledRow, LabelTerm, PairTerm
 from vlgbert.classification.labelled_data import FEW_ROWS
+from vlgbert.classification.linear_probe import FirstFit, Head, States
 from vlgbert.classification.long_texts import candidate_windows, find_key_windows, training_windows, window_states
-from vlgbert.classification.metrics import calibrated_loss, fit_temperature
-from vlgbert.classification.starting_model import FinetuneSettings, output_layer
-from vlgbert.classification.terms import KeptWordsTerm, LabelledRow, LabelTerm, PairTerm
-from vlgbert.classification.trainer import ClassifierTrainer, on_all_ranks, text_logits
-from vlgbert.corpora.labels import REGRESSION, SINGLE_LABEL
+from vlgbert.classification.starting_classifier import FinetuneSettings, output_layer
+from vlgbert.corpora.labels.spellings import REGRESSION, SINGLE_LABEL
+from vlgbert.evaluation.metrics import calibrated_loss, fit_temperature
 from vlgbert.heads_vlgbert import FixedLength
 from vlgbert.inference.encoding import Encoded, encode_texts, run_in_windows
 from vlgbert.inference.torch_backend import on_device
 from vlgbert.logs import log
-from vlgbert.pretraining.rehearsal import Lessons, kept_words
+from vlgbert.pretraining.replay import Lessons, kept_words
 from vlgbert.training.terms import Term
 from vlgbert.windows_vlgbert import Windows
 

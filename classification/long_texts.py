@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import PreTrainedTokenizerBase
 
-from vlgbert.classification.first_fit import FirstFit, States
-from vlgbert.classification.terms import LabelledRow
+from vlgbert.classification.label_terms import LabelledRow
+from vlgbert.classification.linear_probe import FirstFit, States
 from vlgbert.corpora.examples import Text
 from vlgbert.corpora.files import as_list
-from vlgbert.corpora.labels import MULTI_LABEL
+from vlgbert.corpora.labels.spellings import MULTI_LABEL
 from vlgbert.inference.encoding import Encoded, encode_texts
 from vlgbert.windows_vlgbert import SENTENCE_POOLING, Windows
 

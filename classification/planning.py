@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from transformers import TrainingArguments
 
 from vlgbert.classification.labelled_data import Splits
-from vlgbert.classification.starting_model import FinetuneSettings
+from vlgbert.classification.starting_classifier import FinetuneSettings
 from vlgbert.corpora.examples import Examples, Text
-from vlgbert.corpora.labels import SINGLE_LABEL
+from vlgbert.corpora.labels.spellings import SINGLE_LABEL
 from vlgbert.logs import log
 
 _MOST_STEPS_BETWEEN_SAVES = 600

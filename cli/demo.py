@@ -46,11 +46,11 @@ def run_demo(output_dir: str | Path = "runs/demo", *, overwrite: bool = False) -
     from vlgbert.classification.finetune import finetune
     from vlgbert.cli.resources import set_up
     from vlgbert.explain.methods import explain_texts
-    from vlgbert.explain.report import render
-    from vlgbert.grounding.build import ground
+    from vlgbert.grounding.ground import ground
     from vlgbert.hub import folders
     from vlgbert.inference.writers import text_output
     from vlgbert.pretraining.pretrain import pretrain
+    from vlgbert.reports.rendering import render
 
     set_up()
     folder = Path(output_dir)

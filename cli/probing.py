@@ -54,7 +54,7 @@ def probe(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
         if not path:
             parser.error(f"give the task {name} its data, as {name}=PATH")
         tasks.setdefault(name, []).append(str(Path(path).expanduser()))
-    from vlgbert.probing.report import markdown
+    from vlgbert.probing.comparison import markdown
     from vlgbert.probing.suite import probe
 
     print(markdown(probe(models, tasks, **flags)), end="")

@@ -81,11 +81,11 @@ def _get_recipe(settings: dict, skip_datasets: bool) -> None:
     from PIL import Image
 
     from vlgbert.corpora.tables import load_hub_dataset
-    from vlgbert.grounding.build import DEFAULT_TOKENIZER, cached_table
-    from vlgbert.grounding.features import FeatureStore
+    from vlgbert.grounding.ground import DEFAULT_TOKENIZER, cached_table
     from vlgbert.hub.loading import choose_device, load_model, load_own_tokenizer
     from vlgbert.hub.stored import StoredModel
     from vlgbert.modeling_vlgbert import VLGBertModel
+    from vlgbert.multimodal.features import FeatureStore
 
     stored = StoredModel(settings.get("model_name_or_path", DEFAULT_TOKENIZER))
     stored.longest_input, stored.license, load_own_tokenizer(stored)

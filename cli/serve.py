@@ -22,6 +22,6 @@ def serve(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("--device", help=_DEVICE)
     add("--trust_remote_code", action="store_true", help=_REMOTE_CODE)
     flags = vars(parser.parse_args(arguments))
-    from vlgbert.explain.server import serve
+    from vlgbert.serving.server import serve
 
     serve(**flags)

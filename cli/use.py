@@ -62,7 +62,7 @@ def predict(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
         help="Abstain on uncertain rows, so that at least this share of the answers is right.",
     )
     flags = vars(parser.parse_intermixed_args(arguments))
-    from vlgbert.inference.files import predict
+    from vlgbert.inference.streaming import predict
 
     predict(**flags)
 
@@ -74,7 +74,7 @@ def evaluate(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("--html", metavar="FILE", help="Also write one self-contained page, with plots.")
     add("--bf16", **_BF16)
     flags = vars(parser.parse_intermixed_args(arguments))
-    from vlgbert.explain.evaluation import evaluate
+    from vlgbert.evaluation.evaluate import evaluate
 
     print_result(result := evaluate(**flags))
     if given := result.get("gold_words"):
@@ -115,7 +115,7 @@ def calibrate(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None
     )
     add("--label_column", nargs="+", help="Where the file keeps its labels, if that is not obvious.")
     flags = vars(parser.parse_intermixed_args(arguments))
-    from vlgbert.classification.calibration import calibrate
+    from vlgbert.evaluation.calibrate import calibrate
 
     print_result(result := calibrate(**flags))
     rows = {**score_rows(result), **_coverage_rows(result["coverage"])}
@@ -128,7 +128,7 @@ def embed(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("--output_file", required=True, help="Ending in .npy.")
     add("--space", choices=["text", "visual"], help="The mean last state (text), or the visual head's vector.")
     flags = vars(parser.parse_intermixed_args(arguments))
-    from vlgbert.inference.files import embed
+    from vlgbert.inference.streaming import embed
 
     embed(**flags)
 
@@ -145,7 +145,7 @@ def match(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("--vision_model", help="Where the checkpoint's vision model is, if it is a folder.")
     add("--trust_remote_code", action="store_true", help="Run the code that the vision model brings.")
     flags = vars(parser.parse_intermixed_args(arguments))
-    from vlgbert.explain.matches import match
+    from vlgbert.multimodal.match import match
 
     match(**flags)
 
@@ -158,7 +158,7 @@ def parse(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("--tokenized", action="store_true", help="Each line is one sentence, with spaces between its words.")
     add("--bf16", **_BF16)
     flags = vars(parser.parse_intermixed_args(arguments))
-    from vlgbert.inference.files import parse
+    from vlgbert.inference.streaming import parse
 
     parse(**flags)
 
@@ -176,7 +176,7 @@ def export(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("--overwrite", action="store_true", help="Replace a finished result.")
     flags = vars(parser.parse_args(arguments))
     keep_freed_memory()
-    from vlgbert.training.exporting import export
+    from vlgbert.exporting.export import export
 
     # The exporter and the quantiser log advice to their own developers. The export's check is what counts.
     for name in ("", "torch.onnx", "onnxscript"):
@@ -210,11 +210,11 @@ def explain(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
 def _explain(flags: dict[str, Any]) -> None:
     from vlgbert.corpora.files import suffix
     from vlgbert.corpora.tables import SUFFIXES
-    from vlgbert.explain.files import explain_file
+    from vlgbert.explain.explain_file import explain_file
     from vlgbert.explain.methods import explain_texts
-    from vlgbert.explain.report import Overview, render
     from vlgbert.inference.predictor import Predictor
     from vlgbert.inference.writers import check_destination, text_output
+    from vlgbert.reports.rendering import Overview, render
 
     if "steps" in flags and flags.get("method") != "integrated_gradients":
         raise VLGBertError("--steps has no effect without --method integrated_gradients.")

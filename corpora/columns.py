@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from vlgbert.corpora.cells import TEXT_NAMES, TITLE_NAMES, is_blank, is_error, name_key
+from vlgbert.corpora.labels.structures import is_structure, unprinted
 from vlgbert.corpora.markup import visible_text
-from vlgbert.corpora.structures import is_structure, unprinted
 from vlgbert.corpora.tables import Record, Table
 from vlgbert.errors import VLGBertError
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from vlgbert.corpora.cells import NO_VALUE, is_blank, is_error
 from vlgbert.corpora.columns import find_label_columns, find_text_columns, has_label_column, join_text
 from vlgbert.corpora.files import tell_lines
-from vlgbert.corpora.inferring import settle_labels, with_listed_names
-from vlgbert.corpora.labels import REGRESSION, SINGLE_LABEL, TRUTH, as_number, key, spelling
+from vlgbert.corpora.labels.inferring import settle_labels, with_listed_names
+from vlgbert.corpora.labels.spellings import REGRESSION, SINGLE_LABEL, TRUTH, as_number, key, spelling
 from vlgbert.corpora.schema import UNSEEN, Label, Schema
 from vlgbert.corpora.tables import Record, Table
 from vlgbert.errors import VLGBertError

@@ -7,8 +7,8 @@ from functools import cached_property
 
 from vlgbert.corpora.cells import NO_VALUE, is_blank, is_error
 from vlgbert.corpora.columns import as_text
-from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION, SINGLE_LABEL, TRUTH, as_number, key, spelling
-from vlgbert.corpora.structures import is_broken, is_structure, unprinted
+from vlgbert.corpora.labels.spellings import MULTI_LABEL, REGRESSION, SINGLE_LABEL, TRUTH, as_number, key, spelling
+from vlgbert.corpora.labels.structures import is_broken, is_structure, unprinted
 
 UNSEEN = -1
 # A class's name, a list of them, or a number.

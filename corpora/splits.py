@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from vlgbert.corpora.examples import Examples, Text, label_names, plain_form
-from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION, key, merge_spellings
+from vlgbert.corpora.labels.spellings import MULTI_LABEL, REGRESSION, key, merge_spellings
 from vlgbert.corpora.schema import UNSEEN, Schema
 from vlgbert.errors import VLGBertError
 from vlgbert.logs import log

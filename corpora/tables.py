@@ -9,10 +9,10 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
-from vlgbert.corpora import plain_text
 from vlgbert.corpora.cells import Cells, SheetRecord, SheetRow, is_blank, name_key
-from vlgbert.corpora.delimited import read_delimited
 from vlgbert.corpora.files import MAX_RECORD_CHARS, STANDARD_INPUT, read_lines, suffix, windows
+from vlgbert.corpora.formats import plain_text
+from vlgbert.corpora.formats.delimited import read_delimited
 from vlgbert.corpora.headers import split_header
 from vlgbert.errors import VLGBertError, first_line, hub_failure
 from vlgbert.unused_flags import Rule, check_flags
@@ -144,7 +144,7 @@ def open_table(
     # A short number is a column's position, and a long one, such as a year, is its name.
     given = {name_key(name) for name in named if not re.fullmatch(r"\d{1,3}", name)}
     if kind.startswith(".xls"):
-        from vlgbert.corpora.workbooks import sheet_cells
+        from vlgbert.corpora.formats.xlsx import sheet_cells
 
         cells = sheet_cells(path, sheet)
     else:

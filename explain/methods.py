@@ -11,7 +11,6 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from vlgbert.corpora.examples import Text
 from vlgbert.corpora.files import as_list
 from vlgbert.errors import VLGBertError
-from vlgbert.explain.report import Explanation
 from vlgbert.explanation_vlgbert import (
     Evidence,
     NotConservedError,
@@ -21,9 +20,10 @@ from vlgbert.explanation_vlgbert import (
     unexplained,
     window_inputs,
 )
-from vlgbert.inference.files import Model, as_predictor
 from vlgbert.inference.predictor import Predictor, as_read, checked, each_text
+from vlgbert.inference.streaming import Model, as_predictor
 from vlgbert.logs import log
+from vlgbert.reports.rendering import Explanation
 
 METHODS = ("relevance", "integrated_gradients")
 _PIECES_PER_BATCH = 1024

@@ -4,15 +4,15 @@ import random
 from collections import defaultdict
 from collections.abc import Callable
 
-from vlgbert.classification.evaluation import predict_file
 from vlgbert.corpora.examples import Examples, Text
-from vlgbert.corpora.labels import SINGLE_LABEL
+from vlgbert.corpora.labels.spellings import SINGLE_LABEL
 from vlgbert.corpora.schema import UNSEEN
 from vlgbert.errors import VLGBertError
-from vlgbert.explain.report import Explanation, Overview
+from vlgbert.evaluation.error_analysis import predict_file
 from vlgbert.inference.confidence import confidence
 from vlgbert.inference.predictor import Predictor
 from vlgbert.logs import progress
+from vlgbert.reports.rendering import Explanation, Overview
 
 _ERRORS = 10
 _PHRASES = 8

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nltk.corpus.reader.wordnet import Synset
 
-from vlgbert.grounding.classes import class_name
+from vlgbert.grounding.imagenet_classes import class_name
 from vlgbert.grounding.senses import SenseChooser
 from vlgbert.grounding.table import Example, LookupTable
 from vlgbert.grounding.vocabulary import Word, is_single_word

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from vlgbert.corpora import documents, tables, treebanks
+from vlgbert.corpora import documents, tables
 from vlgbert.corpora.files import Paths, as_list, expand, suffix
+from vlgbert.corpora.formats import treebanks
 from vlgbert.errors import VLGBertError
-from vlgbert.grounding.classes import class_name
+from vlgbert.grounding.imagenet_classes import class_name
 from vlgbert.grounding.table import LookupTable
 from vlgbert.segmentation_vlgbert import split_words
 from vlgbert.unused_flags import check_flags

@@ -21,8 +21,8 @@ from transformers import (
 )
 
 from vlgbert.errors import VLGBertError
-from vlgbert.grounding.classes import identify_classes
-from vlgbert.grounding.images import find_images, open_images
+from vlgbert.grounding.class_images import find_images, open_images
+from vlgbert.grounding.imagenet_classes import identify_classes
 from vlgbert.grounding.table import unit
 from vlgbert.hub.loading import load_model, located
 from vlgbert.hub.stored import StoredModel

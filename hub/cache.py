@@ -10,10 +10,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from vlgbert.hub.folders import FORMAT_VERSION, digest
+from vlgbert.hub.package import package_files
 from vlgbert.hub.scratch import LOCKS, remove_abandoned
 from vlgbert.logs import log
 
-_PACKAGE = Path(__file__).parent.parent
 _WORDS = ("segmentation_vlgbert.py", "tokenization_vlgbert.py")
 _NETWORK = (
     "configuration_vlgbert.py",
@@ -27,18 +27,18 @@ _NETWORK = (
 # The code whose rules shape each stage. Its text is their version, which nobody can forget to raise.
 _RULES = {
     "table": ("grounding/*.py", *_WORDS),
-    "corpus": ("corpora/*.py", "syntax/*.py", *_WORDS),
+    "corpus": ("corpora/**/*.py", "syntax/*.py", *_WORDS),
     "encoder": (*_NETWORK, *_WORDS, "grounding/*.py", "syntax/*.py", "training/*.py", "pretraining/**/*.py"),
     "pictures": (
-        "grounding/features.py",
-        "grounding/regions.py",
+        "multimodal/features.py",
+        "multimodal/regions.py",
         "grounding/vision.py",
         "corpora/pictures.py",
-        "corpora/videos.py",
+        "multimodal/videos.py",
     ),
     "text": (),
     "features": ("probing/encoder.py", "modeling_vlgbert.py", "backbones_vlgbert.py"),
-    "bigrams": ("probing/bigrams.py", "corpora/*.py", *_WORDS),
+    "bigrams": ("probing/bigrams.py", "corpora/**/*.py", *_WORDS),
     "probes": ("probing/*.py",),
 }
 _LIBRARIES = {"corpus": ("spacy",), "encoder": ("spacy",)}
@@ -46,7 +46,7 @@ _LIBRARIES = {"corpus": ("spacy",), "encoder": ("spacy",)}
 
 @cache
 def rules_version(stage: str) -> str:
-    files = sorted(path for pattern in _RULES[stage] for path in _PACKAGE.glob(pattern))
+    files = package_files(_RULES[stage])
     libraries = list(map(version, _LIBRARIES.get(stage, ())))
     return digest([FORMAT_VERSION, libraries, [path.read_text(encoding="utf-8") for path in files]])
 

@@ -14,7 +14,7 @@ from huggingface_hub.utils import HFValidationError, validate_repo_id
 from vlgbert.errors import VLGBertError, first_line, hub_failure
 from vlgbert.hub.cards import PLACEHOLDER
 from vlgbert.hub.folders import CARD, MANIFEST, read_json, read_manifest
-from vlgbert.hub.spaces import space_files
+from vlgbert.hub.space_files import space_files
 from vlgbert.logs import log
 
 _REPO_TYPES = {"lookup table": "dataset", "pretrained model": "model", "classifier": "model", "export": "model"}

@@ -10,7 +10,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
-from vlgbert.corpora.labels import REGRESSION, SINGLE_LABEL
+from vlgbert.corpora.labels.spellings import REGRESSION, SINGLE_LABEL
 from vlgbert.corpora.schema import Schema
 from vlgbert.errors import VLGBertError, first_line, hub_failure
 from vlgbert.hub import cache, folders

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION
+from vlgbert.corpora.labels.spellings import MULTI_LABEL, REGRESSION
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import format_1
 from vlgbert.hub.stored import StoredModel

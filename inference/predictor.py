@@ -12,10 +12,10 @@ from vlgbert.corpora.columns import as_text
 from vlgbert.corpora.examples import Text, text_length
 from vlgbert.corpora.files import MAX_RECORD_CHARS, as_list
 from vlgbert.corpora.files import windows as chunks
-from vlgbert.corpora.labels import MULTI_LABEL, REGRESSION
+from vlgbert.corpora.labels.spellings import MULTI_LABEL, REGRESSION
+from vlgbert.corpora.labels.structures import is_structure
 from vlgbert.corpora.language import is_english_model, is_foreign
 from vlgbert.corpora.markup import visible_text
-from vlgbert.corpora.structures import is_structure
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import format_1
 from vlgbert.hub.stored import StoredModel

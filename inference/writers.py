@@ -63,7 +63,7 @@ def write_rows(
     """Write rows in the format that `path` ends in. A spreadsheet's `header` is by default the names of `columns`."""
     kind = Path(path).suffix.lower() if path else ".jsonl"
     if kind == ".xlsx":
-        from vlgbert.inference.workbooks import write_workbook
+        from vlgbert.inference.xlsx_writer import write_workbook
 
         write_workbook(_as_cells(rows, columns, header), Path(str(path)))
     elif kind in (".csv", ".tsv"):

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from vlgbert.corpora.treebanks import Sentence
+from vlgbert.corpora.formats.treebanks import Sentence
 from vlgbert.parsing_vlgbert import Pieces, Tokenizer, count_pieces, encode_words
 from vlgbert.training.terms import IGNORED
 

@@ -11,7 +11,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArgum
 from vlgbert.errors import VLGBertError
 from vlgbert.grounding.table import LookupTable
 from vlgbert.pretraining.inputs import Forest
-from vlgbert.pretraining.pairs import Pairs
+from vlgbert.pretraining.paired.pairs import Pairs
 from vlgbert.training.flags import flag
 from vlgbert.training.terms import Term
 

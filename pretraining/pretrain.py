@@ -19,11 +19,10 @@ from vlgbert.hub import folders
 from vlgbert.hub.scratch import scratch_folder
 from vlgbert.hub.training_rows import TrainingRows
 from vlgbert.logs import log
-from vlgbert.pretraining.flag_rules import data_rules, objective_rules, start_rules
+from vlgbert.pretraining.lagrangian_trainer import AugmentedLagrangianTrainer
 from vlgbert.pretraining.objective import Objective
-from vlgbert.pretraining.pair_data import PairData
-from vlgbert.pretraining.plots import plot_pretraining
-from vlgbert.pretraining.sources import Sources
+from vlgbert.pretraining.paired.pair_data import PairData
+from vlgbert.pretraining.pretrain_flags import data_rules, objective_rules, start_rules
 from vlgbert.pretraining.starting_model import (
     Start,
     StartSettings,
@@ -34,7 +33,8 @@ from vlgbert.pretraining.starting_model import (
     vision_model_for,
 )
 from vlgbert.pretraining.terms import all_terms
-from vlgbert.pretraining.trainer import AugmentedLagrangianTrainer
+from vlgbert.pretraining.training_curves import plot_pretraining
+from vlgbert.pretraining.training_data import Sources
 from vlgbert.pretraining.tree_data import TreeData
 from vlgbert.training import checkpoints
 from vlgbert.training.flags import DEFAULT_RECIPE, check_names, fill, flag, load_recipe, taking

@@ -10,8 +10,8 @@ from transformers import AutoModelForMaskedLM
 
 from vlgbert.configuration_vlgbert import BACKBONES, SYNTAX_HEADS, VLGBertConfig
 from vlgbert.errors import VLGBertError
-from vlgbert.grounding.build import DEFAULT_TOKENIZER, DEFAULT_VISION_MODEL, cached_table
 from vlgbert.grounding.embeddings import apply_grounding
+from vlgbert.grounding.ground import DEFAULT_TOKENIZER, DEFAULT_VISION_MODEL, cached_table
 from vlgbert.grounding.table import LookupTable
 from vlgbert.grounding.vision import hub_name
 from vlgbert.hub.cards import public_name
@@ -20,8 +20,8 @@ from vlgbert.hub.stored import StoredModel
 from vlgbert.logs import log
 from vlgbert.modeling_vlgbert import VLGBertForSyntaxPrediction
 from vlgbert.pretraining.objective import Objective
-from vlgbert.pretraining.pairs import Pairs
-from vlgbert.pretraining.scenes import fit_scene_embeddings, pair_config
+from vlgbert.pretraining.paired.pairs import Pairs
+from vlgbert.pretraining.paired.visual_inputs import fit_scene_embeddings, pair_config
 from vlgbert.pretraining.terms import all_terms
 from vlgbert.pretraining.terms.tags import TagTerm
 from vlgbert.syntax.inventory import tag_labels, word_splits

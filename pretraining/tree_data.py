@@ -6,8 +6,9 @@ from typing import Literal
 
 from accelerate import PartialState
 
-from vlgbert.corpora import documents, treebanks
+from vlgbert.corpora import documents
 from vlgbert.corpora.files import Paths, as_list, expand
+from vlgbert.corpora.formats import treebanks
 from vlgbert.errors import VLGBertError
 from vlgbert.grounding.wordnet_text import varied_sentences
 from vlgbert.hub import cache, folders

@@ -14,7 +14,7 @@ from transformers import AutoModel, PreTrainedTokenizerBase
 
 from vlgbert.corpora.examples import Text
 from vlgbert.errors import VLGBertError
-from vlgbert.grounding.build import DEFAULT_TOKENIZER
+from vlgbert.grounding.ground import DEFAULT_TOKENIZER
 from vlgbert.hub import cache, folders
 from vlgbert.hub.loading import choose_device, load_complete, load_tokenizer
 from vlgbert.hub.stored import StoredModel

@@ -8,7 +8,7 @@ from sklearn.model_selection import KFold, cross_val_predict
 from vlgbert.grounding.table import unit
 from vlgbert.probing.encoder import Encoder
 from vlgbert.probing.measures import Outcome, measure
-from vlgbert.probing.readers.norms import Profiles, Things
+from vlgbert.probing.readers.norm_files import Profiles, Things
 from vlgbert.probing.words import Scored, correlation, word_vectors
 
 _EXAMPLES, _DRAWS = 3, 50

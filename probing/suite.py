@@ -11,12 +11,12 @@ from vlgbert.errors import VLGBertError
 from vlgbert.hub import cache, folders
 from vlgbert.hub.cards import public_name
 from vlgbert.logs import log
+from vlgbert.probing.comparison import compare, write_report
 from vlgbert.probing.composition import CompositionTask
 from vlgbert.probing.encoder import Encoder
 from vlgbert.probing.measures import Outcome, Task
 from vlgbert.probing.piqa import PiqaTask
-from vlgbert.probing.report import compare, write_report
-from vlgbert.probing.tasks import TaskSettings, load_tasks, task_rules
+from vlgbert.probing.probe_tasks import TaskSettings, load_tasks, task_rules
 from vlgbert.unused_flags import check_flags
 
 KIND = "probing study"

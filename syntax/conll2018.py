@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from vlgbert.corpora.treebanks import UD_RELATIONS, column, read_blocks, read_tree
+from vlgbert.corpora.formats.treebanks import UD_RELATIONS, column, read_blocks, read_tree
 from vlgbert.parsing_vlgbert import ParsedSentence
 from vlgbert.segmentation_vlgbert import Span
 from vlgbert.syntax.scoring import universal

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from vlgbert.corpora.treebanks import Sentence, column
+from vlgbert.corpora.formats.treebanks import Sentence, column
 from vlgbert.segmentation_vlgbert import COMPOUNDS, LONGEST_SPLIT, split_tokens
 from vlgbert.tags_vlgbert import FIELDS, PLAIN_SCRIPTS, edit_script
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from vlgbert.corpora.treebanks import Sentence, column
+from vlgbert.corpora.formats.treebanks import Sentence, column
 from vlgbert.parsing_vlgbert import Tree
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import datasets
 from datasets.arrow_writer import ArrowWriter
 
-from vlgbert.corpora.treebanks import Sentence, one_scheme
+from vlgbert.corpora.formats.treebanks import Sentence, one_scheme
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import folders
 from vlgbert.tags_vlgbert import FIELDS

@@ -7,9 +7,10 @@ from typing import Unpack
 
 from datasets import Dataset
 
-from vlgbert.corpora import documents, tables, treebanks
+from vlgbert.corpora import documents, tables
 from vlgbert.corpora.files import Paths, as_list, expand, suffix
-from vlgbert.corpora.treebanks import Sentence
+from vlgbert.corpora.formats import treebanks
+from vlgbert.corpora.formats.treebanks import Sentence
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import folders
 from vlgbert.hub.cards import public_name

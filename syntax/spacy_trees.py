@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, cast
 
-from vlgbert.corpora.treebanks import Sentence, column, infer_scheme
+from vlgbert.corpora.formats.treebanks import Sentence, column, infer_scheme
 from vlgbert.errors import VLGBertError
 from vlgbert.parsing_vlgbert import ParsedSentence
 from vlgbert.segmentation_vlgbert import split_sentences

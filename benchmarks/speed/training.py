@@ -15,20 +15,20 @@ from benchmarks.ag_news import rows
 from benchmarks.common import DATA
 from benchmarks.few_labels_data import write
 from benchmarks.speed.rounds import Round, Setting, clock
-from vlgbert.classification.kept_trees import ROWS_PER_TREE, KeptTreeTerm, add_own_trees
+from vlgbert.classification.auxiliary_syntax import ROWS_PER_TREE, KeptTreeTerm, add_own_trees
+from vlgbert.classification.classifier_trainer import ClassifierTrainer
+from vlgbert.classification.label_terms import KeptWordsTerm, LabelTerm, labelled_rows
 from vlgbert.classification.learning import KEPT_WORDS_AT_A_TIME
-from vlgbert.classification.starting_model import FinetuneSettings, load_classifier
-from vlgbert.classification.terms import KeptWordsTerm, LabelTerm, labelled_rows
-from vlgbert.classification.trainer import ClassifierTrainer
+from vlgbert.classification.starting_classifier import FinetuneSettings, load_classifier
 from vlgbert.cli.process import keep_freed_memory
 from vlgbert.corpora.examples import Examples
+from vlgbert.corpora.formats.treebanks import read_treebank
 from vlgbert.corpora.schema import Schema
-from vlgbert.corpora.treebanks import read_treebank
 from vlgbert.hub.loading import load_model, load_own_tokenizer, load_tokenizer
 from vlgbert.hub.stored import StoredModel
 from vlgbert.inference.encoding import encode_texts
 from vlgbert.inference.torch_backend import compute_logits
-from vlgbert.pretraining.rehearsal import kept_words
+from vlgbert.pretraining.replay import kept_words
 from vlgbert.pretraining.terms.lagrangian import augmented_lagrangian, updated_multipliers
 from vlgbert.training.flags import load_recipe
 from vlgbert.training.runs import machine_defaults

@@ -12,7 +12,7 @@ from vlgbert.grounding.vocabulary import is_single_word
 from vlgbert.inference.encoding import encode_texts
 from vlgbert.pretraining.inputs import Forest
 from vlgbert.pretraining.objective import Objective, PretrainingTerm, Setup
-from vlgbert.pretraining.rehearsal import Lessons, RehearsalTerm, as_they_are, grounded_odds, kept_words, other_words
+from vlgbert.pretraining.replay import Lessons, RehearsalTerm, as_they_are, grounded_odds, kept_words, other_words
 from vlgbert.segmentation_vlgbert import align_pieces
 
 _TABLE_SHARE = 0.6

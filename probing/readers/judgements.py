@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from vlgbert.corpora.columns import as_text
 from vlgbert.corpora.files import Paths, as_list, read_lines, split_named_in, suffix, visible_files
-from vlgbert.corpora.labels import spelling
+from vlgbert.corpora.labels.spellings import spelling
 from vlgbert.corpora.tables import open_table
 from vlgbert.errors import VLGBertError
 from vlgbert.logs import log

@@ -7,7 +7,7 @@ from itertools import combinations, groupby
 from pathlib import Path
 
 from vlgbert.corpora.files import read_lines
-from vlgbert.corpora.treebanks import read_blocks, read_treebank
+from vlgbert.corpora.formats.treebanks import read_blocks, read_treebank
 from vlgbert.errors import VLGBertError
 from vlgbert.probing.readers.spans import Annotated, Target
 

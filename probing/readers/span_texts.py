@@ -10,7 +10,7 @@ from statistics import mean
 from typing import Any
 
 from vlgbert.corpora.files import read_lines
-from vlgbert.corpora.treebanks import read_blocks
+from vlgbert.corpora.formats.treebanks import read_blocks
 from vlgbert.errors import VLGBertError
 from vlgbert.probing.readers.spans import Annotated, Target, checked_span
 from vlgbert.segmentation_vlgbert import Span, split_words

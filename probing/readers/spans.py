@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from vlgbert.corpora.labels import spelling
+from vlgbert.corpora.labels.spellings import spelling
 from vlgbert.corpora.tables import open_table
 from vlgbert.errors import VLGBertError
 from vlgbert.segmentation_vlgbert import Span

@@ -1,0 +1,77 @@
+"""The one Trainer, given the terms of fine-tuning."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments
+from transformers.utils import ModelOutput
+
+from vlgbert.classification.label_terms import LabelledRow, LabelTerm, PairTerm
+from vlgbert.evaluation.metrics import score, selection_score
+from vlgbert.inference.encoding import Encoded, in_batches, padded_inputs, run_in_windows
+from vlgbert.inference.torch_backend import TorchBackend, batch_budget
+from vlgbert.training.batching import Collator
+from vlgbert.training.terms import Batch, Term
+from vlgbert.training.trainer import Trainer, from_all_ranks, in_own_precision, own_share
+from vlgbert.windows_vlgbert import Windows
+
+
+def on_all_ranks(
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    rows: Sequence[Encoded],
+    args: TrainingArguments,
+    run: Callable[[dict[str, np.ndarray]], np.ndarray] | None = None,
+) -> np.ndarray:
+    """What `run` gives for each row, by default its logits. The ranks share the work."""
+    model.eval()
+    own = [rows[index] for index in own_share(len(rows), args)]
+    with in_own_precision(args):
+        found = in_batches(run or TorchBackend(model).logits, tokenizer, own, batch_budget(model.device))
+    return np.array(from_all_ranks(list(found)))
+
+
+def text_logits(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, rows: Sequence[Encoded], args: TrainingArguments
+) -> np.ndarray:
+    """Return the logits of whole texts, pooled over their windows as `Predictor` pools them."""
+    windows = Windows.of_model(model.config, tokenizer)
+    found = run_in_windows(partial(on_all_ranks, model, tokenizer, args=args), rows, windows)
+    return np.array(list(map(windows.pool, found))).reshape(len(rows), model.config.num_labels)
+
+
+class ClassifierTrainer(Trainer):
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        args: TrainingArguments,
+        tokenizer: PreTrainedTokenizerBase,
+        label: LabelTerm,
+        others: Sequence[Term[LabelledRow]],
+        head_learning_rate: float | None,
+        train: Sequence[LabelledRow],
+        validation: Sequence[LabelledRow] = (),
+    ):
+        self.label, terms = label, [label, *others]
+        self._asked = {"output_pooled": True} if any(isinstance(term, PairTerm) for term in others) else {}
+        super().__init__(
+            model,
+            args,
+            terms=terms,
+            score=self._scores,
+            head_learning_rate=head_learning_rate,
+            data_collator=Collator.suiting(model, args, partial(padded_inputs, tokenizer), terms),
+            train_dataset=train,
+            eval_dataset=validation or None,
+            processing_class=tokenizer,
+        )
+
+    def run_model(self, model: Callable[..., ModelOutput], batch: Batch) -> ModelOutput:
+        return super().run_model(partial(model, **self._asked), batch)
+
+    def _scores(self, rows: Sequence[LabelledRow]) -> dict[str, float]:
+        logits = self.label.in_own_units(text_logits(self.model, self.processing_class, rows, self.args))
+        scores = score(logits, self.label.targets(rows)["targets"], self.label.schema)
+        plain = {name: value for name, value in scores.items() if isinstance(value, float)}
+        return {**plain, "score": selection_score(scores)}

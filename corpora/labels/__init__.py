@@ -1,0 +1,1 @@
+"""Read labels as people spell them."""

@@ -1,0 +1,129 @@
+"""`vlgbert calibrate`: set a finished classifier's temperature and its `--precision` thresholds from checked rows."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+from safetensors.torch import load_file, save_file
+
+from vlgbert.classification.starting_classifier import output_layer
+from vlgbert.corpora.files import as_list, tell_lines
+from vlgbert.corpora.labels.spellings import REGRESSION
+from vlgbert.corpora.splits import check_labels, first_copies
+from vlgbert.errors import VLGBertError
+from vlgbert.evaluation.error_analysis import coverage_table
+from vlgbert.evaluation.metrics import Scores, are_right, fit_temperature, score
+from vlgbert.hub import folders
+from vlgbert.hub.training_rows import TRAINING_ROWS_FILE, TrainingRows
+from vlgbert.inference.confidence import CALIBRATION_FILE, Calibration
+from vlgbert.inference.onnx_backend import GRAPH_FILE, needing_onnx
+from vlgbert.inference.predictor import Predictor
+from vlgbert.inference.streaming import labelled_for, open_for
+from vlgbert.logs import log, progress
+
+_WEIGHTS_FILE = "model.safetensors"
+
+
+def calibrate(
+    model: str | Path,
+    file: str | Path,
+    *,
+    text_column: str | Sequence[str] | None = None,
+    label_column: str | Sequence[str] | None = None,
+    sheet: str | None = None,
+    header: bool | None = None,
+    file_format: str | None = None,
+    device: str | None = None,
+    trust_remote_code: bool = False,
+) -> Scores:
+    """Calibrate a classifier or an export, in its own folder, on labelled rows that it has not learnt.
+
+    These rows replace those behind its `precision` guarantee, so they should be a random sample of the texts that
+    it will meet. No predicted label changes. Returns their scores, the `temperature`, and the `coverage` table.
+    """
+    if not folders.is_finished(model):
+        raise VLGBertError(
+            f"{model} is no folder that vlgbert wrote, and calibrating changes a model in its folder. "
+            "For a model on the Hub, first run `hf download` with --local_dir."
+        )
+    predictor = Predictor(model, device=device, trust_remote_code=trust_remote_code)
+    predictor.logits([])  # Refuses an encoder before the file is read.
+    if predictor.stored.schema.problem_type == REGRESSION:
+        raise VLGBertError(f"{model} is a regressor, which has no probabilities to calibrate.")
+    table = open_for(
+        predictor,
+        file,
+        [*as_list(text_column), *as_list(label_column)],
+        needs_labels=True,
+        sheet=sheet,
+        header=header,
+        file_format=file_format,
+    )
+    examples = labelled_for(predictor, table, text_column, label_column)
+    schema, learnt = examples.schema, TrainingRows.load(predictor.stored)
+    check_labels(examples, schema)
+    found = list(progress(predictor.read(examples.texts), "Predicting", "rows", len(examples)))
+    left_out = {
+        "the model has learnt them": learnt.contains(examples.texts),
+        "the model cannot read them": np.array([bool(text.reason) for text in found]),
+        "they repeat an earlier row's text": ~np.array(first_copies(examples.texts)),
+    }
+    usable = np.ones(len(examples), bool)
+    for reason, rows in left_out.items():
+        if not (usable & ~rows).any():
+            raise VLGBertError(f"No row of {examples.source} can calibrate {model}: {reason}. Label other texts.")
+        tell_lines(examples.source, f"are left out, because {reason}", list(compress(examples.lines, usable & rows)))
+        usable &= ~rows
+    if not learnt.is_complete:
+        log.warning(f"{model} does not list the rows that it learnt. The guarantee holds only if these are new to it.")
+
+    logits = np.array([text.logits for text in found], float)[usable]
+    targets = np.array([schema.target(label) for label in examples.labels])[usable]
+    temperature = fit_temperature(logits, targets, schema)
+    logits /= temperature
+    is_cosine = bool(predictor.stored.config.get("classifier_normalizes"))
+    calibration = Calibration.of(logits, are_right(logits, targets, schema), schema.problem_type, is_cosine)
+    _store(predictor, calibration, learnt, temperature)
+    return {**score(logits, targets, schema), "temperature": temperature, "coverage": coverage_table(calibration)}
+
+
+def _store(predictor: Predictor, calibration: Calibration, learnt: TrainingRows, temperature: float) -> None:
+    stored, rows = predictor.stored, len(calibration.scores)
+    with folders.updating(stored.name) as scratch:
+        stored.check_unchanged(folders.MANIFEST)
+        if stored.kind == "export":
+            with needing_onnx():
+                from vlgbert.exporting.graph import scale_logits
+            scale_logits(scratch / GRAPH_FILE, 1 / temperature)
+        else:
+            _scale_output_layer(predictor, scratch / _WEIGHTS_FILE, 1 / temperature)
+        if (scratch / TRAINING_ROWS_FILE).exists():
+            scaled = {digest: logits / temperature for digest, logits in learnt.out_of_fold.items()}
+            replace(learnt, out_of_fold=scaled).save(scratch)
+        folders.write_json(scratch / CALIBRATION_FILE, calibration.as_json("checked"))
+        overall = stored.manifest.get("temperature", 1) * temperature
+        files = sorted({*stored.manifest["files"], CALIBRATION_FILE})
+        manifest = {**stored.manifest, "temperature": overall, "checked_rows": rows, "files": files}
+        folders.write_json(scratch / folders.MANIFEST, manifest)
+        _update_card(scratch / folders.CARD, f"temperature {overall:.3f}, fitted on {rows:,} checked rows.")
+
+
+def _scale_output_layer(predictor: Predictor, weights_file: Path, scale: float) -> None:
+    """Change the stored tensors alone, so that the checkpoint's own code and configuration stay as they are."""
+    layer = output_layer(predictor.model)
+    prefix = next(name for name, module in predictor.model.named_modules() if module is layer)
+    tensors = {name: tensor.clone() for name, tensor in load_file(weights_file).items()}
+    for name, _ in layer.named_parameters(prefix):
+        tensors[name] *= scale
+    save_file(tensors, weights_file, {"format": "pt"})
+
+
+def _update_card(card: Path, calibration: str) -> None:
+    """Rewrite only the line on calibration, since the user may have edited the rest."""
+    if card.exists():
+        line = f"- **Calibration:** {calibration}"
+        text, count = re.subn(r"(?m)^- \*\*Calibration:\*\*.*$", line, card.read_text(encoding="utf-8"))
+        card.write_text(text if count else f"{text}\n{line}\n", encoding="utf-8")

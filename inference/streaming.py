@@ -1,0 +1,256 @@
+"""`vlgbert predict`, `parse` and `embed`: stream a file through a model."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice, tee
+from pathlib import Path
+from typing import NamedTuple, Unpack
+
+from vlgbert.corpora import documents, tables
+from vlgbert.corpora.cells import original_cells
+from vlgbert.corpora.columns import KNOWN_NAMES, find_text_columns
+from vlgbert.corpora.examples import Examples, Text, read_like, text_of
+from vlgbert.corpora.files import STANDARD_INPUT, as_list, read_lines, suffix, windows
+from vlgbert.corpora.formats import treebanks
+from vlgbert.errors import VLGBertError
+from vlgbert.inference.predictor import Predictor, Space
+from vlgbert.inference.writers import check_destination, text_output, write_rows, write_vectors
+from vlgbert.logs import log, progress
+from vlgbert.parsing_vlgbert import ParsedSentence
+from vlgbert.unused_flags import Rule, changed_arguments, check_flags
+
+_COST_PER_CHAR = 3  # A word's row and its tree cost more than its letters do.
+Model = str | Path | Predictor
+
+
+class RowText(NamedTuple):
+    text: Text
+    cells: tables.Record
+    line: int
+
+
+def as_predictor(
+    model: Model, device: str | None = None, trust_remote_code: bool = False, bf16: bool | None = None
+) -> Predictor:
+    if isinstance(model, Predictor):
+        return model
+    return Predictor(model, device=device, trust_remote_code=trust_remote_code, bf16=bf16)
+
+
+def _overwriting(output_file: str | Path | None) -> Rule:
+    return not output_file, "without --output_file", "overwrite"
+
+
+def named_only(columns: Sequence[str]) -> list[str]:
+    """Numbers stood for a headerless file's columns, and say nothing of another file."""
+    return [name for name in columns if not name.isdecimal()]
+
+
+def columns_for(predictor: Predictor, table: tables.Table, text_column: str | Sequence[str] | None) -> list[str]:
+    """The user's choice, else the columns that the model was trained on if this table has them."""
+    trained = named_only(predictor.stored.schema.text_columns)
+    return as_list(text_column) or (trained if table.has(trained) else [])
+
+
+def open_for(
+    predictor: Predictor,
+    file: str | Path,
+    named: Sequence[str],
+    needs_labels: bool = False,
+    **options: Unpack[tables.ReaderOptions],
+) -> tables.Table:
+    """Open a file for a model. The columns that the user `named` or the model learnt from help to find the header."""
+    tables.check_options([file], options)
+    known = [*KNOWN_NAMES, *named_only(predictor.stored.schema.text_columns)]
+    return tables.open_table(file, known, named=named, needs_labels=needs_labels, **options)
+
+
+def row_texts(predictor: Predictor, table: tables.Table, text_column: str | Sequence[str] | None) -> Iterator[RowText]:
+    if not table.sample:
+        log.warning(f"{table.source} holds no rows.")
+        return iter(())
+    columns = find_text_columns(table, columns_for(predictor, table, text_column))
+    log.info(f"{table.source}: text from {columns}.")
+    as_pair = predictor.stored.schema.text_pair
+    return (RowText(text_of(table, line, row, columns, as_pair), row, line) for line, row in table.rows)
+
+
+def labelled_for(
+    predictor: Predictor,
+    table: tables.Table,
+    text_column: str | Sequence[str] | None,
+    label_column: str | Sequence[str] | None,
+) -> Examples:
+    """A file's labelled rows, read as the model's training file was."""
+    trained = predictor.stored.schema
+    label_columns = list(map(table.column, as_list(label_column))) or named_only(trained.label_columns)
+    schema = replace(trained, text_columns=(), label_columns=label_columns)
+    if examples := read_like(table, schema, columns_for(predictor, table, text_column)):
+        return examples
+    raise VLGBertError(
+        f"{table.source} has no labelled row. If its labels are in {table.columns}, pass --label_column."
+    )
+
+
+def predict(
+    model: Model,
+    file: str | Path | None = None,
+    *,
+    dataset_name: str | None = None,
+    dataset_config_name: str | None = None,
+    split: str = "test",
+    output_file: str | Path | None = None,
+    text_column: str | Sequence[str] | None = None,
+    sheet: str | None = None,
+    header: bool | None = None,
+    file_format: str | None = None,
+    keep_columns: bool = False,
+    top_k: int | None = None,
+    min_score: float | None = None,
+    precision: float | None = None,
+    overwrite: bool = False,
+    device: str | None = None,
+    trust_remote_code: bool = False,
+    bf16: bool | None = None,
+) -> None:
+    """Label each row of a file, of standard input or of a Hub dataset, in order.
+
+    Writes JSON Lines to standard output, or by its extension JSON Lines, CSV, TSV or xlsx to `output_file`.
+    With `keep_columns`, an input column called like an output one gets the prefix `input_`.
+    `min_score` and `precision` are those of `Predictor.predict`.
+    """
+    if file and dataset_name:
+        raise VLGBertError("Give a file or --dataset_name, not both.")
+    given = changed_arguments(predict, dataset_config_name=dataset_config_name, split=split)
+    rules = [(not dataset_name, "without --dataset_name", "dataset_config_name split"), _overwriting(output_file)]
+    check_flags({**given, "overwrite": overwrite}, rules)
+    predictor = as_predictor(model, device, trust_remote_code, bf16)
+    source = file or dataset_name or STANDARD_INPUT
+    check_destination(output_file, overwrite, source, predictor.stored, (".jsonl", ".json", ".csv", ".tsv", ".xlsx"))
+    ranks = range(1, min(top_k or 0, len(predictor.labels)) + 1)
+    options = tables.ReaderOptions(sheet=sheet, header=header, file_format=file_format)
+    if dataset_name:
+        tables.check_options([], options)
+        table = tables.hub_table(dataset_name, tables.load_hub_dataset(dataset_name, dataset_config_name), split)
+    else:
+        table = open_for(predictor, file or STANDARD_INPUT, as_list(text_column), **options)
+    is_flat = output_file is not None and not suffix(output_file).startswith(".json")
+    own = [
+        "label",
+        "score",
+        *([f"{name}_{rank}" for rank in ranks for name in ("label", "score")] if is_flat else ["top"] * bool(top_k)),
+        "reason",
+    ]
+
+    def kept_name(column: str) -> str:
+        name = column
+        while name in own or (name != column and name in table.columns):
+            name = f"input_{name}"
+        return name
+
+    def results() -> Iterator[tables.Record]:
+        for_model, for_output = tee(row_texts(predictor, table, text_column))
+        predictions = predictor.stream((row.text for row in for_model), top_k, min_score=min_score, precision=precision)
+        for prediction, row in zip(progress(predictions, "Predicting", "rows"), for_output, strict=True):
+            for rank, ranked in enumerate(prediction.pop("top", ()) if is_flat else (), start=1):
+                prediction.update({f"{name}_{rank}": value for name, value in ranked.items()})
+            kept = original_cells(row.cells) if keep_columns else {}
+            yield {**{kept_name(column): value for column, value in kept.items()}, **prediction}
+
+    columns = table.columns if keep_columns else []
+    # The header is the user's own, with its repeated and empty names, except where one would pass for ours.
+    headings = [table.headings.get(column, column) for column in columns]
+    shown = [kept_name(str(name)) if name in own else name for name in headings]
+    write_rows(results(), output_file, [*map(kept_name, columns), *own], [*shown, *own])
+
+
+def embed(
+    model: Model,
+    file: str | Path,
+    *,
+    output_file: str | Path,
+    space: Space = "text",
+    text_column: str | Sequence[str] | None = None,
+    sheet: str | None = None,
+    header: bool | None = None,
+    file_format: str | None = None,
+    overwrite: bool = False,
+    device: str | None = None,
+    trust_remote_code: bool = False,
+) -> None:
+    """Write `Predictor.embed` of a file's rows, in order, as one float32 array in numpy's format."""
+    predictor = as_predictor(model, device=device, trust_remote_code=trust_remote_code)
+    width = predictor.width(space)
+    check_destination(output_file, overwrite, file, predictor.stored, (".npy",))
+    table = open_for(predictor, file, as_list(text_column), sheet=sheet, header=header, file_format=file_format)
+    vectors = predictor.vectors((row.text for row in row_texts(predictor, table, text_column)), space)
+    rows = write_vectors(progress(vectors, "Embedding", "rows"), output_file, width)
+    log.info(f"Wrote {rows:,} vectors of {width} numbers to {output_file}.")
+
+
+def parse(
+    model: Model,
+    file: str | Path = STANDARD_INPUT,
+    *,
+    output_file: str | Path | None = None,
+    text_column: str | Sequence[str] | None = None,
+    sheet: str | None = None,
+    header: bool | None = None,
+    file_format: str | None = None,
+    wrapped: bool = False,
+    tokenized: bool = False,
+    overwrite: bool = False,
+    device: str | None = None,
+    bf16: bool | None = None,
+) -> None:
+    """Write CoNLL-U for raw text, a table's texts, or CoNLL-U, whose tokens and filled columns stay.
+
+    Args:
+        wrapped: Blank lines end paragraphs. By default each line is one.
+        tokenized: Each line is one sentence, with spaces between its words.
+    """
+    check_flags({"overwrite": overwrite}, [_overwriting(output_file)])
+    predictor = as_predictor(model, device, bf16=bf16)
+    check_destination(output_file, overwrite, file, predictor.stored)
+    predictor.parse([])  # Refuses a model without the head before any input is read.
+    scheme = predictor.stored.config.get("syntax_scheme")
+    source = _read_for_parsing(
+        file, as_list(text_column), wrapped, tokenized, sheet=sheet, header=header, file_format=file_format
+    )
+    with text_output(output_file) as stream:
+        for block, sentence in progress(_parsed(predictor, source, tokenized, file), "Parsing", "sentences"):
+            stream.write(treebanks.format_block(block, sentence, scheme))
+
+
+def _read_for_parsing(
+    file: str | Path, text_column: list[str], wrapped: bool, tokenized: bool, **options: Unpack[tables.ReaderOptions]
+) -> Iterator[str | treebanks.Block]:
+    tables.check_options([file], options)
+    is_table = tables.file_kind(file, options.get("file_format")) in tables.SUFFIXES
+    check_flags({"text_column": text_column or None}, [(not is_table, "unless the file is a table", "text_column")])
+    if is_table or options.get("file_format") or options.get("header"):
+        return documents.file_paragraphs(file, text_column, wrapped, **options)
+    lines = read_lines(file)
+    first = list(islice(lines, 50))
+    if suffix(file) in treebanks.SUFFIXES or any(line.startswith("1\t") and line.count("\t") == 9 for line in first):
+        check_flags({"wrapped": wrapped, "tokenized": tokenized}, [(True, "on CoNLL-U", "wrapped tokenized")])
+        return treebanks.read_blocks(file, chain(first, lines))
+    return documents.paragraphs(chain(first, lines), str(file), wrapped)
+
+
+def _parsed(
+    predictor: Predictor, source: Iterator[str | treebanks.Block], tokenized: bool, file: str | Path
+) -> Iterator[tuple[treebanks.Block, ParsedSentence]]:
+    new_ids, unused_ids = treebanks.unused_sentence_ids(), treebanks.unused_sentence_ids(file)
+    for window in windows(
+        source, lambda item: _COST_PER_CHAR * len(item if isinstance(item, str) else item.spelt()[0])
+    ):
+        given = [(item.split() if tokenized else item) if isinstance(item, str) else item.words for item in window]
+        for item, sentences in zip(window, predictor.parse(given), strict=True):
+            for sentence in sentences:
+                if not isinstance(item, str):
+                    yield treebanks.with_metadata(item, unused_ids), sentence
+                    continue
+                sentence["offsets"] = sentence["offsets"] or [word.span() for word in re.finditer(r"\S+", item)]
+                yield treebanks.block_from_text(item, sentence, new_ids), sentence

@@ -1,0 +1,1 @@
+"""Pictures and video: readers, features, and matching them with texts."""

@@ -1,0 +1,1 @@
+"""Pretraining on texts that are paired with pictures or videos."""

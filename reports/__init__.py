@@ -1,0 +1,1 @@
+"""Render results as HTML, as plots and for the terminal."""

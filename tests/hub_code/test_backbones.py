@@ -1,0 +1,163 @@
+"""Each architecture, tiny and with its own kind of tokenizer, from pretraining to export."""
+
+import copy
+import json
+import pickle
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+import torch
+import toys
+import transformers
+from tokenizers import pre_tokenizers
+
+import vlgbert
+from vlgbert.configuration_vlgbert import BACKBONES
+from vlgbert.exporting.distilling import with_layers
+from vlgbert.exporting.narrowing import encoder_layers, narrow
+from vlgbert.hub.loading import load_own_tokenizer
+from vlgbert.parsing_vlgbert import encode_words
+from vlgbert.segmentation_vlgbert import locate_words
+from vlgbert.training.batching import plan_packing
+
+TEXT = "the old dog sleeps. the shiny banana falls."
+WORDS = [word for word in toys.VOCABULARY if len(word) > 2 and word.isalpha()]
+SPECIAL = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+VISITOR = """
+import json, sys
+sys.modules["vlgbert"] = None
+from transformers import pipeline
+tasks = ("dependency-parsing", "text-explanation")
+print(json.dumps([pipeline(*pair, trust_remote_code=True)(sys.argv[3]) for pair in zip(tasks, sys.argv[1:])]))
+"""
+
+
+def numbered(pieces):
+    return {piece: index for index, piece in enumerate(dict.fromkeys(pieces))}
+
+
+def stock_tokenizer(kind):
+    if kind == "bert":
+        return transformers.BertTokenizer(vocab=numbered(toys.VOCABULARY))
+    if kind == "mpnet":
+        return transformers.MPNetTokenizer(vocab=numbered([*SPECIAL, *toys.VOCABULARY]))
+    if kind == "xlm-roberta":
+        pieces = [*SPECIAL, "▁", *toys.CHARACTERS, *".,'", *(f"▁{word}" for word in WORDS)]
+        return transformers.XLMRobertaTokenizer(vocab=[(piece, -1.0) for piece in pieces])
+    merges = list(dict.fromkeys((f"Ġ{word[:at]}", word[at]) for word in WORDS for at in range(len(word))))
+    pieces = [*SPECIAL, *sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)]
+    return transformers.RobertaTokenizer(vocab=numbered(pieces), merges=merges)
+
+
+@pytest.fixture(scope="module", params=list(BACKBONES))
+def backbone(request, tmp_path_factory):
+    torch.manual_seed(0)
+    tokenizer, folder = stock_tokenizer(request.param), tmp_path_factory.mktemp(request.param)
+    sizes = {**toys.SIZES, "vocab_size": len(tokenizer), "max_position_embeddings": 66}
+    sizes |= {"pad_token_id": tokenizer.pad_token_id, "bos_token_id": None, "eos_token_id": None}
+    if request.param == "modernbert":
+        sizes |= {"local_attention": 4, "cls_token_id": 0, "sep_token_id": 2}
+    model = transformers.AutoModelForMaskedLM.from_config(transformers.AutoConfig.for_model(request.param, **sizes))
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def test_from_pretraining_through_remote_code_and_explanation_to_export(backbone, pretraining, table_folder, tmp_path):
+    encoder, classifier = tmp_path / "encoder", tmp_path / "classifier"
+    own = {"model_name_or_path": str(backbone), "grounding": str(table_folder), "max_steps": 80, "eval_strategy": "no"}
+    own |= {"distillation_weight": 0.1, "word_space_weight": 1, "words_per_step": 4}
+    assert vlgbert.pretrain(encoder, **pretraining | own)["eval_uas"] > 0.6
+    rows = str(toys.write_csv(tmp_path / "rows.csv", toys.labelled_rows(90)))
+    scores = vlgbert.finetune(
+        classifier, recipe="laptop", model_name_or_path=str(encoder), train_file=rows, max_steps=3
+    )
+    assert scores["accuracy"] > 0.6
+
+    predictor = vlgbert.Predictor(classifier)
+    stock_class = getattr(transformers, f"{BACKBONES[predictor.config.backbone]}Model")
+    stock, report = stock_class.from_pretrained(classifier, output_loading_info=True)
+    inputs = predictor.tokenizer([TEXT, "a dog"], padding=True, return_tensors="pt")
+    ours = vlgbert.VLGBertModel.from_pretrained(classifier)
+    assert not report["missing_keys"] and isinstance(ours, stock_class)
+    assert torch.equal(stock(**inputs).last_hidden_state, ours(**inputs).last_hidden_state)
+
+    options = {"cwd": tmp_path, "HF_MODULES_CACHE": str(tmp_path / "modules"), "HF_HUB_OFFLINE": "1"}
+    parsed, explained = json.loads(toys.run("-c", VISITOR, encoder, classifier, TEXT, **options).stdout)
+    assert [own["heads"] for own in parsed] == [own["heads"] for own in vlgbert.Predictor(encoder).parse(TEXT)[0]]
+    (here,) = vlgbert.explain_texts(predictor, TEXT)
+    assert here["method"] == "relevance"  # It would give way if it were not conserved.
+    assert [word["text"] for word in explained["words"]] == TEXT.replace(".", " .").split()
+    shares = [[word["contribution"] for word in own["words"]] for own in (explained, here)]
+    assert np.array(shares[0]) == pytest.approx(shares[1], abs=1e-3)
+
+    with warnings.catch_warnings(action="ignore"):
+        check = vlgbert.export(classifier, tmp_path / "export")
+    assert check["same_labels"] == 1 and check["largest_score_difference"] < 1e-3
+    onnx.shape_inference.infer_shapes(onnx.load(tmp_path / "export/model.onnx"))  # Quantising begins with this.
+
+
+def test_a_shallower_copy_keeps_the_first_layer_and_its_kind_of_attention(backbone):
+    model = vlgbert.VLGBertForSyntaxPrediction.from_pretrained(backbone)
+    inputs = load_own_tokenizer(backbone)(TEXT, return_tensors="pt")
+    first = model(**inputs, output_hidden_states=True).hidden_states[1]
+    expected = getattr(model.base_model, "final_norm", torch.nn.Identity())(first)
+    torch.testing.assert_close(with_layers(model, 1)(**inputs).last_hidden_state, expected)
+
+
+def test_narrowing_loses_nothing_where_half_the_units_do_nothing(backbone, tmp_path):
+    model = vlgbert.VLGBertForSyntaxPrediction.from_pretrained(backbone)
+    inputs, units = load_own_tokenizer(backbone)(TEXT, return_tensors="pt"), model.config.intermediate_size
+    torch.manual_seed(0)
+    for layer in encoder_layers(model)[1]:
+        into, out = [part for part in layer.modules() if isinstance(part, torch.nn.Linear)][-2:]
+        for weights in (*into.parameters(), out.weight):
+            torch.nn.init.normal_(weights, std=0.3)
+        out.weight.data[:, ::2] = 0
+    expected = model(**inputs).last_hidden_state
+    narrow(model, [inputs], units // 2)
+    model.save_pretrained(tmp_path)
+    narrowed = vlgbert.VLGBertForSyntaxPrediction.from_pretrained(tmp_path)
+    assert narrowed.config.intermediate_size == units // 2
+    torch.testing.assert_close(narrowed(**inputs).last_hidden_state, expected, atol=1e-4, rtol=0)
+
+
+def test_packing_and_copying_change_no_state(backbone):
+    model, tokenizer = vlgbert.VLGBertModel.from_pretrained(backbone), load_own_tokenizer(backbone)
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    inputs = tokenizer([TEXT, "a dog", "the old red cat waits", "lemon"], padding=True, return_tensors="pt")
+    ids, mask = inputs["input_ids"], inputs["attention_mask"]
+    packing = torch.tensor(plan_packing(mask.sum(1).tolist(), ids.shape[1], long_rows=True))
+    expected = model(**inputs).last_hidden_state * mask[..., None]
+    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        torch.testing.assert_close(twin.encode(ids, mask, None, packing).last_hidden_state, expected, atol=1e-4, rtol=0)
+
+
+def test_given_words_get_the_pieces_that_they_have_in_running_text(backbone):
+    tokenizer, text = load_own_tokenizer(backbone), " the shiny dog sleeps, the cat waits."
+    encoding = tokenizer(text, return_offsets_mapping=True)
+    located = locate_words(text, encoding["offset_mapping"])
+    (pieces,) = encode_words(tokenizer, [[text[start:end] for start, end in located.spans]])
+    assert sum(pieces, []) == encoding["input_ids"][1:-1]
+    assert [own[-1] for own in pieces] == [encoding["input_ids"][own[-1]] for own in located.pieces]
+
+
+def test_the_backbone_s_masked_word_head_is_kept_and_grounded_rows_are_whole_words(
+    backbone, pretraining, table_folder, tmp_path
+):
+    own = {"model_name_or_path": str(backbone), "masked_word_weight": 1, "max_steps": 1, "learning_rate": 0}
+    own |= {"head_learning_rate": 0, "visual_weight": 0, "validation_file": None}
+    vlgbert.pretrain(tmp_path / "kept", **pretraining | own)
+    inputs = load_own_tokenizer(backbone)(TEXT, return_tensors="pt")
+    stock = transformers.AutoModelForMaskedLM.from_pretrained(backbone)
+    ours = vlgbert.VLGBertForMaskedLM.from_pretrained(tmp_path / "kept")
+    torch.testing.assert_close(ours(**inputs).logits, stock(**inputs).logits, atol=1e-4, rtol=0)
+    tagger = vlgbert.VLGBertForTokenClassification.from_pretrained(tmp_path / "kept")
+    assert tagger(**inputs).logits.shape == (*inputs["input_ids"].shape, 2)
+
+    vlgbert.pretrain(tmp_path / "rows", **pretraining | own | {"grounding": str(table_folder), "visual_share": 0.25})
+    tokenizer = vlgbert.VLGBertTokenizer.from_pretrained(tmp_path / "rows")
+    assert len(tokenizer.tokenize(" the axolotl sleeps")) == 3
