@@ -11,8 +11,6 @@ import numpy as np
 
 NOTHING_TO_READ = "the text is empty, or holds nothing that the model can read"
 Pooling = Literal["softmax", "max", "mean"]
-# By problem type. A regressor's value says nothing of which sentence matters, so it takes the mean.
-SENTENCE_POOLING: dict[str, Pooling] = {"single_label_classification": "softmax", "multi_label_classification": "max"}
 
 _STOPS = (".", "!", "?", "...", "…", "。", "！", "？", "؟", "।", '."', '!"', '?"', ".)", "\n", "\n\n")
 # In tokens. A shorter sentence is likely an abbreviation, and joins the next one.

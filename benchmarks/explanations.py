@@ -20,7 +20,6 @@ from vlgbert.corpora.columns import KNOWN_NAMES
 from vlgbert.corpora.tables import open_table
 from vlgbert.explain.methods import attention_maps, explain_texts
 from vlgbert.explanation_vlgbert import read_text, sum_by_word
-from vlgbert.inference.confidence import label_scores
 from vlgbert.inference.encoding import Encoded
 from vlgbert.inference.predictor import Predictor
 from vlgbert.inference.torch_backend import compute_logits
@@ -44,9 +43,7 @@ class Case:
             {"input_ids": [id_ for index, id_ in enumerate(self.ids) if index not in pieces]} for pieces in gone
         ]
         model = self.predictor.model
-        return label_scores(
-            compute_logits(model, self.predictor.tokenizer, rows), self.predictor.stored.schema.problem_type
-        )
+        return self.predictor.stored.schema.task.scores(compute_logits(model, self.predictor.tokenizer, rows))
 
     def falls(self, deletions: Sequence[Any]) -> np.ndarray:
         return self.probability - self._probabilities(deletions)[:, self.label]

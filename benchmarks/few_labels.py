@@ -16,7 +16,6 @@ from benchmarks.few_labels_baselines import frozen, setfit
 from benchmarks.few_labels_data import TASKS, Rows, draw, rows, write
 from vlgbert.cli.process import keep_freed_memory
 from vlgbert.hub.folders import read_manifest
-from vlgbert.inference.confidence import confidence
 from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE, load_pipeline, parse_paragraphs
 from vlgbert.training.flags import load_recipe
 
@@ -47,10 +46,10 @@ def _agreement_with_spacy(predictor: vlgbert.Predictor, task: str) -> float:
 
 def tested(folder: Path, task: str) -> Result:
     predictor = vlgbert.Predictor(folder)
-    kind, (texts, labels) = predictor.stored.schema.problem_type, zip(*rows(task, "test"), strict=True)
+    kind, (texts, labels) = predictor.stored.schema.task, zip(*rows(task, "test"), strict=True)
     logits = np.array(list(predictor.logits(texts)))
     right = np.array(predictor.labels)[logits.argmax(axis=1)] == labels
-    result = {"accuracy": right.mean(), "mean_score": confidence(logits, kind).mean()}
+    result = {"accuracy": right.mean(), "mean_score": kind.confidence(logits).mean()}
     if (folder / "calibration.json").exists() and (rule := predictor.abstention(precision=_PRECISION)):
         strangers = [text for text, _ in rows("trec" if task == "banking77" else "banking77", "test")[::6][:_STRANGERS]]
         answered = np.array([not rule.reason(own, kind) for own in logits])

@@ -25,9 +25,9 @@ def _abstaining(folder: Path, found: Sequence[TextLogits], right: np.ndarray, sc
     """Return, for each precision, the share of test rows that is answered and the share of those that is right."""
     predictor, result = vlgbert.Predictor(folder), {}
     for precision in PRECISIONS:
-        rule, kind = predictor.abstention(precision=precision), predictor.stored.schema.problem_type
+        rule, task = predictor.abstention(precision=precision), predictor.stored.schema.task
         assert rule is not None
-        answered = np.array([not (text.reason or rule.reason(scale * text.logits, kind)) for text in found])
+        answered = np.array([not (text.reason or rule.reason(scale * text.logits, task)) for text in found])
         result[str(precision)] = {
             "answered": answered.mean(),
             "right": right[answered].mean() if answered.any() else None,

@@ -7,7 +7,7 @@ from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments
 from transformers.utils import ModelOutput
 
-from vlgbert.classification.label_terms import KeptTree, LabelledRow
+from vlgbert.classification.label_terms import AuxiliaryTree, LabelledRow
 from vlgbert.corpora.formats.treebanks import Sentence
 from vlgbert.heads_vlgbert import torch_scorer
 from vlgbert.inference.encoding import encode_texts, first_offsets, first_text, padded_inputs, words_of
@@ -24,7 +24,7 @@ AddTrees = Callable[[PreTrainedModel, PreTrainedTokenizerBase, Sequence[Labelled
 _FEWEST_TREES, ROWS_PER_TREE = 1000, 8
 
 
-class KeptTreeTerm(Term[LabelledRow]):
+class AuxiliarySyntaxTerm(Term[LabelledRow]):
     """Its targets are the trees that `add_own_trees` or `add_parser_trees` gave the rows."""
 
     name = "tree"
@@ -35,7 +35,7 @@ class KeptTreeTerm(Term[LabelledRow]):
     def targets(self, rows: Sequence[LabelledRow]) -> dict[str, np.ndarray]:
         # Even a batch without a tree runs the head, since every rank must use the same weights.
         places = [place for place, row in enumerate(rows) if "tree" in row] or [0]
-        trees = [rows[place].get("tree", KeptTree(word_positions=[], heads=[], relations=[])) for place in places]
+        trees = [rows[place].get("tree", AuxiliaryTree(word_positions=[], heads=[], relations=[])) for place in places]
         return {
             "tree_rows": np.array(places),
             "word_positions": pad([tree["word_positions"] for tree in trees], 0),
@@ -66,7 +66,7 @@ def add_own_trees(
     names, score = model.config.syntax_relations or [], torch_scorer(model.eval())
     root = names.index("root") if "root" in names else IGNORED
     own = [rows[index] for index in own_share(len(rows), args)]
-    trees: dict[int, KeptTree] = {}
+    trees: dict[int, AuxiliaryTree] = {}
     batches = list(batches_by_length([len(row["input_ids"]) for row in own], batch_budget(model.device)))
     for batch in progress(batches, "Parsing the training texts", "batches"):
         texts = [own[index]["text"] for index in batch]
@@ -81,7 +81,7 @@ def add_own_trees(
                 root if not head or relation_ids is None else int(relation_ids[place, word, head])
                 for word, head in enumerate(heads)
             ]
-            trees[index] = KeptTree(word_positions=located.positions, heads=heads, relations=relations)
+            trees[index] = AuxiliaryTree(word_positions=located.positions, heads=heads, relations=relations)
     for row, tree in zip(rows, from_all_ranks([trees[index] for index in range(len(own))]), strict=True):
         row["tree"] = tree
 
@@ -103,9 +103,9 @@ def add_parser_trees(
         row["tree"] = tree
 
 
-def _aligned(text: str, offsets: Sequence[Span], sentences: Iterator[Sentence], ids: dict[str, int]) -> KeptTree:
+def _aligned(text: str, offsets: Sequence[Span], sentences: Iterator[Sentence], ids: dict[str, int]) -> AuxiliaryTree:
     """Takes from `sentences` those of `text`. One with a word that the tokenizer drops is left out."""
-    tree, end = KeptTree(word_positions=[], heads=[], relations=[]), 0
+    tree, end = AuxiliaryTree(word_positions=[], heads=[], relations=[]), 0
     while text[end:].strip():
         sentence, spans, before = next(sentences), [], len(tree["heads"])
         for word in sentence["words"]:

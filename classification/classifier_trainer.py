@@ -17,14 +17,14 @@ from vlgbert.training.trainer import Trainer, from_all_ranks, in_own_precision, 
 from vlgbert.windows_vlgbert import Windows
 
 
-def on_all_ranks(
+def distributed_predict(
     model: PreTrainedModel,
     tokenizer: PreTrainedTokenizerBase,
     rows: Sequence[Encoded],
     args: TrainingArguments,
     run: Callable[[dict[str, np.ndarray]], np.ndarray] | None = None,
 ) -> np.ndarray:
-    """What `run` gives for each row, by default its logits. The ranks share the work."""
+    """Return what `run` gives for each row, by default its logits. The ranks share the work."""
     model.eval()
     own = [rows[index] for index in own_share(len(rows), args)]
     with in_own_precision(args):
@@ -37,7 +37,7 @@ def text_logits(
 ) -> np.ndarray:
     """Return the logits of whole texts, pooled over their windows as `Predictor` pools them."""
     windows = Windows.of_model(model.config, tokenizer)
-    found = run_in_windows(partial(on_all_ranks, model, tokenizer, args=args), rows, windows)
+    found = run_in_windows(partial(distributed_predict, model, tokenizer, args=args), rows, windows)
     return np.array(list(map(windows.pool, found))).reshape(len(rows), model.config.num_labels)
 
 
@@ -71,7 +71,7 @@ class ClassifierTrainer(Trainer):
         return super().run_model(partial(model, **self._asked), batch)
 
     def _scores(self, rows: Sequence[LabelledRow]) -> dict[str, float]:
-        logits = self.label.in_own_units(text_logits(self.model, self.processing_class, rows, self.args))
-        scores = score(logits, self.label.targets(rows)["targets"], self.label.schema)
+        logits = self.label.unscale(text_logits(self.model, self.processing_class, rows, self.args))
+        scores = score(logits, self.label.target_array(rows), self.label.schema)
         plain = {name: value for name, value in scores.items() if isinstance(value, float)}
         return {**plain, "score": selection_score(scores)}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from vlgbert.classification.labelled_data import LabelledData
 from vlgbert.classification.starting_classifier import FinetuneSettings, takes_our_head
-from vlgbert.corpora.labels.spellings import REGRESSION, SINGLE_LABEL
+from vlgbert.corpora.tasks import Task
 from vlgbert.hub.stored import StoredModel
 from vlgbert.unused_flags import Rule
 
@@ -35,14 +35,14 @@ def data_rules(data: LabelledData) -> list[Rule]:
 
 
 def model_rules(
-    options: FinetuneSettings, start: StoredModel | None, problem_type: str, rows: int, given: Mapping[str, object]
+    options: FinetuneSettings, start: StoredModel | None, task: Task, rows: int, given: Mapping[str, object]
 ) -> list[Rule]:
     """Return the rules that depend on the starting model and the task. Without a `start`, the recipe builds one."""
     lacks = {head: start is not None and head not in start.heads for head in ("syntax", "visual")}
     return [
         (not rows, "without labelled rows", _GRADIENT_STEPS),
-        (problem_type == REGRESSION, "on regression, which has no classes", "class_weights"),
-        (problem_type != SINGLE_LABEL, "unless each row has one label", "label_smoothing_factor"),
+        (not task.has_classes, "on regression, which has no classes", "class_weights"),
+        (not task.is_exclusive, "unless each row has one label", "label_smoothing_factor"),
         ({"num_train_epochs", "max_steps"} & set(given), "with --num_train_epochs or --max_steps", "min_steps"),
         (not options.keep_syntax, "with --no_keep_syntax", "syntax_weight"),
         (lacks["syntax"], "on a model without a syntax head", "keep_syntax syntax_weight"),

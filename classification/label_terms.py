@@ -11,14 +11,13 @@ from transformers import TrainingArguments
 from transformers.utils import ModelOutput
 
 from vlgbert.corpora.examples import Examples, Text
-from vlgbert.corpora.labels.spellings import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from vlgbert.corpora.schema import Schema
 from vlgbert.inference.encoding import Encoded
-from vlgbert.pretraining.replay import RehearsalTerm
+from vlgbert.pretraining.replay import ReplayTerm
 from vlgbert.training.terms import Batch, Term
 
 
-class KeptTree(TypedDict):
+class AuxiliaryTree(TypedDict):
     word_positions: list[int]
     heads: list[int]
     relations: list[int]
@@ -27,7 +26,7 @@ class KeptTree(TypedDict):
 class LabelledRow(Encoded):
     text: Text
     target: int | list[float] | float
-    tree: NotRequired[KeptTree]
+    tree: NotRequired[AuxiliaryTree]
 
 
 def labelled_rows(examples: Examples, encoded: Sequence[Encoded], schema: Schema) -> list[LabelledRow]:
@@ -38,50 +37,43 @@ def labelled_rows(examples: Examples, encoded: Sequence[Encoded], schema: Schema
 
 
 class LabelTerm(Term[LabelledRow]):
-    """For regression the model learns `(target - centre) / scale`."""
+    """The task's own loss. A regressor learns `(target - centre) / scale`."""
 
     name = "label"
 
     def __init__(self, schema: Schema, rows: Sequence[LabelledRow], class_weights: bool, args: TrainingArguments):
         self.schema, self._smoothing = schema, args.label_smoothing_factor
-        targets = self.targets(rows)["targets"]
-        self.centre, self.scale = 0.0, 1.0
-        if schema.problem_type == REGRESSION:
+        targets, self.centre, self.scale = self.target_array(rows), 0.0, 1.0
+        if not schema.task.has_classes:
             self.centre, self.scale = float(targets.mean()), float(targets.std()) or 1.0
-        is_weighed = class_weights and len(rows)
-        self.weights = torch.tensor(self._class_weights(targets)).float().to(args.device) if is_weighed else None
+        self.weights: Tensor | None = None
+        if class_weights and len(rows):
+            self.weights = torch.tensor(schema.task.class_weights(targets, len(schema.classes))).float().to(args.device)
 
-    def _class_weights(self, targets: np.ndarray) -> np.ndarray:
-        if self.schema.problem_type == MULTI_LABEL:
-            return (1 - targets).sum(axis=0).clip(min=1) / targets.sum(axis=0).clip(min=1)
-        classes = len(self.schema.classes)
-        return len(targets) / classes / np.bincount(targets, minlength=classes).clip(min=1)
+    def target_array(self, rows: Sequence[LabelledRow]) -> np.ndarray:
+        return np.array([row["target"] for row in rows], int if self.schema.task.is_exclusive else float)
 
     def targets(self, rows: Sequence[LabelledRow]) -> dict[str, np.ndarray]:
-        kind = int if self.schema.problem_type == SINGLE_LABEL else float
-        return {"targets": np.array([row["target"] for row in rows], kind)}
+        return {"targets": self.target_array(rows)}
 
-    def learnt_targets(self, rows: Sequence[LabelledRow]) -> Tensor:
-        targets = torch.from_numpy(self.targets(rows)["targets"])
-        return ((targets - self.centre) / self.scale).float() if targets.is_floating_point() else targets
+    def scaled_targets(self, rows: Sequence[LabelledRow]) -> Tensor:
+        """Return the targets as the model learns them."""
+        return self._scaled(torch.from_numpy(self.target_array(rows)))
 
-    def in_own_units(self, logits: np.ndarray) -> np.ndarray:
+    def unscale(self, logits: np.ndarray) -> np.ndarray:
+        """Return a regressor's outputs in the target's own units, and a classifier's as they are."""
         return logits.astype(float) * self.scale + self.centre
 
     def summed_loss(self, output: ModelOutput, batch: Batch) -> Tensor:
-        logits, targets = output.logits.float(), batch["targets"]
-        if self.schema.problem_type == REGRESSION:
-            return functional.mse_loss(logits[:, 0], (targets - self.centre) / self.scale, reduction="sum")
-        return label_loss(logits, targets, self.schema, self.weights, self._smoothing)
+        return self.schema.task.loss(
+            output.logits.float(), self._scaled(batch["targets"]), self.weights, self._smoothing
+        )
+
+    def _scaled(self, targets: Tensor) -> Tensor:
+        return ((targets - self.centre) / self.scale).float() if targets.is_floating_point() else targets
 
 
-def label_loss(logits: Tensor, targets: Tensor, schema: Schema, weights: Tensor | None, smoothing: float = 0) -> Tensor:
-    if schema.problem_type == MULTI_LABEL:
-        return functional.binary_cross_entropy_with_logits(logits, targets, pos_weight=weights, reduction="sum")
-    return functional.cross_entropy(logits, targets, weights, reduction="sum", label_smoothing=smoothing)
-
-
-class KeptWordsTerm(RehearsalTerm[LabelledRow]):
+class GroundedWordsTerm(ReplayTerm[LabelledRow]):
     """Grounded words stay where pretraining put them, so the frozen visual head still reads them."""
 
     steps_apart = 4  # A pass costs much the same for few words as for more.

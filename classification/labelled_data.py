@@ -7,23 +7,20 @@ from typing import Literal
 
 from datasets import Dataset
 
+from vlgbert.classification.hyperparameters import HYPERPARAMETERS
 from vlgbert.corpora import splits
 from vlgbert.corpora.columns import KNOWN_NAMES
-from vlgbert.corpora.examples import Examples, Reading, read_examples, read_like
+from vlgbert.corpora.examples import Examples, Reading, Text, read_examples, read_like
 from vlgbert.corpora.files import as_list
 from vlgbert.corpora.labels.class_names import class_words, read_classes
-from vlgbert.corpora.labels.spellings import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from vlgbert.corpora.schema import Schema
 from vlgbert.corpora.tables import ReaderOptions, Table, check_options, hub_table, load_hub_dataset, open_table
+from vlgbert.corpora.tasks import TASKS
 from vlgbert.errors import VLGBertError
 from vlgbert.hub.cards import public_name
 from vlgbert.hub.training_rows import TrainingRows
 from vlgbert.logs import log
 from vlgbert.training.flags import flag
-
-FEW_ROWS = 2000
-# With fewer rows that the starting model has not learnt, the others help to choose the model. They never score it.
-FEWEST_NEW_ROWS = 20
 
 
 @dataclass
@@ -36,7 +33,20 @@ class Splits:
     names: dict[int, str]
     # What the card says of the data.
     summary: dict[str, str | int]
+    # By split, the public name of the data behind it.
+    sources: dict[str, str]
     is_validation_given: bool
+
+    @property
+    def texts(self) -> list[Text]:
+        """The training texts, labelled or not. Without any, the classes' names."""
+        return [*self.train.texts, *self.train.unlabelled] or list(self.names.values())
+
+    @property
+    def contents(self) -> list[object]:
+        """All that training learns from, by which a run tells whether it may resume."""
+        parts = (self.train, self.validation)
+        return [*((part.texts, part.labels) for part in parts if part), self.names, self.train.unlabelled]
 
 
 @dataclass
@@ -64,8 +74,8 @@ class LabelledData:
     text_pair: bool = flag(False, "Encode two text columns as a pair.")
     label_column: list[str] | None = flag(None, "One column of labels, or several of 0 and 1.")
     label_separator: str | None = flag(None, "What stands between several labels in one cell.")
-    problem_type: Literal["single_label_classification", "multi_label_classification", "regression"] | None = flag(
-        None, "By default lists are multi-label, and numbers with fractions are regression."
+    problem_type: str | None = flag(
+        None, f"One of {', '.join(TASKS)}. By default lists are multi-label, and numbers with fractions are regression."
     )
     minus_one: Literal["hidden", "class"] | None = flag(None, "What the label -1 means.")
     empty_labels: Literal["unlabelled", "no_class"] | None = flag(
@@ -80,8 +90,10 @@ class LabelledData:
             raise VLGBertError("Name the training data with either --train_file or --dataset_name, or give --classes.")
         if not 0 < self.validation_share < 1:
             raise VLGBertError("--validation_share must lie between 0 and 1.")
-        if self.problem_type not in (None, SINGLE_LABEL, MULTI_LABEL, REGRESSION) or self.label_separator == "":
-            raise VLGBertError("--problem_type or --label_separator has no valid value; see --help.")
+        if self.problem_type not in (None, *TASKS):
+            raise VLGBertError(f"--problem_type must be one of {', '.join(TASKS)}, not {self.problem_type!r}.")
+        if self.label_separator == "":
+            raise VLGBertError("--label_separator cannot be empty.")
         self.text_column, self.label_column = as_list(self.text_column), as_list(self.label_column)
 
     def load(
@@ -100,7 +112,7 @@ class LabelledData:
         reading = Reading(**{name: getattr(self, name) for name in Reading.__dataclass_fields__})
         first = self._table(self.train_file, self.sheet, hub, self.train_split)
         whole = read_examples(first, reading, list(described)) if first else Examples("--classes", Schema())
-        if not whole and (self.text_pair or self.problem_type not in (None, SINGLE_LABEL)):
+        if not whole and (self.text_pair or self.problem_type and not TASKS[self.problem_type].is_exclusive):
             raise VLGBertError("Without labelled rows, only a single-label classifier of single texts can be made.")
         train = splits.with_classes(splits.sample(whole, max_train_samples, seed), list(described))
         names = class_words(train, described)
@@ -118,9 +130,9 @@ class LabelledData:
             else:
                 log.warning(f"{table.source} has no labelled row, so it is not scored.")
         validation = held_out.get("validation")
-        if validation is None and train and not (may_fold and len(train) < FEW_ROWS):
+        if validation is None and train and not (may_fold and len(train) < HYPERPARAMETERS.few_rows):
             known = set(learnt.contains(train.texts).nonzero()[0].tolist()) if learnt else set()
-            has_new_rows = len(train) - len(known) >= 2 * FEWEST_NEW_ROWS
+            has_new_rows = len(train) - len(known) >= 2 * HYPERPARAMETERS.fewest_new_rows
             train, validation = splits.cut_validation(train, self.validation_share, seed, known if has_new_rows else ())
         test = held_out.get("test")
         summary: dict[str, str | int] = {
@@ -131,7 +143,9 @@ class LabelledData:
             "unlabelled_rows": len(train.unlabelled),
             "test_rows": len(test or ()),
         }
-        return Splits(train, validation, test, names, summary, "validation" in held_out)
+        given = {"validation": self.validation_file, "test": self.test_file}
+        sources = {part: public_name(file) if file else str(summary["source"]) for part, file in given.items()}
+        return Splits(train, validation, test, names, summary, sources, "validation" in held_out)
 
     def _table(
         self, file: str | Path | None, sheet: str | None, hub: Mapping[str, Dataset], split: str | None

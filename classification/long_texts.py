@@ -6,50 +6,47 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 from transformers import PreTrainedTokenizerBase
 
+from vlgbert.classification.hyperparameters import HYPERPARAMETERS
 from vlgbert.classification.label_terms import LabelledRow
-from vlgbert.classification.linear_probe import FirstFit, States
+from vlgbert.classification.linear_probe import Embeddings, LinearProbe
 from vlgbert.corpora.examples import Text
 from vlgbert.corpora.files import as_list
-from vlgbert.corpora.labels.spellings import MULTI_LABEL
+from vlgbert.corpora.tasks import Task
 from vlgbert.inference.encoding import Encoded, encode_texts
-from vlgbert.windows_vlgbert import SENTENCE_POOLING, Windows
-
-# In tokens: a text of a few sentences, which is always read whole.
-_SHORT_TEXT = 64
-# So that one very long text does not outweigh the other rows. The linear probe reads all windows.
-_MOST_TRAINING_WINDOWS = 8
+from vlgbert.windows_vlgbert import Windows
 
 
-def candidate_windows(tokenizer: PreTrainedTokenizerBase, rows: Sequence[Encoded], problem_type: str) -> list[Windows]:
+def candidate_windows(tokenizer: PreTrainedTokenizerBase, rows: Sequence[Encoded], task: Task) -> list[Windows]:
     """Return the ways of reading that could suit these texts, the likeliest first.
 
     A model that learns from short texts looks for one such text inside a long one. Long training texts may be
     articles, or requests among other matter, and only cross-validation can tell which.
     """
     by_mean = Windows.of(tokenizer, tokenizer.model_max_length, "mean")
-    if problem_type not in SENTENCE_POOLING:
+    if task.sentence_pooling is None:
         return [by_mean]
-    by_sentence = replace(by_mean, pooling=SENTENCE_POOLING[problem_type])
+    by_sentence = replace(by_mean, pooling=task.sentence_pooling)
     if not rows:
         return [by_sentence]
     typical, longest = np.quantile([len(row["input_ids"]) for row in rows], [0.5, 0.99])
-    if typical > _SHORT_TEXT:
-        return [by_mean, replace(by_sentence, longest=min(by_mean.longest, _SHORT_TEXT))]
-    return [replace(by_sentence, longest=min(by_mean.longest, max(_SHORT_TEXT, int(np.ceil(longest)))))]
+    if typical > HYPERPARAMETERS.short_text:
+        return [by_mean, replace(by_sentence, longest=min(by_mean.longest, HYPERPARAMETERS.short_text))]
+    return [replace(by_sentence, longest=min(by_mean.longest, max(HYPERPARAMETERS.short_text, int(np.ceil(longest)))))]
 
 
-def window_states(vectors: Sequence[Tensor], names: Tensor, key_windows: dict[int, int], windows: Windows) -> States:
+def row_embeddings(
+    vectors: Sequence[Tensor], names: Tensor, key_windows: dict[int, int], windows: Windows
+) -> Embeddings:
     """Return one vector for each row, from its windows' unit `vectors`: its key window's, or else their mean."""
     rows = [own[key_windows[row]] if row in key_windows else own.mean(dim=0) for row, own in enumerate(vectors)]
     stacked = torch.stack(rows) if rows else names[:0]
-    return States(stacked, names, windows={row: vectors[row] for row in key_windows}, pool=windows.pool)
+    return Embeddings(stacked, names, windows={row: vectors[row] for row in key_windows}, pool=windows.pool)
 
 
 def find_key_windows(
-    fit: FirstFit, vectors: Sequence[Tensor], names: Tensor, folds: np.ndarray, windows: Windows
+    probe: LinearProbe, vectors: Sequence[Tensor], names: Tensor, folds: np.ndarray, windows: Windows
 ) -> dict[int, int]:
     """Return, for each row with several windows, the one that speaks most for the row's label.
 
@@ -57,13 +54,12 @@ def find_key_windows(
     """
     if windows.pooling == "mean":
         return {}
-    is_multi = fit.schema.problem_type == MULTI_LABEL
-    truth = fit.targets if is_multi else functional.one_hot(fit.targets, len(names)).float()
+    truth = probe.memberships(probe.targets)
     wanted = truth - truth.mean(dim=1, keepdim=True)
     long_rows = [row for row, own in enumerate(vectors) if len(own) > 1]
-    states, keys = window_states(vectors, names, {}, windows), {}
+    embeddings, keys = row_embeddings(vectors, names, {}, windows), {}
     for fold in np.unique(folds[long_rows]):
-        head = fit.head(states, torch.from_numpy((folds != fold) | (folds == fold).all()))
+        head = probe.fit(embeddings, torch.from_numpy((folds != fold) | (folds == fold).all()))
         keys.update({row: int((head(vectors[row]) @ wanted[row]).argmax()) for row in long_rows if folds[row] == fold})
     return keys
 
@@ -75,7 +71,7 @@ def training_windows(
     if len(row["input_ids"]) <= windows.longest:
         return [row]
     texts = _window_texts(row["text"], tokenizer, windows)
-    count = min(len(texts), _MOST_TRAINING_WINDOWS)
+    count = min(len(texts), HYPERPARAMETERS.most_training_windows)
     chosen = [texts[i * len(texts) // count] for i in range(count)] if key_window is None else [texts[key_window]]
     encoded = encode_texts(tokenizer, chosen)[0]
     return [{**inputs, "text": text, "target": row["target"]} for text, inputs in zip(chosen, encoded, strict=True)]

@@ -6,14 +6,13 @@ from collections.abc import Mapping
 
 from transformers import TrainingArguments
 
+from vlgbert.classification.hyperparameters import HYPERPARAMETERS
 from vlgbert.classification.labelled_data import Splits
 from vlgbert.classification.starting_classifier import FinetuneSettings
 from vlgbert.corpora.examples import Examples, Text
-from vlgbert.corpora.labels.spellings import SINGLE_LABEL
 from vlgbert.logs import log
 
 _MOST_STEPS_BETWEEN_SAVES = 600
-_MOST_UNLABELLED_ROWS = 5000
 _NEED_VALIDATION = (
     "validation_share",
     "eval_steps",
@@ -29,7 +28,7 @@ def asks_for_validation(settings: Mapping[str, object]) -> bool:
     return by_strategy or any(map(settings.get, _NEED_VALIDATION))
 
 
-def checkpointing(overrides: dict[str, object]) -> dict[str, object]:
+def checkpointing(overrides: Mapping[str, object]) -> dict[str, object]:
     """Keep the best checkpoint, unless the user's own strategies leave no way to."""
     given = {overrides[name] for name in ("eval_strategy", "save_strategy") if name in overrides}
     strategy = next(iter(given - {"no", "best"}), "steps" if {"eval_steps", "save_steps"} & set(overrides) else "epoch")
@@ -70,12 +69,13 @@ def plan_checkpoints(args: TrainingArguments, splits: Splits, overrides: Mapping
 
 
 def usable_unlabelled(train: Examples, has_first_fit: bool, seed: int) -> list[Text]:
-    texts = train.unlabelled
-    if texts and not (has_first_fit and train.schema.problem_type == SINGLE_LABEL):
+    """Return the unlabelled texts that the linear probe can learn from."""
+    texts, most = train.unlabelled, HYPERPARAMETERS.most_unlabelled_rows
+    if texts and not (has_first_fit and train.schema.task.is_exclusive):
         log.warning(
-            f"{len(texts):,} unlabelled row(s) are left out: only the first fit of one label a row can use them."
+            f"{len(texts):,} unlabelled row(s) are left out: only the linear probe of a single-label task can use them."
         )
         return []
-    if len(texts) > _MOST_UNLABELLED_ROWS:
-        log.warning(f"Reading {_MOST_UNLABELLED_ROWS:,} of the {len(texts):,} unlabelled rows, drawn at random.")
-    return random.Random(seed).sample(texts, min(len(texts), _MOST_UNLABELLED_ROWS))
+    if len(texts) > most:
+        log.warning(f"Reading {most:,} of the {len(texts):,} unlabelled rows, drawn at random.")
+    return random.Random(seed).sample(texts, min(len(texts), most))

@@ -58,9 +58,9 @@ def run_demo(output_dir: str | Path = "runs/demo", *, overwrite: bool = False) -
     if not data.exists():
         with folders.replacing(data) as scratch:
             _write_data(scratch)
-    common = {"overwrite": True, "seed": _SEED, "num_train_epochs": 1}
-    text = {"train_file": data / "sentences.txt", "validation_file": data / "held-out-sentences.txt"}
-    rows = {"train_file": data / "train.csv", "test_file": data / "test.csv"}
+    common: dict[str, Any] = {"overwrite": True, "seed": _SEED, "num_train_epochs": 1}
+    text: dict[str, Any] = {"train_file": data / "sentences.txt", "validation_file": data / "held-out-sentences.txt"}
+    rows: dict[str, Any] = {"train_file": data / "train.csv", "test_file": data / "test.csv"}
     stages = {
         table: lambda: ground(table, overwrite=True),
         encoder: lambda: pretrain(encoder, grounding=str(table), recipe="laptop", **text, **common),

@@ -10,9 +10,10 @@ from vlgbert.corpora.cells import NO_VALUE, is_blank, is_error
 from vlgbert.corpora.columns import find_label_columns, find_text_columns, has_label_column, join_text
 from vlgbert.corpora.files import tell_lines
 from vlgbert.corpora.labels.inferring import settle_labels, with_listed_names
-from vlgbert.corpora.labels.spellings import REGRESSION, SINGLE_LABEL, TRUTH, as_number, key, spelling
-from vlgbert.corpora.schema import UNSEEN, Label, Schema
+from vlgbert.corpora.labels.spellings import TRUTH, as_number, key, spelling
+from vlgbert.corpora.schema import Schema
 from vlgbert.corpora.tables import Record, Table
+from vlgbert.corpora.tasks import REGRESSION, TASKS, UNSEEN, Label
 from vlgbert.errors import VLGBertError
 from vlgbert.logs import log
 
@@ -87,13 +88,14 @@ def read_examples(table: Table, reading: Reading, classes: Sequence[str] = ()) -
     """
     if not table.sample:
         raise VLGBertError(f"{table.source} holds no rows.")
+    problem_type = reading.problem_type and TASKS[reading.problem_type].problem_type
     taken = list(map(table.column, reading.text_column or ()))
     if classes and not reading.label_column:
         label_columns = _label_columns_like(table, Schema(classes=classes), taken)
     else:
         label_columns = find_label_columns(table, reading.label_column, taken)
     text_columns = find_text_columns(table, reading.text_column, label_columns)
-    rows = _rows(table, text_columns, label_columns, reading.text_pair, reading.problem_type)
+    rows = _rows(table, text_columns, label_columns, reading.text_pair, problem_type)
     given = Schema(
         classes=tuple(label_columns) if len(label_columns) > 1 else (),
         text_columns=tuple(text_columns),
@@ -102,10 +104,11 @@ def read_examples(table: Table, reading: Reading, classes: Sequence[str] = ()) -
         label_separator=reading.label_separator,
         minus_one=reading.minus_one,
         empty_labels=reading.empty_labels,
+        task_name=None if reading.problem_type == problem_type else reading.problem_type,
         numbered=tuple(table.class_names.get(label_columns[0], ())) if label_columns else (),
     )
     cells = [cell for _, text, cell in rows if any(text)]
-    schema = settle_labels(table.source, cells, given, reading.problem_type, classes)
+    schema = settle_labels(table.source, cells, given, problem_type, classes)
     if (examples := _labelled(table, schema, rows, "count as unlabelled")) or classes:
         return examples
     raise VLGBertError(f"{table.source} has no row with both a text and a label. Without labels, pass --classes.")
@@ -123,7 +126,7 @@ def read_like(table: Table, schema: Schema, text_column: Sequence[str] | None = 
     text_columns = find_text_columns(table, text_column, label_columns)
     rows = _rows(table, text_columns, label_columns, schema.text_pair, schema.problem_type)
     labels = [label for _, _, cell in rows if (label := spelling(cell)) not in ("", "-1")]
-    if schema.problem_type == SINGLE_LABEL and all(schema.id_of(label) == UNSEEN for label in labels):
+    if schema.task.is_exclusive and all(schema.id_of(label) == UNSEEN for label in labels):
         schema = with_listed_names(table.source, labels, schema)
     return _labelled(table, schema, rows, "are left out")
 
@@ -139,7 +142,7 @@ def _label_columns_like(table: Table, schema: Schema, taken: Sequence[str]) -> l
     values = [value for row in table.sample if (value := spelling(row.get(column)))]
     is_numbers = all(as_number(value) is not None for value in values)
     if has_label_column(table) or (
-        column.isdecimal() and schema.problem_type == REGRESSION and not "".join(values).isdecimal()
+        column.isdecimal() and not schema.task.has_classes and not "".join(values).isdecimal()
     ):
         return [column]
     if is_numbers:

@@ -7,12 +7,9 @@ from functools import cached_property
 
 from vlgbert.corpora.cells import NO_VALUE, is_blank, is_error
 from vlgbert.corpora.columns import as_text
-from vlgbert.corpora.labels.spellings import MULTI_LABEL, REGRESSION, SINGLE_LABEL, TRUTH, as_number, key, spelling
+from vlgbert.corpora.labels.spellings import TRUTH, as_number, key, spelling
 from vlgbert.corpora.labels.structures import is_broken, is_structure, unprinted
-
-UNSEEN = -1
-# A class's name, a list of them, or a number.
-Label = str | list[str] | float
+from vlgbert.corpora.tasks import SINGLE_LABEL, TASKS, UNSEEN, Label, Task
 
 
 @dataclass(frozen=True)
@@ -36,6 +33,16 @@ class Schema:
     multi_hot: bool = False
     decimal_comma: bool = False
     empty_labels: str | None = None
+    task_name: str | None = None
+
+    @property
+    def task(self) -> Task:
+        """The kind of task. It has a `task_name` only where transformers' `problem_type` does not tell it."""
+        return TASKS[self.task_name or self.problem_type]
+
+    @property
+    def is_multi_label(self) -> bool:
+        return self.task.has_classes and not self.task.is_exclusive
 
     def as_config(self) -> dict[str, object]:
         """The fields of a checkpoint's configuration from which `StoredModel.schema` reads it back."""
@@ -70,12 +77,12 @@ class Schema:
             )
         if is_structure(found):
             names = self.names(found)
-            if self.problem_type == MULTI_LABEL:
+            if self.is_multi_label:
                 return list(map(self._name, names)) if names or self.empty_labels != "unlabelled" else None
             if len(names) > 1:
                 raise ValueError(f"{names[:5]} are several labels, and this task takes one; see --problem_type")
             cell = text = "".join(names)
-        if self.problem_type == REGRESSION:
+        if not self.task.has_classes:
             number = as_number(
                 as_text(cell).strip() if self.decimal_comma else text, self.decimal_comma and isinstance(cell, str)
             )
@@ -85,7 +92,7 @@ class Schema:
                     f"If these are classes, pass --problem_type {SINGLE_LABEL}"
                 )
             return number
-        if self.problem_type == MULTI_LABEL:  # Beside [a, b], [a] is a list too.
+        if self.is_multi_label:  # Beside [a, b], [a] is a list too.
             if text and found is not None:
                 return [self._name(re.sub(r"^[\[{](.+)[\]}]$", r"\1", text))]
             return [] if self.empty_labels == "no_class" and not is_error(cell) else None
@@ -106,7 +113,7 @@ class Schema:
                 raise ValueError(f"the label {str(found)[:60]} must mark each class with 0 or 1")
             return [spelling(name) for name, mark in zip(keys, names, strict=True) if TRUTH[key(mark)]]
         is_ragged = len(names) > 2 and set(names) <= {"0", "1"}
-        if is_ragged or (self.problem_type != REGRESSION and any(re.fullmatch(r"-?0\.\d+(e-\d+)?", n) for n in names)):
+        if is_ragged or (self.task.has_classes and any(re.fullmatch(r"-?0\.\d+(e-\d+)?", n) for n in names)):
             raise ValueError(f"the label {str(found)[:60]} holds scores. Give names, or rows of 0 and 1 of one length")
         return list(filter(None, names))
 

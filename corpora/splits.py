@@ -7,8 +7,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from vlgbert.corpora.examples import Examples, Text, label_names, plain_form
-from vlgbert.corpora.labels.spellings import MULTI_LABEL, REGRESSION, key, merge_spellings
-from vlgbert.corpora.schema import UNSEEN, Schema
+from vlgbert.corpora.labels.spellings import key, merge_spellings
+from vlgbert.corpora.schema import Schema
+from vlgbert.corpora.tasks import UNSEEN
 from vlgbert.errors import VLGBertError
 from vlgbert.logs import log
 
@@ -35,8 +36,8 @@ def sample(examples: Examples, count: int | None, seed: int) -> Examples:
 
 def with_classes(train: Examples, named: Sequence[str] = ()) -> Examples:
     """The rows that will train, and the classes that the user `named`, settle the last of the schema."""
-    schema, problem_type = train.schema, train.schema.problem_type
-    if problem_type == REGRESSION:
+    schema = train.schema
+    if not schema.task.has_classes:
         if named:
             raise VLGBertError(f"{train.source} is read as regression, which has no classes. See --problem_type.")
         if len(set(train.labels)) < 2:
@@ -50,7 +51,7 @@ def with_classes(train: Examples, named: Sequence[str] = ()) -> Examples:
     names = list(spellings)
     if len(names) < 2:
         raise VLGBertError(f"{train.source} has only one class, {names}. Training needs two; is --label_column right?")
-    if len(names) > MAX_CLASSES or (problem_type != MULTI_LABEL and len(names) - len(named) > max(20, len(train) / 2)):
+    if len(names) > MAX_CLASSES or (schema.task.is_exclusive and len(names) - len(named) > max(20, len(train) / 2)):
         raise VLGBertError(
             f"{train.source} has {len(names):,} different labels in {len(train):,} rows (the limit is half the "
             "rows, and "
@@ -131,7 +132,7 @@ def _strata(examples: Examples, seed: int) -> list[list[list[int]]]:
 
 
 def _classes_by_row(examples: Examples) -> list[set[str]]:
-    if examples.schema.problem_type == REGRESSION:
+    if not examples.schema.task.has_classes:
         bins = min(10, len(examples) // 10 + 1)
         rank = {value: place for place, value in enumerate(sorted(examples.labels))}
         return [{str(rank[value] * bins // len(examples))} for value in examples.labels]
@@ -140,7 +141,7 @@ def _classes_by_row(examples: Examples) -> list[set[str]]:
 
 def check_labels(held_out: Examples, schema: Schema) -> None:
     """Tell of those that the model lacks."""
-    if schema.problem_type != REGRESSION:
+    if schema.task.has_classes:
         names = class_names(held_out)
         unseen = [name for name in names if schema.id_of(name) == UNSEEN]
         if unseen and len(unseen) == len(names):
@@ -149,7 +150,7 @@ def check_labels(held_out: Examples, schema: Schema) -> None:
                 f"{list(schema.classes[:10])}."
             )
         if unseen:
-            fate = "are not scored" if schema.problem_type == MULTI_LABEL else "count as errors"
+            fate = "are not scored" if schema.is_multi_label else "count as errors"
             log.warning(
                 f"{held_out.source}: {len(unseen):,} label(s) are unseen in training, and {fate}: "
                 f"{sorted(set(unseen))[:10]}."

@@ -9,19 +9,18 @@ from pathlib import Path
 import numpy as np
 from safetensors.torch import load_file, save_file
 
-from vlgbert.classification.starting_classifier import output_layer
 from vlgbert.corpora.files import as_list, tell_lines
-from vlgbert.corpora.labels.spellings import REGRESSION
 from vlgbert.corpora.splits import check_labels, first_copies
 from vlgbert.errors import VLGBertError
 from vlgbert.evaluation.error_analysis import coverage_table
-from vlgbert.evaluation.metrics import Scores, are_right, fit_temperature, score
+from vlgbert.evaluation.metrics import Metrics, fit_temperature, score
 from vlgbert.hub import folders
 from vlgbert.hub.training_rows import TRAINING_ROWS_FILE, TrainingRows
 from vlgbert.inference.confidence import CALIBRATION_FILE, Calibration
 from vlgbert.inference.onnx_backend import GRAPH_FILE, needing_onnx
 from vlgbert.inference.predictor import Predictor
 from vlgbert.inference.streaming import labelled_for, open_for
+from vlgbert.inference.torch_backend import output_layer
 from vlgbert.logs import log, progress
 
 _WEIGHTS_FILE = "model.safetensors"
@@ -38,7 +37,7 @@ def calibrate(
     file_format: str | None = None,
     device: str | None = None,
     trust_remote_code: bool = False,
-) -> Scores:
+) -> Metrics:
     """Calibrate a classifier or an export, in its own folder, on labelled rows that it has not learnt.
 
     These rows replace those behind its `precision` guarantee, so they should be a random sample of the texts that
@@ -51,7 +50,7 @@ def calibrate(
         )
     predictor = Predictor(model, device=device, trust_remote_code=trust_remote_code)
     predictor.logits([])  # Refuses an encoder before the file is read.
-    if predictor.stored.schema.problem_type == REGRESSION:
+    if not predictor.stored.schema.task.has_classes:
         raise VLGBertError(f"{model} is a regressor, which has no probabilities to calibrate.")
     table = open_for(
         predictor,
@@ -82,10 +81,10 @@ def calibrate(
 
     logits = np.array([text.logits for text in found], float)[usable]
     targets = np.array([schema.target(label) for label in examples.labels])[usable]
-    temperature = fit_temperature(logits, targets, schema)
+    temperature = fit_temperature(logits, targets, schema.task)
     logits /= temperature
     is_cosine = bool(predictor.stored.config.get("classifier_normalizes"))
-    calibration = Calibration.of(logits, are_right(logits, targets, schema), schema.problem_type, is_cosine)
+    calibration = Calibration.of(logits, targets, schema.task, is_cosine)
     _store(predictor, calibration, learnt, temperature)
     return {**score(logits, targets, schema), "temperature": temperature, "coverage": coverage_table(calibration)}
 
@@ -95,9 +94,7 @@ def _store(predictor: Predictor, calibration: Calibration, learnt: TrainingRows,
     with folders.updating(stored.name) as scratch:
         stored.check_unchanged(folders.MANIFEST)
         if stored.kind == "export":
-            with needing_onnx():
-                from vlgbert.exporting.graph import scale_logits
-            scale_logits(scratch / GRAPH_FILE, 1 / temperature)
+            _scale_graph(scratch / GRAPH_FILE, 1 / temperature)
         else:
             _scale_output_layer(predictor, scratch / _WEIGHTS_FILE, 1 / temperature)
         if (scratch / TRAINING_ROWS_FILE).exists():
@@ -119,6 +116,24 @@ def _scale_output_layer(predictor: Predictor, weights_file: Path, scale: float) 
     for name, _ in layer.named_parameters(prefix):
         tensors[name] *= scale
     save_file(tensors, weights_file, {"format": "pt"})
+
+
+def _scale_graph(path: Path, scale: float) -> None:
+    """Multiply a stored graph's logits by `scale`."""
+    with needing_onnx():
+        import onnx
+
+    model, name = onnx.load(path), "logit_scale"
+    graph = model.graph
+    if stored := next((tensor for tensor in graph.initializer if tensor.name == name), None):
+        scale *= onnx.numpy_helper.to_array(stored).item()
+        graph.initializer.remove(stored)
+    else:
+        for node in graph.node:
+            node.output[:] = ["unscaled_logits" if output == "logits" else output for output in node.output]
+        graph.node.append(onnx.helper.make_node("Mul", ["unscaled_logits", name], ["logits"]))
+    graph.initializer.append(onnx.helper.make_tensor(name, onnx.TensorProto.FLOAT, [], [scale]))
+    onnx.save(model, path)
 
 
 def _update_card(card: Path, calibration: str) -> None:

@@ -5,26 +5,22 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 import numpy as np
-from scipy import special, stats
 
 from vlgbert.corpora.examples import Examples, Text
 from vlgbert.corpora.files import tell_lines
-from vlgbert.corpora.labels.spellings import MULTI_LABEL, REGRESSION, SINGLE_LABEL
-from vlgbert.corpora.schema import UNSEEN, Label, Schema
 from vlgbert.corpora.splits import check_labels, first_copies
+from vlgbert.corpora.tasks import UNSEEN, Label
 from vlgbert.errors import VLGBertError
-from vlgbert.evaluation.metrics import Scores, are_right, score
+from vlgbert.evaluation.metrics import Metrics, score
 from vlgbert.hub.training_rows import TrainingRows
 from vlgbert.inference.certification import certify
-from vlgbert.inference.confidence import Calibration, confidence
+from vlgbert.inference.confidence import Calibration
 from vlgbert.inference.predictor import Predictor
 from vlgbert.logs import log, progress
 
 _PAIRS, _EXAMPLES_OF_A_PAIR = 10, 3
 _PRECISIONS = (0.8, 0.9, 0.95, 0.98, 0.99)
 _BINS = 10
-# A suspect's label has less than half the predicted one's odds, or lies this many deviations from the prediction.
-_LEAST_DOUBT = {SINGLE_LABEL: np.log(2), MULTI_LABEL: np.log(2), REGRESSION: 3}
 
 
 class Mistake(TypedDict):
@@ -54,7 +50,7 @@ class FilePredictions:
     is_scored: np.ndarray
     training_rows: int | None
 
-    def scores(self) -> Scores:
+    def scores(self) -> Metrics:
         """Return the metrics. Where every row is a training row they are in-sample, and `out_of_fold` has estimates."""
         schema, scored = self.examples.schema, self.is_scored
         estimate = score(self.out_of_sample[scored], self.targets[scored], schema) if scored.any() else None
@@ -71,9 +67,9 @@ def predict_file(predictor: Predictor, examples: Examples) -> FilePredictions:
     found = list(progress(predictor.read(examples.texts), "Predicting", "rows", len(examples)))
     logits, reasons = np.array([text.logits for text in found], float), [text.reason for text in found]
     is_unread = np.array(list(map(bool, reasons)))
-    if is_unread.all() and schema.problem_type == REGRESSION:
+    if is_unread.all() and not schema.task.has_classes:
         raise VLGBertError(f"{source} has no row that can be scored: {reasons[0]}.")
-    fate = "are not scored" if schema.problem_type == REGRESSION else "count as errors"
+    fate = "are not scored" if not schema.task.has_classes else "count as errors"
     for reason in dict.fromkeys(filter(None, reasons)):
         lines = [line for line, own in zip(examples.lines, reasons, strict=True) if own == reason]
         tell_lines(source, f"{fate}, because {reason}", lines)
@@ -98,7 +94,7 @@ def predict_file(predictor: Predictor, examples: Examples) -> FilePredictions:
     return FilePredictions(examples, targets, logits, reasons, out_of_sample, is_scored, learnt if is_known else None)
 
 
-def assess(predictor: Predictor, examples: Examples) -> Scores:
+def assess(predictor: Predictor, examples: Examples) -> Metrics:
     """Return what `vlgbert evaluate` prints. docs/evaluation.md describes it."""
     found, schema = predict_file(predictor, examples), examples.schema
     logits, targets, result = found.out_of_sample, found.targets, found.scores()
@@ -112,20 +108,20 @@ def assess(predictor: Predictor, examples: Examples) -> Scores:
         }
         for index in np.flatnonzero(~is_read)
     ]
-    if schema.problem_type != REGRESSION:
+    if schema.task.has_classes:
         scored = np.flatnonzero(found.is_scored & is_read)
-        right = are_right(logits[scored], targets[scored], schema)
-        bins = calibration_bins(confidence(logits[scored], schema.problem_type), right)
+        right = schema.task.are_right(logits[scored], targets[scored])
+        bins = calibration_bins(schema.task.confidence(logits[scored]), right)
         error = sum(own["rows"] * abs(own["score"] - own["accuracy"]) for own in bins) / len(scored) if bins else None
         distinct = np.array(first_copies([examples.texts[index] for index in scored]), bool)
-        calibration = Calibration.of(logits[scored][distinct], right[distinct], schema.problem_type, is_cosine=False)
-        pairs = _confused_pairs(examples, logits, targets, scored) if schema.problem_type == SINGLE_LABEL else []
+        calibration = Calibration.of(logits[scored][distinct], targets[scored][distinct], schema.task, is_cosine=False)
+        pairs = _confused_pairs(examples, logits, targets, scored) if schema.task.is_exclusive else []
         result.update(
             confused_pairs=pairs, calibration_error=error, calibration=bins, coverage=coverage_table(calibration)
         )
     read = np.flatnonzero(is_read)
-    doubts = _doubts(logits[read], targets[read], schema)
-    suspects = read[np.argsort(-doubts, kind="stable")][: (doubts > _LEAST_DOUBT[schema.problem_type]).sum()]
+    doubts = schema.task.doubts(logits[read], targets[read])
+    suspects = read[np.argsort(-doubts, kind="stable")][: (doubts > schema.task.least_doubt).sum()]
     return {**result, "suspects": [_mistake(examples, index, logits[index]) for index in suspects]}
 
 
@@ -151,30 +147,15 @@ def coverage_table(calibration: Calibration) -> list[dict[str, object]]:
     return table
 
 
-def _doubts(logits: np.ndarray, targets: np.ndarray, schema: Schema) -> np.ndarray:
-    """How strongly each row's prediction speaks against its label."""
-    if schema.problem_type == REGRESSION:
-        errors = logits[:, 0] - targets
-        return np.abs(errors) / (stats.median_abs_deviation(errors, scale="normal") or np.inf)
-    if schema.problem_type == MULTI_LABEL:
-        return (logits * (1 - 2 * targets)).max(axis=1)
-    log_scores = special.log_softmax(logits, axis=1)
-    against = log_scores.max(axis=1) - log_scores[np.arange(len(targets)), targets]
-    return np.where(targets == UNSEEN, np.inf, against)
-
-
 def _mistake(examples: Examples, index: int, logits: np.ndarray) -> Mistake:
-    schema = examples.schema
-    predicted: Label = float(logits[0]) if schema.problem_type == REGRESSION else schema.classes[int(logits.argmax())]
-    if schema.problem_type == MULTI_LABEL:
-        predicted = [name for name, logit in zip(schema.classes, logits, strict=True) if logit > 0]
+    task = examples.schema.task
     return Mistake(
         row=examples.rows[index],
         line=examples.lines[index],
         text=examples.texts[index],
         label=examples.labels[index],
-        predicted_label=predicted,
-        score=float(confidence(logits, schema.problem_type)),
+        predicted_label=task.label(logits, examples.schema.classes),
+        score=float(task.confidence(logits)),
     )
 
 
@@ -183,7 +164,7 @@ def _confused_pairs(
 ) -> list[dict[str, object]]:
     names, predicted = examples.schema.classes, logits.argmax(axis=1)
     rows: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for index in scored[np.argsort(-confidence(logits[scored], SINGLE_LABEL), kind="stable")]:
+    for index in scored[np.argsort(-examples.schema.task.confidence(logits[scored]), kind="stable")]:
         if predicted[index] != targets[index]:
             label = str(examples.labels[index]) if targets[index] == UNSEEN else names[targets[index]]
             rows[label, names[predicted[index]]].append(index)

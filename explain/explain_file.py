@@ -7,7 +7,6 @@ from pathlib import Path
 
 from vlgbert.corpora.columns import has_label_column
 from vlgbert.corpora.files import as_list
-from vlgbert.corpora.labels.spellings import SINGLE_LABEL
 from vlgbert.errors import VLGBertError
 from vlgbert.explain.methods import check_request, explain_one
 from vlgbert.explain.overview import overview as summarise
@@ -48,7 +47,7 @@ def explain_file(
         file_format=file_format,
     )
     explain = partial(explain_one, predictor, label=label, method=method, steps=steps)
-    can_summarise = predictor.stored.schema.problem_type == SINGLE_LABEL and label is None
+    can_summarise = predictor.stored.schema.task.is_exclusive and label is None
     if (overview or label_column) and not can_summarise:
         raise VLGBertError("An overview needs a single-label classifier, and no --label.")
     if overview is None:

@@ -5,11 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from vlgbert.corpora.examples import Examples, Text
-from vlgbert.corpora.labels.spellings import SINGLE_LABEL
-from vlgbert.corpora.schema import UNSEEN
+from vlgbert.corpora.tasks import UNSEEN
 from vlgbert.errors import VLGBertError
 from vlgbert.evaluation.error_analysis import predict_file
-from vlgbert.inference.confidence import confidence
 from vlgbert.inference.predictor import Predictor
 from vlgbert.logs import progress
 from vlgbert.reports.rendering import Explanation, Overview
@@ -30,7 +28,7 @@ def overview(
     shown = scores.get("out_of_fold") or scores
     read = [row for row, reason in enumerate(predictions.reasons) if not reason]
     right = [row for row in read if logits[row].argmax() == predictions.targets[row]]
-    wrong = sorted(set(read) - set(right), key=lambda row: (-confidence(logits[row], SINGLE_LABEL), row))
+    wrong = sorted(set(read) - set(right), key=lambda row: (-examples.schema.task.confidence(logits[row]), row))
     found: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in names}
     chosen = random.Random(0).sample(right, min(sampled, len(right)))
     for row in progress(chosen, "Explaining", "rows"):

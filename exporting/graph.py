@@ -110,18 +110,3 @@ def _set_outputs_aside(path: Path, names: list[str]) -> None:
         addition.graph.output.append(model.graph.output.pop())
         path.with_name(ASIDE_FILES[name]).write_bytes(addition.SerializeToString())
     onnx.save(model, path)
-
-
-def scale_logits(path: Path, scale: float) -> None:
-    """Multiply a stored graph's logits by `scale`."""
-    model, name = onnx.load(path), "logit_scale"
-    graph = model.graph
-    if stored := next((tensor for tensor in graph.initializer if tensor.name == name), None):
-        scale *= onnx.numpy_helper.to_array(stored).item()
-        graph.initializer.remove(stored)
-    else:
-        for node in graph.node:
-            node.output[:] = ["unscaled_logits" if output == "logits" else output for output in node.output]
-        graph.node.append(onnx.helper.make_node("Mul", ["unscaled_logits", name], ["logits"]))
-    graph.initializer.append(onnx.helper.make_tensor(name, onnx.TensorProto.FLOAT, [], [scale]))
-    onnx.save(model, path)

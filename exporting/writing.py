@@ -17,13 +17,12 @@ from vlgbert import windows_vlgbert
 from vlgbert.corpora.examples import Text
 from vlgbert.corpora.files import suffix
 from vlgbert.corpora.formats import treebanks
-from vlgbert.corpora.labels.spellings import MULTI_LABEL, REGRESSION
 from vlgbert.corpora.tables import ReaderOptions
 from vlgbert.errors import VLGBertError, first_line
 from vlgbert.hub import folders
 from vlgbert.hub.cards import public_name, write_card
 from vlgbert.hub.training_rows import TrainingRows
-from vlgbert.inference.confidence import CALIBRATION_FILE, Calibration, label_scores
+from vlgbert.inference.confidence import CALIBRATION_FILE, Calibration
 from vlgbert.inference.encoding import encode_texts, first_text, padded_inputs
 from vlgbert.inference.onnx_backend import GRAPH_FILE, needing_onnx
 from vlgbert.inference.predictor import Predictor
@@ -156,16 +155,16 @@ def _write_evidence(source: Predictor, folder: Path, is_exact: bool, taught: Seq
     (learnt if is_exact else learnt.inherited(taught)).save(folder)
     if is_exact and len(calibration.scores):
         folders.write_json(folder / CALIBRATION_FILE, calibration.as_json("exported"))
-    elif source.stored.schema.problem_type != REGRESSION:
+    elif source.stored.schema.task.has_classes:
         log.info("For --precision, give this export checked rows of its own with `vlgbert calibrate`.")
 
 
 def _compare_labels(source: Predictor, exported: Predictor, texts: list[Text]) -> dict[str, float]:
-    kind = source.stored.schema.problem_type
-    ours, theirs = (label_scores(np.array(list(each.logits(texts))), kind) for each in (source, exported))
-    if kind == REGRESSION:
+    task, logits = source.stored.schema.task, [np.array(list(each.logits(texts))) for each in (source, exported)]
+    ours, theirs = map(task.scores, logits)
+    if not task.has_classes:
         return {"largest_relative_difference": float(np.abs(ours - theirs).max() / max(1, np.abs(ours).max()))}
-    same = ((ours > 0.5) == (theirs > 0.5)).all(axis=1) if kind == MULTI_LABEL else ours.argmax(1) == theirs.argmax(1)
+    same = task.are_right(logits[1], task.decide(logits[0]))
     return {"largest_score_difference": float(np.abs(ours - theirs).max()), "same_labels": float(same.mean())}
 
 

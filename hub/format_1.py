@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from vlgbert.hub.stored import StoredModel
-from vlgbert.windows_vlgbert import SENTENCE_POOLING, Pooling
+from vlgbert.windows_vlgbert import Pooling
 
 
 def pooling(stored: StoredModel) -> Pooling:
     """Return how to pool a long text's windows. Only our classifiers' logits say how like a class a sentence is."""
-    return SENTENCE_POOLING.get(stored.schema.problem_type, "mean") if stored.is_ours else "mean"
+    return (stored.schema.task.sentence_pooling if stored.is_ours else None) or "mean"
 
 
 def parent_classifier(stored: StoredModel) -> StoredModel | None:

@@ -10,8 +10,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
-from vlgbert.corpora.labels.spellings import REGRESSION, SINGLE_LABEL
 from vlgbert.corpora.schema import Schema
+from vlgbert.corpora.tasks import REGRESSION, SINGLE_LABEL
 from vlgbert.errors import VLGBertError, first_line, hub_failure
 from vlgbert.hub import cache, folders
 

@@ -1,11 +1,11 @@
-"""A classifier's probabilities, and the rule by which it abstains."""
+"""The rule by which a classifier abstains, and the checked rows behind it."""
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from vlgbert.corpora.labels.spellings import MULTI_LABEL, REGRESSION
+from vlgbert.corpora.tasks import Task
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import format_1
 from vlgbert.hub.stored import StoredModel
@@ -15,22 +15,6 @@ from vlgbert.logs import log
 CALIBRATION_FILE = "calibration.json"
 LOW_SCORE, UNFAMILIAR = "the score is under the threshold", "the text is unlike every class"
 _UNFAMILIAR_SHARE = 0.01
-
-
-def label_scores(logits: np.ndarray, problem_type: str) -> np.ndarray:
-    """Return probabilities, or for regression the values themselves."""
-    logits = logits.astype(float)
-    if problem_type == REGRESSION:
-        return logits
-    if problem_type == MULTI_LABEL:
-        return np.exp(-np.logaddexp(0, -logits))
-    return np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
-
-
-def confidence(logits: np.ndarray, problem_type: str) -> np.ndarray:
-    """Return the probability of each row's whole answer."""
-    scores = label_scores(logits, problem_type)
-    return np.maximum(scores, 1 - scores).prod(axis=-1) if problem_type == MULTI_LABEL else scores.max(axis=-1)
 
 
 @dataclass(frozen=True)
@@ -46,9 +30,9 @@ class Abstention:
     min_logit: float | None = None
     low_score: str = LOW_SCORE
 
-    def reason(self, logits: np.ndarray, problem_type: str) -> str | None:
+    def reason(self, logits: np.ndarray, task: Task) -> str | None:
         """Return why the row gets no label, or None if it gets one."""
-        if confidence(logits, problem_type) < self.min_score:
+        if task.confidence(logits) < self.min_score:
             return self.low_score
         return UNFAMILIAR if self.min_logit is not None and logits.max() < self.min_logit else None
 
@@ -62,11 +46,12 @@ class Calibration:
     min_logit: float | None = None
 
     @classmethod
-    def of(cls, logits: np.ndarray, right: np.ndarray, problem_type: str, is_cosine: bool) -> Self:
-        """Only where the logits are cosines does a low one show that a text is like no class."""
-        has_floor = is_cosine and problem_type != MULTI_LABEL and right.any()
+    def of(cls, logits: np.ndarray, targets: np.ndarray, task: Task, is_cosine: bool) -> Self:
+        """Return the calibration of checked rows. Only a low logit that is a cosine shows a text like no class."""
+        right = task.are_right(logits, targets)
+        has_floor = is_cosine and task.is_exclusive and right.any()
         min_logit = float(np.quantile(logits[right].max(axis=1), _UNFAMILIAR_SHARE)) if has_floor else None
-        scores = confidence(logits, problem_type)
+        scores = task.confidence(logits)
         order = np.argsort(-scores)  # The file is published, and the rows' own order would tell of them.
         return cls(scores[order], right[order], min_logit)
 
@@ -110,10 +95,10 @@ class Calibration:
         )
 
 
-def check_thresholds(problem_type: str, min_score: float | None, precision: float | None) -> None:
+def check_thresholds(task: Task, min_score: float | None, precision: float | None) -> None:
     if min_score is None and precision is None:
         return
-    if problem_type == REGRESSION:
+    if not task.has_classes:
         raise VLGBertError("--min_score and --precision need a model with classes, and this is a regressor.")
     is_min_score = precision is None and min_score is not None and 0 <= min_score <= 1
     if not (is_min_score or (min_score is None and precision is not None and 0 < precision < 1)):

@@ -12,14 +12,14 @@ from vlgbert.corpora.columns import as_text
 from vlgbert.corpora.examples import Text, text_length
 from vlgbert.corpora.files import MAX_RECORD_CHARS, as_list
 from vlgbert.corpora.files import windows as chunks
-from vlgbert.corpora.labels.spellings import MULTI_LABEL, REGRESSION
 from vlgbert.corpora.labels.structures import is_structure
 from vlgbert.corpora.language import is_english_model, is_foreign
 from vlgbert.corpora.markup import visible_text
+from vlgbert.corpora.tasks import Task
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import format_1
 from vlgbert.hub.stored import StoredModel
-from vlgbert.inference.confidence import Abstention, Calibration, check_thresholds, label_scores
+from vlgbert.inference.confidence import Abstention, Calibration, check_thresholds
 from vlgbert.inference.encoding import SharedTokenizer, encode_texts, encode_whole, in_batches, run_in_windows
 from vlgbert.inference.onnx_backend import ExportTokenizer, OnnxBackend
 from vlgbert.logs import log
@@ -75,12 +75,10 @@ def each_text(texts: object) -> Iterable[object]:
     return texts if _is_several(texts) else [texts]
 
 
-def _prediction(scores: np.ndarray, labels: Sequence[str], problem_type: str, top_k: int | None) -> Prediction:
+def _prediction(logits: np.ndarray, labels: Sequence[str], task: Task, top_k: int | None) -> Prediction:
+    scores = task.scores(logits)
     ranked = [(labels[index], float(scores[index])) for index in np.argsort(-scores, kind="stable")]
-    result: Prediction = {"label": ranked[0][0], "score": ranked[0][1]}
-    if problem_type == MULTI_LABEL:
-        chosen = {label: score for label, score in ranked if score > 0.5}
-        result = {"label": list(chosen), "score": list(chosen.values())}
+    result = task.prediction(ranked)
     if top_k:
         result["top"] = [{"label": label, "score": score} for label, score in ranked[:top_k]]
     return result
@@ -158,12 +156,6 @@ class Predictor:
             )
         return self._backend.model
 
-    @model.setter
-    def model(self, model: "PreTrainedModel") -> None:
-        from vlgbert.inference.torch_backend import TorchBackend
-
-        self._backend = TorchBackend(model)
-
     @property
     def config(self) -> "PreTrainedConfig":
         if not isinstance(self._backend, OnnxBackend):
@@ -215,8 +207,8 @@ class Predictor:
         precision: float | None = None,
     ) -> Iterator[Prediction]:
         """As `predict`, holding only one chunk of texts in memory. Within it, they are sorted by length."""
-        labels, kind = self.labels, self.stored.schema.problem_type
-        if top_k is not None and (top_k < 1 or kind == REGRESSION):
+        labels, task = self.labels, self.stored.schema.task
+        if top_k is not None and (top_k < 1 or not task.has_classes):
             raise VLGBertError("--top_k must be at least 1, and needs a model with classes.")
         rule = self.abstention(min_score, precision)
         reasons: Counter[str | None] = Counter()
@@ -224,8 +216,8 @@ class Predictor:
             if reason:
                 result: Prediction = {"label": None, "score": None, "reason": reason, **({"top": []} if top_k else {})}
             else:
-                result = _prediction(label_scores(logits, kind), labels, kind, top_k)
-                if rule and (reason := rule.reason(logits, kind)):
+                result = _prediction(logits, labels, task, top_k)
+                if rule and (reason := rule.reason(logits, task)):
                     result.update(label=None, reason=reason)
             reasons[reason] += 1
             yield result
@@ -237,7 +229,7 @@ class Predictor:
 
     def abstention(self, min_score: float | None = None, precision: float | None = None) -> Abstention | None:
         """Return the rule that `min_score` or `precision` asks for, if either is given."""
-        check_thresholds(self.stored.schema.problem_type, min_score, precision)
+        check_thresholds(self.stored.schema.task, min_score, precision)
         if precision is None:
             return None if min_score is None else Abstention(min_score)
         rule = self._abstentions.get(precision) or self._calibration.abstention(precision)

@@ -10,7 +10,8 @@ from torch import nn
 from transformers import AutoModelForSequenceClassification, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import ModelOutput
 
-from vlgbert.heads_vlgbert import mean_state, torch_scorer
+from vlgbert.errors import VLGBertError
+from vlgbert.heads_vlgbert import Head, mean_state, torch_scorer
 from vlgbert.hub.loading import choose_device, gains_from_bfloat16, load_complete
 from vlgbert.hub.stored import StoredModel
 from vlgbert.inference.encoding import GPU_TOKENS, Encoded, in_batches
@@ -31,6 +32,16 @@ def batch_budget(device: torch.device) -> int:
 
 def compute_logits(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, rows: Sequence[Encoded]) -> np.ndarray:
     return in_batches(TorchBackend(model).logits, tokenizer, rows, batch_budget(model.device)).astype(float)
+
+
+def output_layer(model: PreTrainedModel) -> nn.Linear:
+    """Return the linear layer that gives a sequence classifier's logits."""
+    parts = [model.base_model, *(head for head in model.children() if isinstance(head, Head))]
+    others = {layer for part in parts for layer in part.modules()}
+    layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear) and layer not in others]
+    if not layers or layers[-1].out_features != model.config.num_labels:
+        raise VLGBertError(f"{model.name_or_path} does not end in a linear layer, so it cannot be calibrated.")
+    return layers[-1]
 
 
 def _back_to_fp32(_encoder: nn.Module, _given: object, output: ModelOutput) -> ModelOutput:

@@ -25,7 +25,7 @@ def shuffled_position(position: int, size: int, seed: Sequence[int]) -> int:
 
 
 @dataclass
-class Forest:
+class PretrainingExample:
     """Neighbouring sentences as one input. Heads count from its first word, and each sentence has a root."""
 
     words: Pieces = field(default_factory=list)
@@ -45,7 +45,7 @@ class Forest:
 class OtherInputs(Protocol):
     def __len__(self) -> int: ...
 
-    def forest(self, index: int, generator: np.random.Generator) -> Forest: ...
+    def forest(self, index: int, generator: np.random.Generator) -> PretrainingExample: ...
 
 
 def fitting(words: Pieces, room: int) -> Pieces:
@@ -71,7 +71,7 @@ class InputPlan:
         sentences_per_input: float,
         seed: int,
         step_size: int = 1,
-        preparers: Sequence[Callable[[Forest, np.random.Generator], None]] = (),
+        preparers: Sequence[Callable[[PretrainingExample, np.random.Generator], None]] = (),
         others: OtherInputs | None = None,
     ):
         self._sentences, self._tokenizer, self._seed = sentences, tokenizer, seed
@@ -104,7 +104,7 @@ class InputPlan:
         edges = [0, *sorted((cuts + 1).tolist()), size]
         return range(start + edges[part], start + edges[part + 1])
 
-    def __getitem__(self, index: int) -> list[Forest]:
+    def __getitem__(self, index: int) -> list[PretrainingExample]:
         generator = np.random.default_rng([self._seed, index, 0, 2])
         other = self._place(index) - self._text_inputs
         forests = [self._others.forest(other, generator)] if self._others and other >= 0 else self._forests(index)
@@ -113,19 +113,19 @@ class InputPlan:
                 prepare(forest, generator)
         return forests
 
-    def _forests(self, index: int) -> list[Forest]:
+    def _forests(self, index: int) -> list[PretrainingExample]:
         """One, or several where the sentences do not fit into one."""
         sentences = [self._sentences[number] for number in self.sentence_range(index)]
-        forests: list[Forest] = []
+        forests: list[PretrainingExample] = []
         for sentence, words in zip(
             sentences, encode_words(self._tokenizer, [s["words"] for s in sentences]), strict=True
         ):
             if not forests or count_pieces(forests[-1].words) + count_pieces(words) > self._room:
-                forests.append(Forest())
+                forests.append(PretrainingExample())
             self._add(forests[-1], sentence, words)
         return forests
 
-    def _add(self, forest: Forest, sentence: Sentence, words: Pieces) -> None:
+    def _add(self, forest: PretrainingExample, sentence: Sentence, words: Pieces) -> None:
         forest.is_cut = count_pieces(words) > self._room
         forest.sentences.append(sentence)
         shift = len(forest.words)

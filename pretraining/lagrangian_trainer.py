@@ -18,7 +18,7 @@ from vlgbert.grounding.table import LookupTable
 from vlgbert.heads_vlgbert import torch_scorer
 from vlgbert.inference.torch_backend import batch_budget
 from vlgbert.parsing_vlgbert import Tokenizer, build_inputs, parse_words
-from vlgbert.pretraining.inputs import Forest, InputPlan
+from vlgbert.pretraining.inputs import InputPlan, PretrainingExample
 from vlgbert.pretraining.objective import Objective, Setup
 from vlgbert.pretraining.paired.pair_inputs import PairInputs
 from vlgbert.pretraining.paired.pairs import Pairs
@@ -46,7 +46,7 @@ class _RunPositions:
         return iter(range(self.epoch() * self.length, (self.epoch() + 1) * self.length))
 
 
-def _inputs(tokenizer: Tokenizer, scene_size: int, forests: Sequence[Forest]) -> dict[str, np.ndarray]:
+def _inputs(tokenizer: Tokenizer, scene_size: int, forests: Sequence[PretrainingExample]) -> dict[str, np.ndarray]:
     inputs = build_inputs(tokenizer, [forest.words for forest in forests])
     length = inputs["input_ids"].shape[1]
     if any(forest.second_start for forest in forests):
@@ -59,7 +59,7 @@ def _inputs(tokenizer: Tokenizer, scene_size: int, forests: Sequence[Forest]) ->
     return {**inputs, "cut_sentences": np.array(sum(forest.is_cut for forest in forests))}
 
 
-def _collate(collator: Collator[Forest], items: Sequence[list[Forest]]) -> Batch:
+def _collate(collator: Collator[PretrainingExample], items: Sequence[list[PretrainingExample]]) -> Batch:
     return collator([forest for item in items for forest in item])
 
 
@@ -196,7 +196,7 @@ class AugmentedLagrangianTrainer(Trainer):
             scores.update({name: right / given} if given else {})
         return scores
 
-    def _means(self, plan: InputPlan, terms: Sequence[Term[Forest]]) -> dict[str, float]:
+    def _means(self, plan: InputPlan, terms: Sequence[Term[PretrainingExample]]) -> dict[str, float]:
         """Of what the terms log, where they have anything to count."""
         own, size = own_share(len(plan), self.args), self.args.eval_batch_size
         collator = replace(self._collator, terms=terms, long_rows=False)

@@ -10,7 +10,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArgum
 
 from vlgbert.errors import VLGBertError
 from vlgbert.grounding.table import LookupTable
-from vlgbert.pretraining.inputs import Forest
+from vlgbert.pretraining.inputs import PretrainingExample
 from vlgbert.pretraining.paired.pairs import Pairs
 from vlgbert.training.flags import flag
 from vlgbert.training.terms import Term
@@ -93,7 +93,7 @@ class Setup:
     pairs: Pairs | None = None
 
 
-class PretrainingTerm(Term[Forest]):
+class PretrainingTerm(Term[PretrainingExample]):
     """`head` names the entry of `HEADS` that it trains, if any. What a term that `matches` logs is scored on pairs."""
 
     head: ClassVar[str | None] = None
@@ -110,5 +110,5 @@ class PretrainingTerm(Term[Forest]):
     def applies_to(cls, model: PreTrainedModel) -> bool:
         return True
 
-    def prepare(self, forest: Forest, generator: np.random.Generator) -> None:
+    def prepare(self, forest: PretrainingExample, generator: np.random.Generator) -> None:
         """Change an input before it is batched. `generator` depends only on the input's place in the run."""

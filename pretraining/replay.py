@@ -28,7 +28,7 @@ WHOLE = -1
 
 
 @dataclass
-class Lessons:
+class ReplayExamples:
     """Short inputs. Each may have a direction for its mean state, and a visual one for the piece at its position.
 
     A row of zeros teaches nothing, and the position `WHOLE` is the mean state.
@@ -40,20 +40,20 @@ class Lessons:
     visual: np.ndarray
     positions: np.ndarray
 
-    def __add__(self, other: "Lessons") -> "Lessons":
+    def __add__(self, other: "ReplayExamples") -> "ReplayExamples":
         arrays = (np.concatenate([getattr(self, own.name), getattr(other, own.name)]) for own in fields(self)[1:])
-        return Lessons(self.inputs + other.inputs, *arrays)
+        return ReplayExamples(self.inputs + other.inputs, *arrays)
 
 
 def as_they_are(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, words: Sequence[str], odds: np.ndarray
-) -> Lessons:
-    """Lessons that would leave the model where it is."""
+) -> ReplayExamples:
+    """ReplayExamples that would leave the model where it is."""
     rows = encode_texts(tokenizer, words)[0]
     states = in_batches(TorchBackend(model.eval()).vectors, tokenizer, rows, batch_budget(model.device))
     states = functional.normalize(torch.from_numpy(states)).numpy()
     visual = np.zeros((len(rows), model.config.visual_size), np.float32)
-    return Lessons([row["input_ids"] for row in rows], odds, states, visual, np.full(len(rows), WHOLE))
+    return ReplayExamples([row["input_ids"] for row in rows], odds, states, visual, np.full(len(rows), WHOLE))
 
 
 def grounded_odds(tokenizer: PreTrainedTokenizerBase, words: Sequence[str], hops: Sequence[int]) -> np.ndarray:
@@ -63,7 +63,9 @@ def grounded_odds(tokenizer: PreTrainedTokenizerBase, words: Sequence[str], hops
     return odds / odds.sum() * (1 - _OTHERS_SHARE)
 
 
-def other_words(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, grounded: Container[str] = ()) -> Lessons:
+def other_words(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, grounded: Container[str] = ()
+) -> ReplayExamples:
     """Whole words of the vocabulary that are not grounded, spread over its commoner half."""
     vocabulary = tokenizer.get_vocab()
     spellings = dict.fromkeys(piece.lstrip(_WORD_MARKS) for piece in sorted(vocabulary, key=vocabulary.get))
@@ -73,7 +75,7 @@ def other_words(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, grou
     return as_they_are(model, tokenizer, words, np.full(len(words), _OTHERS_SHARE / len(words)))
 
 
-def kept_words(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> Lessons:
+def grounded_word_examples(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> ReplayExamples:
     """A sample of a grounded model's words, to be left as it has learnt them. That needs no table."""
     if not (words := list(tokenizer.concepts)):  # It was trained as a control.
         return other_words(model, tokenizer)
@@ -82,13 +84,15 @@ def kept_words(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> Le
     return as_they_are(model, tokenizer, chosen.tolist(), np.ones(len(chosen)))
 
 
-class RehearsalTerm(Term[Row]):
+class ReplayTerm(Term[Row]):
     """Draws each step's lessons from the seed and the step alone, and deals them out to its batches on all ranks."""
 
     name = "word_space"
     steps_apart = 1
 
-    def __init__(self, model: PreTrainedModel, lessons: Lessons, per_step: int, weight: float, args: TrainingArguments):
+    def __init__(
+        self, model: PreTrainedModel, lessons: ReplayExamples, per_step: int, weight: float, args: TrainingArguments
+    ):
         self._model, self._lessons, self.weight, self._args = model, lessons, weight, args
         self._batches = args.gradient_accumulation_steps * args.world_size
         self._per_batch = math.ceil(per_step / self._batches)

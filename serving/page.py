@@ -9,7 +9,6 @@ import gradio
 from fastapi import FastAPI
 
 from vlgbert.corpora.examples import Text
-from vlgbert.corpora.labels.spellings import REGRESSION
 from vlgbert.errors import VLGBertError
 from vlgbert.explain.methods import explain_texts
 from vlgbert.hub.cards import public_name
@@ -27,7 +26,7 @@ def explanation_of(predictor: Predictor, text: Text) -> Explanation:
     """An export has no gradients, so it shows its scores and its tree, and no reasons."""
     if predictor.stored.kind != "export":
         return explain_texts(predictor, [text])[0]
-    has_classes = predictor.stored.schema.problem_type != REGRESSION
+    has_classes = predictor.stored.schema.task.has_classes
     (found,) = predictor.predict([text], top_k=len(predictor.labels) if has_classes else None)
     best = found["top"][0] if has_classes else found
     sentences = predictor.parse([text if isinstance(text, str) else text[0]])[0] if predictor.parses else []
@@ -105,7 +104,7 @@ def mount_page(app: FastAPI, predictor: Predictor, most_upload_bytes: int) -> Fa
                 0,
                 step=0.01,
                 label="Leave the label empty under a score of",
-                visible=schema.problem_type != REGRESSION,
+                visible=schema.task.has_classes,
             )
             start = gradio.Button("Label it", variant="primary")
             start.click(label, [upload, column, least], gradio.File(label="Labelled"))

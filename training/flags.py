@@ -32,6 +32,12 @@ def load_recipe(recipe: str, stage: str) -> dict[str, Any]:
         raise VLGBertError(f"{recipe} is not a TOML recipe: {first_line(error)}") from error
 
 
+def given_settings(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings among a training function's arguments. One that is None is left to the recipe."""
+    named = {name: value for name, value in arguments.items() if name not in ("output_dir", "recipe", "training_args")}
+    return {**{name: value for name, value in named.items() if value is not None}, **arguments["training_args"]}
+
+
 def check_names(classes: Sequence[type], settings: Mapping[str, object]) -> None:
     if unknown := sorted(set(settings).difference(own.name for cls in classes for own in fields(cls) if own.init)):
         raise VLGBertError(f"Unknown setting(s): {', '.join(unknown)}. See --help.")

@@ -15,10 +15,10 @@ from benchmarks.ag_news import rows
 from benchmarks.common import DATA
 from benchmarks.few_labels_data import write
 from benchmarks.speed.rounds import Round, Setting, clock
-from vlgbert.classification.auxiliary_syntax import ROWS_PER_TREE, KeptTreeTerm, add_own_trees
+from vlgbert.classification.auxiliary_syntax import ROWS_PER_TREE, AuxiliarySyntaxTerm, add_own_trees
 from vlgbert.classification.classifier_trainer import ClassifierTrainer
-from vlgbert.classification.label_terms import KeptWordsTerm, LabelTerm, labelled_rows
-from vlgbert.classification.learning import KEPT_WORDS_AT_A_TIME
+from vlgbert.classification.hyperparameters import HYPERPARAMETERS
+from vlgbert.classification.label_terms import GroundedWordsTerm, LabelTerm, labelled_rows
 from vlgbert.classification.starting_classifier import FinetuneSettings, load_classifier
 from vlgbert.cli.process import keep_freed_memory
 from vlgbert.corpora.examples import Examples
@@ -28,7 +28,7 @@ from vlgbert.hub.loading import load_model, load_own_tokenizer, load_tokenizer
 from vlgbert.hub.stored import StoredModel
 from vlgbert.inference.encoding import encode_texts
 from vlgbert.inference.torch_backend import compute_logits
-from vlgbert.pretraining.replay import kept_words
+from vlgbert.pretraining.replay import grounded_word_examples
 from vlgbert.pretraining.terms.lagrangian import augmented_lagrangian, updated_multipliers
 from vlgbert.training.flags import load_recipe
 from vlgbert.training.runs import machine_defaults
@@ -81,8 +81,9 @@ def ours(setting: Setting, keeps_heads: bool, bf16: bool) -> Epoch:
         attention_dropout=recipe["attention_dropout"],
         head_learning_rate=recipe["head_learning_rate"],
     )
-    model, tokenizer = load_classifier(StoredModel(setting.classifier), SCHEMA, options)
-    words = kept_words(model, tokenizer) if keeps_heads and model.visual else None
+    start = load_classifier(StoredModel(setting.classifier), SCHEMA, options)
+    model, tokenizer = start.model, start.tokenizer
+    words = grounded_word_examples(model, tokenizer) if keeps_heads and model.visual else None
     keep_freed_memory()
 
     def epoch(data: Rows) -> Any:
@@ -92,9 +93,9 @@ def ours(setting: Setting, keeps_heads: bool, bf16: bool) -> Epoch:
         label, others = LabelTerm(SCHEMA, train, False, args), list[Term]()
         if keeps_heads:
             add_own_trees(model.to(args.device), tokenizer, train[::ROWS_PER_TREE], args)
-            others.append(KeptTreeTerm(options.syntax_weight))
+            others.append(AuxiliarySyntaxTerm(options.syntax_weight))
         if words:
-            others.append(KeptWordsTerm(model, words, KEPT_WORDS_AT_A_TIME, options.visual_weight, args))
+            others.append(GroundedWordsTerm(model, words, HYPERPARAMETERS.replayed_words, options.visual_weight, args))
         trainer = ClassifierTrainer(model, args, tokenizer, label, others, options.head_learning_rate, train)
         trainer.train()
         return trainer

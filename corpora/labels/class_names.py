@@ -9,7 +9,7 @@ from vlgbert.corpora.cells import name_key
 from vlgbert.corpora.columns import KNOWN_NAMES, join_text
 from vlgbert.corpora.examples import Examples
 from vlgbert.corpora.files import read_lines, suffix
-from vlgbert.corpora.labels.spellings import REGRESSION, key, spelling
+from vlgbert.corpora.labels.spellings import key, spelling
 from vlgbert.corpora.splits import class_names
 from vlgbert.corpora.tables import SUFFIXES, open_table
 from vlgbert.errors import VLGBertError
@@ -32,7 +32,7 @@ def as_words(name: str) -> str:
 def class_words(train: Examples, described: Mapping[str, str]) -> dict[int, str]:
     """By class id, its name as words and its description. Names say nothing of a number, or of how two texts relate."""
     schema = train.schema
-    if schema.problem_type == REGRESSION or schema.text_pair:
+    if not schema.task.has_classes or schema.text_pair:
         return {}
     descriptions = {schema.id_of(name): text for name, text in described.items()}
     words = [

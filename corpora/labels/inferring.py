@@ -9,9 +9,10 @@ from pathlib import Path
 
 from vlgbert.corpora.cells import NO_VALUE
 from vlgbert.corpora.files import read_lines
-from vlgbert.corpora.labels.spellings import MULTI_LABEL, REGRESSION, SINGLE_LABEL, as_number, key, spelling
+from vlgbert.corpora.labels.spellings import as_number, key, spelling
 from vlgbert.corpora.labels.structures import is_structure
 from vlgbert.corpora.schema import Schema
+from vlgbert.corpora.tasks import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from vlgbert.errors import VLGBertError
 from vlgbert.logs import log
 
@@ -48,11 +49,11 @@ def settle_labels(
             log.info(f"{source}: no row has several labels, so each gets one (--problem_type {MULTI_LABEL} overrules).")
         cells = only or cells
     schema = replace(schema, problem_type=problem_type or _classes_or_numbers(source, cells))
-    if given.empty_labels == "no_class" and schema.problem_type != MULTI_LABEL:
+    if given.empty_labels == "no_class" and not schema.is_multi_label:
         raise VLGBertError(f"--empty_labels no_class needs several labels a row. Pass --problem_type {MULTI_LABEL}.")
-    if schema.problem_type == REGRESSION:
+    if not schema.task.has_classes:
         return replace(schema, decimal_comma=_has_decimal_commas(source, cells))
-    if schema.problem_type == MULTI_LABEL or schema.multi_hot:
+    if schema.is_multi_label or schema.multi_hot:
         return schema
     labels = [label for label in map(spelling, cells) if label]
     schema = replace(schema, minus_one=schema.minus_one or _meaning_of_minus_one(source, labels, schema.numbered))

@@ -9,9 +9,6 @@ from collections.abc import Iterable, Sequence
 from vlgbert.corpora.cells import is_error
 from vlgbert.corpora.columns import as_text
 
-SINGLE_LABEL = "single_label_classification"
-MULTI_LABEL = "multi_label_classification"
-REGRESSION = "regression"
 TRUTH = {"1": True, "true": True, "yes": True, "x": True, "0": False, "false": False, "no": False, "": False}
 
 

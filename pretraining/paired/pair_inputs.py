@@ -5,7 +5,7 @@ from transformers import PreTrainedTokenizerBase
 
 from vlgbert.errors import VLGBertError
 from vlgbert.parsing_vlgbert import Pieces, count_pieces, encode_words
-from vlgbert.pretraining.inputs import Forest, fitting
+from vlgbert.pretraining.inputs import PretrainingExample, fitting
 from vlgbert.pretraining.objective import Objective
 from vlgbert.pretraining.paired.pairs import Caption, Pairs
 from vlgbert.segmentation_vlgbert import split_words
@@ -27,9 +27,9 @@ class PairInputs:
     def __len__(self) -> int:
         return len(self._pairs.captions)
 
-    def forest(self, index: int, generator: np.random.Generator) -> Forest:
+    def forest(self, index: int, generator: np.random.Generator) -> PretrainingExample:
         caption, objective = self._pairs.captions[index], self._objective
-        forest, room = Forest(scene=caption.scene), objective.max_seq_length - 2
+        forest, room = PretrainingExample(scene=caption.scene), objective.max_seq_length - 2
         half = (room - 1) // 2
         second: Pieces = []
         features = np.empty((0, 0))

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 from transformers.utils import ModelOutput
 
-from vlgbert.pretraining.inputs import Forest
+from vlgbert.pretraining.inputs import PretrainingExample
 from vlgbert.pretraining.objective import PretrainingTerm
 from vlgbert.training.terms import IGNORED, Batch
 
@@ -16,7 +16,7 @@ class AlignmentTerm(PretrainingTerm):
     name = head = "alignment"
     matches = True
 
-    def targets(self, rows: Sequence[Forest]) -> dict[str, np.ndarray]:
+    def targets(self, rows: Sequence[PretrainingExample]) -> dict[str, np.ndarray]:
         return {"belongs": np.array([forest.belongs for forest in rows])}
 
     def count(self, batch: Batch) -> Tensor:

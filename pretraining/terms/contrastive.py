@@ -8,7 +8,7 @@ from torch import Tensor
 from transformers.utils import ModelOutput
 
 from vlgbert.grounding.table import unit
-from vlgbert.pretraining.inputs import Forest
+from vlgbert.pretraining.inputs import PretrainingExample
 from vlgbert.pretraining.objective import Objective, PretrainingTerm, Setup
 from vlgbert.training.terms import Batch
 
@@ -41,7 +41,7 @@ class ContrastiveTerm(PretrainingTerm):
         means = [self._scenes[number].features().mean(axis=0) for number in numbers]
         return unit(np.array(means, np.float32).reshape(-1, self._width))
 
-    def targets(self, rows: Sequence[Forest]) -> dict[str, np.ndarray]:
+    def targets(self, rows: Sequence[PretrainingExample]) -> dict[str, np.ndarray]:
         paired = [(row, forest.scene) for row, forest in enumerate(rows) if forest.scene is not None]
         return {
             "paired": np.array(paired, int).reshape(-1, 2),

@@ -11,7 +11,7 @@ from torch.nn import functional
 from transformers.utils import ModelOutput
 
 from vlgbert.parsing_vlgbert import pad
-from vlgbert.pretraining.inputs import Forest
+from vlgbert.pretraining.inputs import PretrainingExample
 from vlgbert.pretraining.objective import PretrainingTerm, Setup
 from vlgbert.training.terms import IGNORED, Batch, summed_cross_entropy
 
@@ -68,7 +68,7 @@ class LagrangianTerm(PretrainingTerm):
         self.multipliers = torch.zeros(setup.model.config.max_position_embeddings, device=setup.args.device)
         self._column_sums = torch.zeros_like(self.multipliers)
 
-    def targets(self, rows: Sequence[Forest]) -> dict[str, np.ndarray]:
+    def targets(self, rows: Sequence[PretrainingExample]) -> dict[str, np.ndarray]:
         return {"heads": pad([forest.heads for forest in rows], IGNORED)}
 
     def count(self, batch: Batch) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from transformers.utils import ModelOutput
 
 from vlgbert.parsing_vlgbert import encode_words, pad
-from vlgbert.pretraining.inputs import Forest
+from vlgbert.pretraining.inputs import PretrainingExample
 from vlgbert.pretraining.objective import PretrainingTerm, Setup
 from vlgbert.training.terms import IGNORED, Batch, summed_cross_entropy
 
@@ -27,7 +27,7 @@ class MaskedWordTerm(PretrainingTerm):
         self._ordinary_ids = np.setdiff1d(np.arange(len(tokenizer)), tokenizer.all_special_ids)
         self._domain = set(map(tuple, encode_words(tokenizer, [list(domain_words)])[0])) - {(tokenizer.unk_token_id,)}
 
-    def prepare(self, forest: Forest, generator: np.random.Generator) -> None:
+    def prepare(self, forest: PretrainingExample, generator: np.random.Generator) -> None:
         """Corrupt the words, and keep for each token the id to predict or `IGNORED`."""
         words = forest.words
         pieces = np.array([piece for word in words for piece in word])
@@ -44,7 +44,7 @@ class MaskedWordTerm(PretrainingTerm):
         corrupted = iter(pieces.tolist())
         forest.words, forest.drawn[self.name] = [list(islice(corrupted, len(word))) for word in words], targets.tolist()
 
-    def targets(self, rows: Sequence[Forest]) -> dict[str, np.ndarray]:
+    def targets(self, rows: Sequence[PretrainingExample]) -> dict[str, np.ndarray]:
         targets = pad([[IGNORED, *forest.drawn[self.name], IGNORED] for forest in rows], IGNORED).ravel()
         return {"masked_positions": np.flatnonzero(targets != IGNORED), "masked_targets": targets[targets != IGNORED]}
 

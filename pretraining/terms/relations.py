@@ -8,7 +8,7 @@ from transformers import PreTrainedModel
 from transformers.utils import ModelOutput
 
 from vlgbert.parsing_vlgbert import pad
-from vlgbert.pretraining.inputs import Forest
+from vlgbert.pretraining.inputs import PretrainingExample
 from vlgbert.pretraining.objective import Objective, PretrainingTerm
 from vlgbert.training.terms import IGNORED, Batch, summed_cross_entropy
 
@@ -26,7 +26,7 @@ class RelationTerm(PretrainingTerm):
     def applies_to(cls, model: PreTrainedModel) -> bool:
         return bool(model.config.syntax_relations)
 
-    def targets(self, rows: Sequence[Forest]) -> dict[str, np.ndarray]:
+    def targets(self, rows: Sequence[PretrainingExample]) -> dict[str, np.ndarray]:
         return {"relations": pad([forest.relations for forest in rows], IGNORED)}
 
     def count(self, batch: Batch) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 from transformers.utils import ModelOutput
 
-from vlgbert.pretraining.inputs import Forest
+from vlgbert.pretraining.inputs import PretrainingExample
 from vlgbert.pretraining.objective import Objective, PretrainingTerm, Setup
 from vlgbert.syntax.inventory import field_labels
 from vlgbert.tags_vlgbert import STARTS, Tagset, start_labels
@@ -35,7 +35,7 @@ class TagTerm(PretrainingTerm):
     def applies_to(cls, model: PreTrainedModel) -> bool:
         return bool(model.config.word_tags)
 
-    def targets(self, rows: Sequence[Forest]) -> dict[str, np.ndarray]:
+    def targets(self, rows: Sequence[PretrainingExample]) -> dict[str, np.ndarray]:
         words = [[word for own in forest.sentences for word in own["words"]][: len(forest.words)] for forest in rows]
         priors = np.concatenate([self._tagset.priors(own) for own in words])
         labels = np.array(
@@ -48,7 +48,7 @@ class TagTerm(PretrainingTerm):
         is_tagged = np.arange(max(len(forest.words) for forest in rows)) < np.array([[len(own)] for own in words])
         return {"tag_places": np.flatnonzero(is_tagged), "tag_priors": priors, "tag_labels": labels}
 
-    def _labels(self, forest: Forest, words: Sequence[str], name: str) -> list[int]:
+    def _labels(self, forest: PretrainingExample, words: Sequence[str], name: str) -> list[int]:
         if name != STARTS:
             labels = [label for sentence in forest.sentences for label in field_labels(sentence, name)]
             return [self._ids[name].get(label or "", IGNORED) for label in labels[: len(words)]]

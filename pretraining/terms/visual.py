@@ -8,7 +8,7 @@ from transformers.utils import ModelOutput
 
 from vlgbert.grounding.table import unit
 from vlgbert.parsing_vlgbert import count_pieces, encode_words
-from vlgbert.pretraining.inputs import Forest
+from vlgbert.pretraining.inputs import PretrainingExample
 from vlgbert.pretraining.objective import PretrainingTerm, Setup
 from vlgbert.pretraining.terms.contrastive import ContrastiveTerm
 from vlgbert.training.terms import Batch
@@ -37,7 +37,7 @@ class VisualTerm(PretrainingTerm):
     def __getstate__(self) -> dict[str, object]:
         return {"_vectors": self._vectors}  # A loader's workers need no head.
 
-    def targets(self, rows: Sequence[Forest]) -> dict[str, np.ndarray]:
+    def targets(self, rows: Sequence[PretrainingExample]) -> dict[str, np.ndarray]:
         found = [
             (row, 1 + count_pieces(forest.words[:place]), self._vectors[tuple(word)])
             for row, forest in enumerate(rows)

@@ -7,7 +7,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 from transformers.utils import ModelOutput
 
-from vlgbert.pretraining.inputs import Forest
+from vlgbert.pretraining.inputs import PretrainingExample
 from vlgbert.pretraining.objective import PretrainingTerm, Setup
 from vlgbert.training.terms import Batch, summed_cross_entropy
 
@@ -29,11 +29,11 @@ class VisualWordTerm(PretrainingTerm):
     def applies_to(cls, model: PreTrainedModel) -> bool:
         return bool(model.config.visual_words)
 
-    def prepare(self, forest: Forest, generator: np.random.Generator) -> None:
+    def prepare(self, forest: PretrainingExample, generator: np.random.Generator) -> None:
         chosen = [position for position in forest.seen if generator.random() < self._probability]
         forest.hidden = {position: forest.seen.pop(position) for position in chosen}
 
-    def targets(self, rows: Sequence[Forest]) -> dict[str, np.ndarray]:
+    def targets(self, rows: Sequence[PretrainingExample]) -> dict[str, np.ndarray]:
         places = [(row, position) for row, forest in enumerate(rows) for position in forest.hidden]
         features = [vector for forest in rows for vector in forest.hidden.values()]
         return {

@@ -10,9 +10,16 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from vlgbert.grounding.table import LookupTable, unit
 from vlgbert.grounding.vocabulary import is_single_word
 from vlgbert.inference.encoding import encode_texts
-from vlgbert.pretraining.inputs import Forest
+from vlgbert.pretraining.inputs import PretrainingExample
 from vlgbert.pretraining.objective import Objective, PretrainingTerm, Setup
-from vlgbert.pretraining.replay import Lessons, RehearsalTerm, as_they_are, grounded_odds, kept_words, other_words
+from vlgbert.pretraining.replay import (
+    ReplayExamples,
+    ReplayTerm,
+    as_they_are,
+    grounded_odds,
+    grounded_word_examples,
+    other_words,
+)
 from vlgbert.segmentation_vlgbert import align_pieces
 
 _TABLE_SHARE = 0.6
@@ -36,7 +43,7 @@ def moved_states(states: np.ndarray, visual: np.ndarray, odds: np.ndarray) -> np
 
 
 @torch.no_grad()
-def _start_head(layer: nn.Linear, lessons: Lessons) -> None:
+def _start_head(layer: nn.Linear, lessons: ReplayExamples) -> None:
     shares = lessons.odds / lessons.odds.sum()
     states = lessons.states - shares @ lessons.states
     weighted = states.T * shares
@@ -45,7 +52,7 @@ def _start_head(layer: nn.Linear, lessons: Lessons) -> None:
     layer.bias.zero_()
 
 
-def _examples(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, table: LookupTable) -> Lessons:
+def _examples(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, table: LookupTable) -> ReplayExamples:
     rows = encode_texts(tokenizer, [example["text"] for example in table.examples], with_offsets=True)[0]
     kept = [
         (row["input_ids"], table.sense_vector(example["synset"]), pieces[0])
@@ -55,10 +62,10 @@ def _examples(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, table:
     ]
     inputs, visual, positions = zip(*kept, strict=True)
     odds, states = np.full(len(kept), _EXAMPLES_SHARE / len(kept)), np.zeros((len(kept), model.config.hidden_size), "f")
-    return Lessons(list(inputs), odds, states, unit(np.array(visual)), np.array(positions))
+    return ReplayExamples(list(inputs), odds, states, unit(np.array(visual)), np.array(positions))
 
 
-def _taught_words(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, table: LookupTable) -> Lessons:
+def _taught_words(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, table: LookupTable) -> ReplayExamples:
     rows = [row for row, entry in enumerate(table.entries) if is_single_word(entry["word"])]
     words, hops = [table.entries[row]["word"] for row in rows], [table.entries[row]["hops"] for row in rows]
     lessons = as_they_are(model, tokenizer, words, grounded_odds(tokenizer, words, hops))
@@ -68,13 +75,13 @@ def _taught_words(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, ta
     return lessons + _examples(model, tokenizer, table) if table.examples else lessons
 
 
-class WordSpaceTerm(RehearsalTerm[Forest], PretrainingTerm):
+class WordSpaceTerm(ReplayTerm[PretrainingExample], PretrainingTerm):
     """Without a table, it keeps the words of a start that is grounded already where they are."""
 
     def __init__(self, setup: Setup):
         model, tokenizer = setup.model.to(setup.args.device), setup.tokenizer
         if setup.table is None:
-            lessons = kept_words(model, tokenizer)
+            lessons = grounded_word_examples(model, tokenizer)
             if model.visual.linear.weight.requires_grad:
                 lessons.visual = model.visual(torch.from_numpy(lessons.states).to(model.device)).detach().cpu().numpy()
         else:

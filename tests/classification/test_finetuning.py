@@ -36,7 +36,7 @@ def test_calibration_finds_a_planted_temperature():
     generator = np.random.default_rng(0)
     logits = 2 * generator.normal(size=(5000, 3))
     targets = generator.multinomial(1, special.softmax(logits, axis=1)).argmax(axis=1)
-    assert fit_temperature(3 * logits, targets, Schema(classes=["a", "b", "c"])) == pytest.approx(3, rel=0.06)
+    assert fit_temperature(3 * logits, targets, Schema().task) == pytest.approx(3, rel=0.06)
 
 
 def test_the_saved_model_gives_the_reported_scores(classifier, predictor):
@@ -178,7 +178,7 @@ def test_weights_under_other_names_are_refused(finetuning, pretrained, tmp_path)
 
 def test_an_earlier_classifier_s_rows_follow_their_names(classifier, capsys):
     schema = Schema(classes=("Tool", "creature", "food"))
-    head = load_classifier(StoredModel(classifier), schema, FinetuneSettings())[0].classifier
+    head = load_classifier(StoredModel(classifier), schema, FinetuneSettings()).model.classifier
     old = load_file(classifier / "model.safetensors")["classifier.weight"]
     assert head.weight[[0, 2]].tolist() == old[[2, 1]].tolist() and head.weight[1].norm() < old[0].norm() / 2
     assert "New: ['creature']. Gone: ['animal']" in capsys.readouterr().err

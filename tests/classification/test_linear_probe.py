@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch.nn.functional import normalize
 
 from vlgbert.classification.label_terms import PairTerm
-from vlgbert.classification.linear_probe import FirstFit, Head, States
+from vlgbert.classification.linear_probe import Embeddings, LinearHead, LinearProbe
 from vlgbert.corpora.examples import Examples
 from vlgbert.corpora.schema import Schema
 from vlgbert.corpora.splits import deal_folds
@@ -33,15 +33,15 @@ def accuracy(head):
 
 def test_a_class_starts_at_its_rows_and_its_name():
     rows = torch.tensor([[1.0, 0], [1, 0], [1, 0], [0, 1]])
-    fit = FirstFit(Schema(classes=("a", "b")), torch.tensor([0, 0, 0, 1]), name_weight=4)
-    head = fit.head(States(rows, names=torch.tensor([[0.0, 1], [0, 0]])))
+    probe = LinearProbe(Schema(classes=("a", "b")), torch.tensor([0, 0, 0, 1]), name_weight=4)
+    head = probe.fit(Embeddings(rows, names=torch.tensor([[0.0, 1], [0, 0]])))
     assert head.weight.flatten().tolist() == pytest.approx([20 * 3 / 5, 20 * 4 / 5, 0, 20])
 
 
 def test_the_fit_is_where_the_penalised_loss_is_flat():
     rows, targets = planted(10, seed=0)
-    fit, states = FirstFit(THREE, targets), States(rows, NO_NAMES)
-    start, head = fit.head(states), replace(fit, penalty=0.3).head(states)
+    probe, states = LinearProbe(THREE, targets), Embeddings(rows, NO_NAMES)
+    start, head = probe.fit(states), replace(probe, penalty=0.3).fit(states)
     errors = head(rows).softmax(dim=1) - torch.eye(3)[targets]
     assert (head.weight - start.weight).norm() > 0.1
     assert (errors.T @ rows + 0.3 * (head.weight - start.weight)).abs().max() < 1e-3
@@ -52,44 +52,46 @@ def test_a_row_s_label_does_not_reach_its_own_prediction():
     folds, changed = np.arange(24) % 4, targets.clone()
     changed[0] = 2
     before, after = (
-        FirstFit(THREE, own, penalty=0.3).out_of_fold(States(rows, CENTRES), folds) for own in (targets, changed)
+        LinearProbe(THREE, own, penalty=0.3).out_of_fold(Embeddings(rows, CENTRES), folds) for own in (targets, changed)
     )
     assert np.array_equal(before[folds == 0], after[folds == 0]) and not np.allclose(before, after)
 
 
 def test_names_are_weighed_by_the_evidence():
     rows, targets = planted(8, seed=1)
-    fit, folds = FirstFit(THREE, targets), np.arange(24) % 8
-    apt, misleading = (fit.settled(States(rows, names), folds) for names in (CENTRES, CENTRES.roll(1, dims=0)))
+    probe, folds = LinearProbe(THREE, targets), np.arange(24) % 8
+    apt, misleading = (
+        probe.select_hyperparameters(Embeddings(rows, names), folds) for names in (CENTRES, CENTRES.roll(1, dims=0))
+    )
     assert apt.name_weight > misleading.name_weight
 
 
 def test_unlabelled_rows_are_used_only_where_they_cluster_by_class():
     rows, targets = planted(3, seed=2)
-    fit, folds, alike = FirstFit(THREE, targets), np.arange(9) % 3, planted(300, seed=3)[0]
-    states = States(rows, NO_NAMES, alike)
-    settled = fit.settled(states, folds)
-    assert settled.uses_unlabelled and accuracy(settled.head(states)) > accuracy(fit.head(states)) + 0.1
+    probe, folds, alike = LinearProbe(THREE, targets), np.arange(9) % 3, planted(300, seed=3)[0]
+    states = Embeddings(rows, NO_NAMES, alike)
+    settled = probe.select_hyperparameters(states, folds)
+    assert settled.uses_unlabelled and accuracy(settled.fit(states)) > accuracy(probe.fit(states)) + 0.1
     by_topic = normalize(0.3 * alike + torch.eye(40)[20 + torch.arange(900) // 300])
-    assert not fit.settled(States(rows, NO_NAMES, by_topic), folds).uses_unlabelled
-    assert not fit.settled(States(rows, NO_NAMES, alike[:2]), folds).uses_unlabelled
+    assert not probe.select_hyperparameters(Embeddings(rows, NO_NAMES, by_topic), folds).uses_unlabelled
+    assert not probe.select_hyperparameters(Embeddings(rows, NO_NAMES, alike[:2]), folds).uses_unlabelled
 
 
 def test_a_class_with_only_a_name_holds_its_own_beside_labelled_ones():
     shared = torch.eye(40)[39]  # What all texts have and no name has.
     rows, targets = planted(8, seed=0, noise=0.1)
     rows = normalize(0.4 * rows + shared)
-    head = FirstFit(THREE, targets[targets < 2], penalty=0.3).head(States(rows[targets < 2], CENTRES))
+    head = LinearProbe(THREE, targets[targets < 2], penalty=0.3).fit(Embeddings(rows[targets < 2], CENTRES))
     assert head(rows).argmax(dim=1).tolist() == targets.tolist()
 
 
 def test_kept_classes_start_as_they_were_and_a_new_one_finds_its_place():
-    earlier = Head(torch.cat([5 * CENTRES[:2], NO_NAMES[:1]]), torch.tensor([0.1, -0.1, 0]))
+    earlier = LinearHead(torch.cat([5 * CENTRES[:2], NO_NAMES[:1]]), torch.tensor([0.1, -0.1, 0]))
     rows, targets = planted(2, seed=0)
-    fit, states = FirstFit(THREE, targets), States(rows, NO_NAMES)
-    head = replace(fit, earlier=earlier).head(states)
+    probe, states = LinearProbe(THREE, targets), Embeddings(rows, NO_NAMES)
+    head = replace(probe, earlier=earlier, kept_classes=torch.tensor([True, True, False])).fit(states)
     assert torch.equal(head.weight[:2], earlier.weight[:2]) and torch.equal(head.bias[:2], earlier.bias[:2])
-    assert head(rows[targets == 2]).argmax(dim=1).tolist() == [2, 2] and accuracy(head) > accuracy(fit.head(states))
+    assert head(rows[targets == 2]).argmax(dim=1).tolist() == [2, 2] and accuracy(head) > accuracy(probe.fit(states))
 
 
 def test_the_pair_term_by_hand():

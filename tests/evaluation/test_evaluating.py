@@ -9,7 +9,7 @@ import toys
 
 import vlgbert
 from vlgbert.cli.main import main
-from vlgbert.corpora.labels.spellings import SINGLE_LABEL
+from vlgbert.corpora.tasks import SingleLabel
 from vlgbert.evaluation.error_analysis import calibration_bins
 from vlgbert.inference.confidence import LOW_SCORE, UNFAMILIAR, Abstention, Calibration
 from vlgbert.windows_vlgbert import NOTHING_TO_READ
@@ -24,14 +24,14 @@ def test_calibration_bins_by_hand():
 
 
 def test_a_sure_score_does_not_carry_a_text_that_is_like_no_class():
-    reasons = [Abstention(0.9, min_logit=5).reason(np.array(row), SINGLE_LABEL) for row in ([9, 1], [2, -6], [9, 8])]
+    reasons = [Abstention(0.9, min_logit=5).reason(np.array(row), SingleLabel()) for row in ([9, 1], [2, -6], [9, 8])]
     assert reasons == [None, UNFAMILIAR, LOW_SCORE]
 
 
 @pytest.mark.parametrize(("is_cosine", "bar"), [(True, 2), (False, None)])
 def test_unfamiliar_is_below_all_but_a_hundredth_of_the_right_answers(is_cosine, bar):
     logits, targets = np.array([[-5, -9], *([best, 0] for best in range(1, 102))]), np.array([1, *[0] * 101])
-    assert Calibration.of(logits, logits.argmax(axis=1) == targets, SINGLE_LABEL, is_cosine).min_logit == bar
+    assert Calibration.of(logits, targets, SingleLabel(), is_cosine).min_logit == bar
 
 
 def test_evaluate_names_the_wrong_labels_by_their_rows(classifier, tmp_path, capsys):

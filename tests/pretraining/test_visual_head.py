@@ -13,7 +13,7 @@ from transformers import TrainingArguments
 import vlgbert
 from vlgbert.cli.main import main
 from vlgbert.grounding.table import unit
-from vlgbert.pretraining.replay import WHOLE, Lessons, RehearsalTerm
+from vlgbert.pretraining.replay import WHOLE, ReplayExamples, ReplayTerm
 from vlgbert.pretraining.terms.word_space import moved_states
 
 TEXTS = ["the old dog sleeps", "banana", "a shiny guitar falls on the truck"]
@@ -65,12 +65,12 @@ def test_moved_states_lie_between_the_two_spaces_in_the_encoder_s_own():
 def test_a_lesson_s_loss_by_hand(predictor, position, tmp_path):
     model, ids = copy.deepcopy(predictor.model), predictor.tokenizer("the shiny dog")["input_ids"]
     state, visual = np.eye(32, dtype="f")[[3]], np.eye(24, dtype="f")[[5]]
-    lesson = Lessons([ids], np.ones(1), state, visual, np.array([position]))
-    silent = Lessons([ids * 2], np.ones(1), 0 * state, 0 * visual, np.array([WHOLE]))
+    lesson = ReplayExamples([ids], np.ones(1), state, visual, np.array([position]))
+    silent = ReplayExamples([ids * 2], np.ones(1), 0 * state, 0 * visual, np.array([WHOLE]))
     pieces = model.bert(torch.tensor([ids])).last_hidden_state[0]
     read = model.visual.linear(pieces.mean(dim=0) if position == WHOLE else pieces[position])
     expected = 1 - pieces.mean(dim=0)[3] / pieces.mean(dim=0).norm() + 0.1 * (1 - read[5] / read.norm())
-    term = RehearsalTerm(model, lesson + silent, 8, 1, TrainingArguments(tmp_path, use_cpu=True, seed=0))
+    term = ReplayTerm(model, lesson + silent, 8, 1, TrainingArguments(tmp_path, use_cpu=True, seed=0))
     taught = (np.random.default_rng([0, 0]).choice(2, 8, p=[0.5, 0.5]) == 0).sum()
     assert 0 < taught < 8 and term.summed_loss(None, {}).item() == pytest.approx(taught * expected.item(), rel=1e-4)
 

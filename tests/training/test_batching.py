@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import vlgbert
 from vlgbert.parsing_vlgbert import count_pieces, encode_words
-from vlgbert.pretraining.inputs import Forest, InputPlan
+from vlgbert.pretraining.inputs import InputPlan, PretrainingExample
 from vlgbert.pretraining.objective import Setup
 from vlgbert.pretraining.terms.masked_words import MaskedWordTerm
 from vlgbert.training.batching import plan_packing
@@ -54,7 +54,7 @@ def test_masking_is_80_10_10_and_favours_domain_words(tokenizer):
     pieces, generator = np.ravel(words), np.random.default_rng(0)
     rates = []
     for domain in ((), ["Dog"]):
-        mask, forests = masking(tokenizer, domain), [Forest(words) for _ in range(1500)]
+        mask, forests = masking(tokenizer, domain), [PretrainingExample(words) for _ in range(1500)]
         for forest in forests:
             mask(forest, generator)
         draws = [(forest.words, forest.drawn["masked_word"]) for forest in forests]

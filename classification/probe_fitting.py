@@ -1,0 +1,86 @@
+"""Fit the linear probe: choose how to read long texts, embed the rows, and select the probe's hyperparameters."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+from torch import Tensor
+
+from vlgbert.classification.classifier import Classifier, EncodedSplits
+from vlgbert.classification.hyperparameters import HYPERPARAMETERS
+from vlgbert.classification.linear_probe import Embeddings, LinearHead, LinearProbe
+from vlgbert.classification.long_texts import candidate_windows, find_key_windows, row_embeddings
+from vlgbert.classification.starting_classifier import Start
+from vlgbert.evaluation.metrics import calibrated_loss
+from vlgbert.inference.encoding import encode_texts
+from vlgbert.logs import log
+from vlgbert.windows_vlgbert import Windows
+
+
+@dataclass(frozen=True)
+class FittedProbe:
+    """The probe, with the frozen encoder's embeddings. `key_windows` has each long row's most telling window."""
+
+    probe: LinearProbe
+    embeddings: Embeddings
+    key_windows: dict[int, int]
+
+
+def fit_linear_probe(classifier: Classifier, data: EncodedSplits, start: Start) -> FittedProbe:
+    """Fit a head on the frozen encoder, and give the classifier that head and its way of reading long texts."""
+    log.info(f"Fitting a linear probe on the embeddings of {len(data.train) + len(data.unlabelled):,} texts.")
+    label = classifier.label
+    probe = LinearProbe(
+        label.schema,
+        label.scaled_targets(data.train),
+        earlier=_earlier_head(classifier, data, start) if start.kept_classes.any() else None,
+        kept_classes=start.kept_classes,
+        class_weights=None if label.weights is None else label.weights.cpu(),
+    )
+    names = classifier.embed_names(data.names)
+    windows = _choose_windows(classifier, data, probe, names)
+    classifier.model.config.text_windows = asdict(windows)
+    by_window = classifier.embed_windows(data.train, windows)
+    key_windows = find_key_windows(probe, by_window, names, data.folds, windows)
+    embeddings = row_embeddings(by_window, names, key_windows, windows)
+    if data.unlabelled:
+        unlabelled = row_embeddings(classifier.embed_windows(data.unlabelled, windows), names, {}, windows)
+        embeddings = replace(embeddings, unlabelled=unlabelled.rows)
+    probe = probe.select_hyperparameters(embeddings, data.folds)
+    if data.unlabelled:
+        verdict = (
+            "fit the classes, and are used" if probe.uses_unlabelled else "show no sign of helping, and are not used"
+        )
+        log.info(f"The {len(data.unlabelled):,} unlabelled rows {verdict}.")
+    classifier.set_head(probe.fit(embeddings))
+    return FittedProbe(probe, embeddings, key_windows)
+
+
+def _earlier_head(classifier: Classifier, data: EncodedSplits, start: Start) -> LinearHead:
+    """Return the starting classifier's head, scaled for unit embeddings."""
+    if start.normalizes or not data.train:
+        return classifier.get_head()
+    sample = [row["text"] for row in data.train[: HYPERPARAMETERS.rows_to_choose_windows]]
+    return classifier.get_head(
+        float(classifier.embed(encode_texts(classifier.tokenizer, sample)[0]).norm(dim=1).mean())
+    )
+
+
+def _choose_windows(classifier: Classifier, data: EncodedSplits, probe: LinearProbe, names: Tensor) -> Windows:
+    """Return the way of reading under which the probe's out-of-fold loss is lowest, on a sample of the rows."""
+    candidates = candidate_windows(classifier.tokenizer, [*data.train, *data.unlabelled], classifier.task)
+    sample = np.sort(np.random.default_rng(0).permutation(len(data.train))[: HYPERPARAMETERS.rows_to_choose_windows])
+    folds, probe = data.folds[sample], replace(probe, targets=probe.targets[sample])
+    if len(candidates) == 1 or len(np.unique(folds)) < 2:
+        return candidates[0]
+    losses = []
+    for windows in candidates:
+        by_window = classifier.embed_windows([data.train[row] for row in sample], windows)
+        key_windows = find_key_windows(probe, by_window, names, folds, windows)
+        logits = probe.out_of_fold(row_embeddings(by_window, names, key_windows, windows), folds)
+        losses.append(calibrated_loss(logits, probe.targets.numpy(), classifier.task))
+    losses[0] -= 1 / math.sqrt(len(sample))  # Few rows favour another candidate by luck.
+    chosen = candidates[int(np.argmin(losses))]
+    verdict = "the mean of its windows" if chosen.pooling == "mean" else "its most telling sentences"
+    log.info(f"The texts are long. On these rows, a text is best judged by {verdict}.")
+    return chosen
