@@ -2,6 +2,7 @@
 
 import argparse
 import random
+import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -11,12 +12,14 @@ from sklearn.metrics import balanced_accuracy_score
 
 import vlgbert
 from benchmarks.common import once
-from benchmarks.few_labels import DRAWS, Result, train
+from benchmarks.few_labels import Result, train
 from benchmarks.few_labels_data import ALL_TASKS, draw, rows, write
 from vlgbert.cli.process import keep_freed_memory
 from vlgbert.hub.folders import read_manifest
 from vlgbert.inference.predictor import TextLogits
 
+# Draw 0 showed that out-of-fold intervals lay too low, and so helped to design them.
+DRAWS = (1, 2, 3)
 PRECISIONS = (0.8, 0.9, 0.95)
 _CHECKED_ROWS = 300
 
@@ -37,13 +40,16 @@ def _abstaining(folder: Path, found: Sequence[TextLogits], right: np.ndarray, sc
 
 def run(task: str, seed: int) -> Result:
     labelled, rest = draw(task, seed)
+    started = time.process_time()
     folder, result = train(f"{task}-{seed}", labelled)
+    result["seconds"] = time.process_time() - started
     predictor, (texts, labels) = vlgbert.Predictor(folder), zip(*rows(task, "test"), strict=True)
     found = list(predictor.read(texts))
     predicted = np.array(["" if text.reason else predictor.labels[text.logits.argmax()] for text in found])
     right = predicted == labels
     result.update(
         interval=read_manifest(folder)["scores"]["accuracy_interval"],
+        gain_from_rows=read_manifest(folder)["gain_from_rows"],
         accuracy=right.mean(),
         balanced_accuracy=balanced_accuracy_score(labels, predicted),
         unread_rows=sum(bool(text.reason) for text in found),

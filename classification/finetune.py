@@ -30,6 +30,7 @@ from vlgbert.classification.results import calibrate_and_score, save
 from vlgbert.classification.selection import (
     evaluate_probe,
     evaluate_tuned,
+    gain_from_rows,
     reason_not_to_tune,
     scorable_rows,
     tuning_helps,
@@ -163,12 +164,13 @@ def _finetune(
             chosen = frozen
 
     # Calibrate, and save.
-    results = calibrate_and_score(classifier, chosen, data, splits, by_ancestors)
+    gain = gain_from_rows(classifier, data, fitted) if fitted else 0.0
+    results = calibrate_and_score(classifier, chosen, data, splits, by_ancestors, gain)
     run.record(max_seq_length=classifier.tokenizer.model_max_length, **_schedule(run.args, tuning))
     if run.args.should_save:
         method = {"fine_tuned": chosen.is_tuned, "steps": tuning.steps, **_probe_settings(fitted)}
         timing = {"steps": tuning.steps, "train_runtime": tuning.runtime}
-        save(run, classifier, results, splits, timing, language=language, method=method)
+        save(run, classifier, results, splits, timing, language=language, method=method, gain_from_rows=gain)
     run.args.distributed_state.wait_for_everyone()
     return {"split": results.split, **(results.metrics[results.split] if results.split else {"rows": 0})}
 

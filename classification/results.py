@@ -12,7 +12,7 @@ from vlgbert.classification.selection import Candidate
 from vlgbert.classification.starting_classifier import rescale_logits
 from vlgbert.corpora.schema import Schema
 from vlgbert.corpora.splits import first_copies
-from vlgbert.evaluation.metrics import Metrics, fit_temperature, score
+from vlgbert.evaluation.metrics import Metrics, allowing_for_more_rows, fit_temperature, score
 from vlgbert.heads_vlgbert import has_head
 from vlgbert.hub import folders
 from vlgbert.hub.training_rows import TrainingRows
@@ -55,9 +55,17 @@ class Results:
 
 
 def calibrate_and_score(
-    classifier: Classifier, chosen: Candidate, data: EncodedSplits, splits: Splits, by_ancestors: TrainingRows
+    classifier: Classifier,
+    chosen: Candidate,
+    data: EncodedSplits,
+    splits: Splits,
+    by_ancestors: TrainingRows,
+    gain: float,
 ) -> Results:
-    """Fold the evaluation rows' temperature into the output layer, and score each split as the saved model would."""
+    """Fold the evaluation rows' temperature into the output layer, and score each split as the saved model would.
+
+    `gain` is the accuracy that the saved model may have over its out-of-fold copies.
+    """
     label, task = classifier.label, classifier.task
     learnt = by_ancestors.inherited(splits.train.texts, chosen.out_of_fold, is_estimate=not data.validation)
     is_unseen = _unseen_rows(chosen, splits, by_ancestors, learnt)
@@ -67,7 +75,10 @@ def calibrate_and_score(
     logits, metrics, calibration = chosen.logits[is_unseen] / temperature, {}, None
     if rows:
         estimate = "held-out" if data.validation else "out-of-fold"
-        metrics["validation"] = {**score(logits, targets, label.schema), "estimate": estimate}
+        metrics["validation"] = {
+            **allowing_for_more_rows(score(logits, targets, label.schema), gain),
+            "estimate": estimate,
+        }
     if rows and task.has_classes:
         is_first = np.array(first_copies([row["text"] for row in rows]))
         is_cosine = getattr(classifier.model.config, "classifier_normalizes", False)

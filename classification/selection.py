@@ -40,6 +40,21 @@ def scorable_rows(classifier: Classifier, data: EncodedSplits, is_new: np.ndarra
     return scorable
 
 
+def gain_from_rows(classifier: Classifier, data: EncodedSplits, fitted: FittedProbe) -> float:
+    """Return how much accuracy the probe gains in going from half the rows to all but one fold.
+
+    Out-of-fold copies learn from fewer rows than the final model does, and this bounds what that costs them.
+    """
+    if data.validation or not (data.can_cross_validate and classifier.task.has_classes):
+        return 0.0
+    targets = classifier.label.target_array(data.train)
+    from_half, from_most = (
+        classifier.task.are_right(fitted.probe.out_of_fold(fitted.embeddings, folds), targets).mean()
+        for folds in (data.folds % 2, data.folds)
+    )
+    return max(0.0, float(from_most - from_half))
+
+
 def evaluate_probe(classifier: Classifier, data: EncodedSplits, fitted: FittedProbe, scorable: np.ndarray) -> Candidate:
     """Score the classifier while it has the probe's head and the frozen encoder."""
     if not data.can_cross_validate:

@@ -11,7 +11,7 @@ from vlgbert.corpora.files import tell_lines
 from vlgbert.corpora.splits import check_labels, first_copies
 from vlgbert.corpora.tasks import UNSEEN, Label
 from vlgbert.errors import VLGBertError
-from vlgbert.evaluation.metrics import Metrics, score
+from vlgbert.evaluation.metrics import Metrics, allowing_for_more_rows, score
 from vlgbert.hub.training_rows import TrainingRows
 from vlgbert.inference.certification import certify
 from vlgbert.inference.confidence import Calibration
@@ -40,6 +40,7 @@ class FilePredictions:
         out_of_sample: As `logits`, but from an out-of-fold copy for each training row that has one.
         is_scored: The rows whose `out_of_sample` logits say how the model does on new texts.
         training_rows: How many rows the model or an ancestor has learnt; None where that is unknown.
+        gain_from_rows: The accuracy that the model may have over its out-of-fold copies.
     """
 
     examples: Examples
@@ -49,6 +50,7 @@ class FilePredictions:
     out_of_sample: np.ndarray
     is_scored: np.ndarray
     training_rows: int | None
+    gain_from_rows: float
 
     def scores(self) -> Metrics:
         """Return the metrics. Where every row is a training row they are in-sample, and `out_of_fold` has estimates."""
@@ -57,7 +59,11 @@ class FilePredictions:
         if estimate and self.training_rows != len(self.examples):
             return {**estimate, "training_rows": self.training_rows}
         in_sample = score(self.logits, self.targets, schema)
-        return {**in_sample, "training_rows": self.training_rows, "out_of_fold": estimate}
+        return {
+            **in_sample,
+            "training_rows": self.training_rows,
+            "out_of_fold": estimate and allowing_for_more_rows(estimate, self.gain_from_rows),
+        }
 
 
 def predict_file(predictor: Predictor, examples: Examples) -> FilePredictions:
@@ -91,7 +97,16 @@ def predict_file(predictor: Predictor, examples: Examples) -> FilePredictions:
     if not is_known:
         log.warning(f"It is unknown which rows {predictor.stored.name} has learnt. Any here would raise its scores.")
     targets = np.array([schema.target(label) for label in examples.labels])
-    return FilePredictions(examples, targets, logits, reasons, out_of_sample, is_scored, learnt if is_known else None)
+    return FilePredictions(
+        examples,
+        targets,
+        logits,
+        reasons,
+        out_of_sample,
+        is_scored,
+        learnt if is_known else None,
+        predictor.stored.manifest.get("gain_from_rows", 0.0),
+    )
 
 
 def assess(predictor: Predictor, examples: Examples) -> Metrics:

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 import toys
+from scipy import stats
 
 import vlgbert
 from vlgbert.classification.labelled_data import LabelledData
@@ -31,6 +32,19 @@ def test_every_row_of_a_small_file_trains(classifier):
     manifest, held_out = (json.loads((classifier / name).read_text()) for name in ("vlgbert.json", "eval_results.json"))
     assert (manifest["data"]["train_rows"], manifest["data"]["validation_rows"]) == (240, 0)
     assert (held_out["estimate"], held_out["rows"]) == ("out-of-fold", 240)
+
+
+def test_an_out_of_fold_interval_allows_for_the_rows_that_the_copies_lacked(small, tmp_path):
+    generator = random.Random(0)  # Each word is one row's evidence, so every further row helps.
+    words = {label: generator.sample(toys.VOCABULARY[5:41], 12) for label in "xyz"}
+    scores, manifest = small(
+        [(" ".join(generator.sample(words[label], 3)), label) for label in "xyz" * 16], max_steps=1
+    )
+    exact = stats.binomtest(round(scores["accuracy"] * scores["rows"]), scores["rows"]).proportion_ci()
+    assert manifest["gain_from_rows"] > 0
+    assert scores["accuracy_interval"] == pytest.approx([exact.low, exact.high + manifest["gain_from_rows"]])
+    on_file = vlgbert.evaluate(tmp_path / "out", tmp_path / "out.csv")["out_of_fold"]
+    assert on_file["accuracy_interval"] == pytest.approx(scores["accuracy_interval"])
 
 
 def test_the_estimate_does_not_flatter_labels_that_are_noise(small, tmp_path):
