@@ -86,10 +86,13 @@ def test_regression_answers_in_the_target_s_own_units(finetuning, tmp_path):
     path = toys.write_csv(
         tmp_path / "a.csv", [(text, prices[label]) for text, label in toys.labelled_rows(240)], ("text", "price")
     )
-    assert vlgbert.finetune(tmp_path / "out", **{**finetuning, "train_file": path})["pearson"] > 0.9
-    assert vlgbert.Predictor(tmp_path / "out").predict("the old truck waits .") == [
-        {"label": "price", "score": pytest.approx(1900, abs=150)}
-    ]
+    scores = vlgbert.finetune(tmp_path / "out", **{**finetuning, "train_file": path})
+    texts, labels = zip(*toys.unseen_rows(30), strict=True)
+    rows = vlgbert.Predictor(tmp_path / "out").predict(texts)
+    predicted, true = [row["score"] for row in rows], [prices[label] for label in labels]
+    # Answering the mean misses by 355, and confusing the two nearest prices by 67 on average.
+    assert np.corrcoef(predicted, true)[0, 1] > 0.95 and np.abs(np.subtract(predicted, true)).mean() < 50
+    assert scores["mae"] < 355 / 2 and {row["label"] for row in rows} == {"price"}
     assert vlgbert.explain_texts(tmp_path / "out", "the old truck waits .")[0]["probabilities"] is None
 
 
