@@ -1,1 +1,1 @@
-"""Classifiers: the label's term, fine-tuning and evaluation."""
+"""Train a classifier: the linear probe, fine-tuning, and the choice between them."""

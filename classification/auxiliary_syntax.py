@@ -1,4 +1,4 @@
-"""The trees of the training texts, whose term keeps a classifier's syntax head good."""
+"""Parse the training texts, and keep a classifier's syntax head accurate by an auxiliary loss on their trees."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -25,7 +25,7 @@ _FEWEST_TREES, ROWS_PER_TREE = 1000, 8
 
 
 class AuxiliarySyntaxTerm(Term[LabelledRow]):
-    """Its targets are the trees that `add_own_trees` or `add_parser_trees` gave the rows."""
+    """The loss on the arcs and relations of the trees that `add_own_trees` or `add_parser_trees` gave the rows."""
 
     name = "tree"
 
@@ -54,7 +54,7 @@ class AuxiliarySyntaxTerm(Term[LabelledRow]):
 
 
 def rows_for_trees(rows: Sequence[LabelledRow]) -> list[LabelledRow]:
-    """A share keeps the head as well as all rows do, and parsing them is most of the cost."""
+    """Return the evenly spaced rows that get trees. They keep the head as accurate as all rows would."""
     count = min(len(rows), max(_FEWEST_TREES, len(rows) // ROWS_PER_TREE))
     return [rows[index * len(rows) // count] for index in range(count)]
 
@@ -62,14 +62,14 @@ def rows_for_trees(rows: Sequence[LabelledRow]) -> list[LabelledRow]:
 def add_own_trees(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, rows: Sequence[LabelledRow], args: TrainingArguments
 ) -> None:
-    """Before training, have the model parse its training texts."""
+    """Give each row the tree that the model itself finds before training."""
     names, score = model.config.syntax_relations or [], torch_scorer(model.eval())
     root = names.index("root") if "root" in names else IGNORED
-    own = [rows[index] for index in own_share(len(rows), args)]
+    local_rows = [rows[index] for index in own_share(len(rows), args)]
     trees: dict[int, AuxiliaryTree] = {}
-    batches = list(batches_by_length([len(row["input_ids"]) for row in own], batch_budget(model.device)))
+    batches = list(batches_by_length([len(row["input_ids"]) for row in local_rows], batch_budget(model.device)))
     for batch in progress(batches, "Parsing the training texts", "batches"):
-        texts = [own[index]["text"] for index in batch]
+        texts = [local_rows[index]["text"] for index in batch]
         encoded = encode_texts(tokenizer, texts, with_offsets=True)[0]
         words = list(map(words_of, texts, encoded))
         positions = pad([located.positions for located in words], 0)
@@ -82,14 +82,14 @@ def add_own_trees(
                 for word, head in enumerate(heads)
             ]
             trees[index] = AuxiliaryTree(word_positions=located.positions, heads=heads, relations=relations)
-    for row, tree in zip(rows, from_all_ranks([trees[index] for index in range(len(own))]), strict=True):
+    for row, tree in zip(rows, from_all_ranks([trees[index] for index in range(len(local_rows))]), strict=True):
         row["tree"] = tree
 
 
 def add_parser_trees(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, rows: Sequence[LabelledRow], args: TrainingArguments
 ) -> None:
-    """Have spaCy parse them, so that a head which learnt from it goes on learning, on the user's kind of text."""
+    """Give each row spaCy's tree, so that a head which learnt from spaCy goes on learning on the user's texts."""
     ids = {name: index for index, name in enumerate(model.config.syntax_relations or ())}
     texts = [rows[index]["text"] for index in own_share(len(rows), args)]
     offsets = list(map(first_offsets, encode_texts(tokenizer, texts, with_offsets=True)[0]))
@@ -104,15 +104,18 @@ def add_parser_trees(
 
 
 def _aligned(text: str, offsets: Sequence[Span], sentences: Iterator[Sentence], ids: dict[str, int]) -> AuxiliaryTree:
-    """Takes from `sentences` those of `text`. One with a word that the tokenizer drops is left out."""
+    """Consume the `sentences` of `text`, and return them as one tree over its tokens.
+
+    A sentence with a word that the tokenizer drops is left out.
+    """
     tree, end = AuxiliaryTree(word_positions=[], heads=[], relations=[]), 0
     while text[end:].strip():
         sentence, spans, before = next(sentences), [], len(tree["heads"])
         for word in sentence["words"]:
             end = text.index(word, end) + len(word)
             spans.append((end - len(word), end))
-        if all(pieces := align_pieces(offsets, spans)):
-            tree["word_positions"] += [own[0] for own in pieces]
+        if all(by_word := align_pieces(offsets, spans)):
+            tree["word_positions"] += [tokens[0] for tokens in by_word]
             tree["heads"] += [head and head + before for head in sentence["heads"]]
             tree["relations"] += [ids.get(name, IGNORED) for name in sentence["relations"]]
     return tree

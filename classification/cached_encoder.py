@@ -1,4 +1,4 @@
-"""When fine-tuning names no checkpoint: ground and pretrain one on built-in text, once for each recipe."""
+"""Build and cache the encoder that `finetune` starts from when the user names no checkpoint."""
 
 from contextlib import nullcontext
 from pathlib import Path
@@ -16,7 +16,7 @@ from vlgbert.pretraining.tree_data import BUILT_IN_SENTENCES, built_in_text
 from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE, load_pipeline
 from vlgbert.training.flags import load_recipe
 
-# The first fit lives on what the backbone knows, so the encoder is held closer to it than a parser needs to be.
+# The linear probe relies on what the backbone knows, so this encoder stays closer to it than a parser needs to.
 _DISTILLATION = 10
 _DEVICE_FLAGS = ("use_cpu", "bf16", "fp16", "disable_tqdm", "ddp_backend")
 
@@ -26,7 +26,7 @@ def cached_encoder(recipe: str, args: TrainingArguments, language: str = ENGLISH
     settings = load_recipe(recipe, "pretrain")
     if settings.get("from_scratch") or not settings.get("model_name_or_path"):
         raise VLGBertError(f"The {recipe} recipe pretrains from scratch. Do that first, and pass --model_name_or_path.")
-    own = {
+    overrides = {
         "num_train_epochs": 1,
         "tag_weight": 0,
         "distillation_weight": _DISTILLATION * settings.get("distillation_weight", 0),
@@ -40,15 +40,15 @@ def cached_encoder(recipe: str, args: TrainingArguments, language: str = ENGLISH
             * (recipe != "multilingual")
         )
         return backbone.name
-    folder = cache.cache_folder("encoder", settings, own, BUILT_IN_SENTENCES, backbone.revision)
+    folder = cache.cache_folder("encoder", settings, overrides, BUILT_IN_SENTENCES, backbone.revision)
     with cache.building(folder) if args.process_index == 0 else nullcontext():
         if broadcast_object_list([folders.is_finished(folder / "pretrained")])[0]:
             log.info(f"Starting from the encoder in {folder}, which an earlier run made.")
             return folder / "pretrained"
 
         load_pipeline(DEFAULT_PIPELINE)
-        log.info(f"No checkpoint is named, so first, and only this once: the lookup table and an encoder, in {folder}.")
+        log.info(f"No checkpoint is named, so the lookup table and an encoder are built first, only once, in {folder}.")
         source = built_in_text(BUILT_IN_SENTENCES)
         shared = {name: getattr(args, name) for name in _DEVICE_FLAGS}
-        pretrain(folder / "pretrained", recipe=recipe, train_file=source, overwrite=True, **own, **shared)
+        pretrain(folder / "pretrained", recipe=recipe, train_file=source, overwrite=True, **overrides, **shared)
     return folder / "pretrained"

@@ -1,4 +1,4 @@
-"""The one Trainer, given the terms of fine-tuning."""
+"""The Trainer for classifiers, and predictions that the ranks of a run share."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -26,9 +26,9 @@ def distributed_predict(
 ) -> np.ndarray:
     """Return what `run` gives for each row, by default its logits. The ranks share the work."""
     model.eval()
-    own = [rows[index] for index in own_share(len(rows), args)]
+    local_rows = [rows[index] for index in own_share(len(rows), args)]
     with in_own_precision(args):
-        found = in_batches(run or TorchBackend(model).logits, tokenizer, own, batch_budget(model.device))
+        found = in_batches(run or TorchBackend(model).logits, tokenizer, local_rows, batch_budget(model.device))
     return np.array(from_all_ranks(list(found)))
 
 
@@ -42,6 +42,8 @@ def text_logits(
 
 
 class ClassifierTrainer(Trainer):
+    """Trains on the label's term and the `others`, and scores the validation rows by the task's metrics."""
+
     def __init__(
         self,
         model: PreTrainedModel,

@@ -1,4 +1,4 @@
-"""When each flag of `finetune` has no effect."""
+"""The rules for when a flag of `finetune` has no effect, and so is refused."""
 
 from collections.abc import Mapping
 

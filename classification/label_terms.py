@@ -1,4 +1,4 @@
-"""The terms that teach a classifier its labels."""
+"""A classifier's training rows, and the terms of its loss."""
 
 from collections.abc import Sequence
 from typing import NotRequired, TypedDict
@@ -74,16 +74,16 @@ class LabelTerm(Term[LabelledRow]):
 
 
 class GroundedWordsTerm(ReplayTerm[LabelledRow]):
-    """Grounded words stay where pretraining put them, so the frozen visual head still reads them."""
+    """Keeps grounded words' embeddings where pretraining put them, so that the frozen visual head still reads them."""
 
-    steps_apart = 4  # A pass costs much the same for few words as for more.
+    steps_apart = 4  # A forward pass costs much the same for a few words as for many.
 
 
 class PairTerm(Term[LabelledRow]):
     """Pulls the cosine of two rows to 1 within a class and to 0 between classes, as SetFit does, for a whole batch.
 
-    A head alone soon fits a few rows, and then teaches the encoder nothing. Among many classes, though, some are
-    rightly alike, so the term fades with their number.
+    The head soon fits a few rows, and the label's loss then teaches the encoder nothing. Among many classes some are
+    rightly alike, so this term's weight falls with their number.
     """
 
     name = "pair"

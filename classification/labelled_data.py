@@ -25,7 +25,7 @@ from vlgbert.training.flags import flag
 
 @dataclass
 class Splits:
-    """Without `validation`, every row trains. `names` has the words that stand for each class, where it has any."""
+    """The examples of a run. Without `validation`, every row trains. `names` has the classes' names in words."""
 
     train: Examples
     validation: Examples | None
@@ -51,37 +51,45 @@ class Splits:
 
 @dataclass
 class LabelledData:
+    """Where a run's labelled data are, and how to read them."""
+
     train_file: str | None = flag(
-        None, "CSV, TSV, JSON, JSON Lines, Parquet, xlsx, fastText, or a folder for each class."
+        None, "The labelled texts: CSV, TSV, JSON, JSON Lines, Parquet, xlsx, fastText, or a folder for each class."
     )
-    validation_file: str | None = flag(None, "By default folds of a small file, or a part of a large one.")
-    test_file: str | None = flag(None, "Scored once, at the end.")
-    classes: list[str] | None = flag(None, "The classes' names. They are enough alone, with no labelled row.")
-    classes_file: str | None = flag(None, "A class on each line or row, with a description if you like.")
+    validation_file: str | None = flag(
+        None, "The validation rows. By default a small file is cross-validated, and a large one is split."
+    )
+    test_file: str | None = flag(None, "The test rows, which are scored once, at the end.")
+    classes: list[str] | None = flag(
+        None, "The classes' names. Without --train_file, they give a zero-shot classifier."
+    )
+    classes_file: str | None = flag(None, "A file with a class on each line or row, and optionally its description.")
     dataset_name: str | None = flag(None, "A Hub dataset, in place of files.")
-    dataset_config_name: str | None = flag(None, "Its config.")
-    train_split: str = flag("train", "Its training split.")
-    validation_split: str | None = flag(None, "Its validation split; by default 'validation', if it has one.")
-    test_split: str | None = flag(None, "Its test split; by default 'test', if it has one.")
+    dataset_config_name: str | None = flag(None, "The dataset's config.")
+    train_split: str = flag("train", "The dataset's training split.")
+    validation_split: str | None = flag(None, "The dataset's validation split. By default 'validation', if it has one.")
+    test_split: str | None = flag(None, "The dataset's test split. By default 'test', if it has one.")
     sheet: str | None = flag(None, "The sheet of a workbook that has several.")
     validation_sheet: str | None = flag(None, "The sheet of --validation_file, if it is another.")
     test_sheet: str | None = flag(None, "The sheet of --test_file, if it is another.")
     file_format: Literal["csv", "tsv", "json", "jsonl", "txt"] | None = flag(
-        None, "If the name does not tell.", "--format"
+        None, "The files' format, where their names do not show it.", "--format"
     )
     header: bool | None = flag(None, "Whether files start with column names, where that is not obvious.")
-    text_column: list[str] | None = flag(None, "Names, or numbers from 1. Several are joined.")
+    text_column: list[str] | None = flag(None, "The text column, by name or by number from 1. Several are joined.")
     text_pair: bool = flag(False, "Encode two text columns as a pair.")
-    label_column: list[str] | None = flag(None, "One column of labels, or several of 0 and 1.")
-    label_separator: str | None = flag(None, "What stands between several labels in one cell.")
+    label_column: list[str] | None = flag(None, "The label column, or several columns of 0 and 1.")
+    label_separator: str | None = flag(None, "The mark between several labels in one cell.")
     problem_type: str | None = flag(
         None, f"One of {', '.join(TASKS)}. By default lists are multi-label, and numbers with fractions are regression."
     )
-    minus_one: Literal["hidden", "class"] | None = flag(None, "What the label -1 means.")
+    minus_one: Literal["hidden", "class"] | None = flag(None, "Whether the label -1 hides a label or is a class.")
     empty_labels: Literal["unlabelled", "no_class"] | None = flag(
         None, "What a row without a label means, where rows may have several: not yet labelled, or none of the classes."
     )
-    validation_share: float = flag(0.1, "The part held out of a large file, or if given, of any; at most 2,000 rows.")
+    validation_share: float = flag(
+        0.1, "The share of rows to hold out, up to 2,000. If you give it, a small file is split too."
+    )
 
     def __post_init__(self) -> None:
         if bool(self.train_file) == bool(self.dataset_name) and (

@@ -40,7 +40,10 @@ def row_embeddings(
     vectors: Sequence[Tensor], names: Tensor, key_windows: dict[int, int], windows: Windows
 ) -> Embeddings:
     """Return one vector for each row, from its windows' unit `vectors`: its key window's, or else their mean."""
-    rows = [own[key_windows[row]] if row in key_windows else own.mean(dim=0) for row, own in enumerate(vectors)]
+    rows = [
+        by_window[key_windows[row]] if row in key_windows else by_window.mean(dim=0)
+        for row, by_window in enumerate(vectors)
+    ]
     stacked = torch.stack(rows) if rows else names[:0]
     return Embeddings(stacked, names, windows={row: vectors[row] for row in key_windows}, pool=windows.pool)
 
@@ -56,7 +59,7 @@ def find_key_windows(
         return {}
     truth = probe.memberships(probe.targets)
     wanted = truth - truth.mean(dim=1, keepdim=True)
-    long_rows = [row for row, own in enumerate(vectors) if len(own) > 1]
+    long_rows = [row for row, by_window in enumerate(vectors) if len(by_window) > 1]
     embeddings, keys = row_embeddings(vectors, names, {}, windows), {}
     for fold in np.unique(folds[long_rows]):
         head = probe.fit(embeddings, torch.from_numpy((folds != fold) | (folds == fold).all()))

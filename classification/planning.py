@@ -23,13 +23,13 @@ _NEED_VALIDATION = (
 
 
 def asks_for_validation(settings: Mapping[str, object]) -> bool:
-    """Whether the user wants scores during training, which only rows that are held out can give."""
+    """Return whether the user wants scores during training, which need a validation split."""
     by_strategy = settings.get("eval_strategy", "no") != "no" or settings.get("save_strategy") == "best"
     return by_strategy or any(map(settings.get, _NEED_VALIDATION))
 
 
 def checkpointing(overrides: Mapping[str, object]) -> dict[str, object]:
-    """Keep the best checkpoint, unless the user's own strategies leave no way to."""
+    """Return the default settings for evaluating and saving. They keep the best checkpoint where that is possible."""
     given = {overrides[name] for name in ("eval_strategy", "save_strategy") if name in overrides}
     strategy = next(iter(given - {"no", "best"}), "steps" if {"eval_steps", "save_steps"} & set(overrides) else "epoch")
     steps = overrides.get("eval_steps") or overrides.get("save_steps") or _MOST_STEPS_BETWEEN_SAVES
@@ -49,10 +49,10 @@ def plan_epochs(args: TrainingArguments, options: FinetuneSettings, overrides: M
     # Several devices take fewer steps in an epoch, so they need more epochs for as many steps.
     wanted = math.ceil(min(least_steps, most_epochs * batches) / math.ceil(batches / args.world_size))
     if not {"num_train_epochs", "max_steps"} & set(overrides) and wanted > args.num_train_epochs:
-        log.info(f"Few rows, so training for {wanted} epochs; --num_train_epochs overrules that.")
+        log.info(f"The file has few rows, so training takes {wanted} epochs. Set --num_train_epochs to change that.")
         args.num_train_epochs = wanted
         if options.first_fit and "learning_rate" not in overrides:
-            args.learning_rate *= 2  # So few steps must each go further.
+            args.learning_rate *= 2  # With so few steps, each must be larger.
 
 
 def plan_checkpoints(args: TrainingArguments, splits: Splits, overrides: Mapping[str, object]) -> None:
