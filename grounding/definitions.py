@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from nltk.corpus.reader.wordnet import Synset
+from sklearn.linear_model import Ridge
 from transformers import AutoModel
 
 from vlgbert.grounding.table import unit
@@ -15,7 +16,7 @@ from vlgbert.logs import progress
 from vlgbert.parsing_vlgbert import batches_by_length, pad
 
 _MOST_TOKENS = 24
-_RIDGE = 1.5
+_RIDGE_ALPHA = 1.5
 _MAPPED_SHARE = 0.57  # Chosen on the pairs within one half of VisSim's and THINGS's words.
 
 
@@ -44,8 +45,9 @@ def with_definitions(
     spread: np.ndarray, definitions: np.ndarray, class_definitions: np.ndarray, class_vectors: np.ndarray
 ) -> np.ndarray:
     """Mix each sense's mean of classes with its definition, under a ridge map that the classes' own definitions fit."""
-    known = class_definitions - class_definitions.mean(axis=0)
-    mapping = np.linalg.solve(known.T @ known + _RIDGE * np.eye(known.shape[1]), known.T @ class_vectors)
-    mapped = (definitions - definitions.mean(axis=0)) @ mapping
+    # Each set of definitions is centred on its own mean, so the map has no intercept.
+    ridge = Ridge(alpha=_RIDGE_ALPHA, fit_intercept=False)
+    ridge.fit(class_definitions - class_definitions.mean(axis=0), class_vectors)
+    mapped = ridge.predict(definitions - definitions.mean(axis=0))
     mixed = (1 - _MAPPED_SHARE) * unit(spread) + _MAPPED_SHARE * unit(mapped)
     return unit(mixed - mixed.mean(axis=0))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+from sklearn.linear_model import Ridge
 from tokenizers import AddedToken
 from torch import Tensor
 from transformers import PreTrainedModel
@@ -15,7 +16,7 @@ from vlgbert.tokenization_vlgbert import VLGBertTokenizer
 
 CONTROLS = ("shuffled", "tokens_only")
 _SHARE_KEPT_PER_HOP = 0.8
-_RIDGE = 1.0
+_RIDGE_ALPHA = 1.0
 # How much of its random row a grounded word keeps from scratch, so that synonyms start apart.
 _RANDOM_SHARE = 0.2
 
@@ -51,12 +52,10 @@ def rows_from_pretrained(text_rows: Tensor, visual: Tensor, is_shared: Tensor, v
     """Blend each row with its visual vector, carried into the text space by a ridge map fitted on shared words."""
     if is_shared.sum() < 2:
         raise VLGBertError("The table and this model's vocabulary share fewer than two words; use --grounding none.")
-    source = torch.nn.functional.normalize(visual).double()
-    source -= source[is_shared].mean(dim=0)
-    centre = text_rows[is_shared].double().mean(dim=0)
-    gram = source[is_shared].T @ source[is_shared] + _RIDGE * torch.eye(source.shape[1])
-    mapping = torch.linalg.solve(gram, source[is_shared].T @ (text_rows[is_shared] - centre))
-    return text_rows.lerp((source @ mapping + centre).to(text_rows.dtype), visual_shares[:, None])
+    directions = torch.nn.functional.normalize(visual).double()
+    ridge = Ridge(alpha=_RIDGE_ALPHA).fit(directions[is_shared].numpy(), text_rows[is_shared].double().numpy())
+    in_text_space = torch.from_numpy(ridge.predict(directions.numpy())).to(text_rows.dtype)
+    return text_rows.lerp(in_text_space, visual_shares[:, None])
 
 
 @torch.no_grad()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from sklearn.kernel_ridge import KernelRidge
 
 from vlgbert.errors import VLGBertError
 from vlgbert.grounding.table import unit
@@ -16,7 +17,7 @@ from vlgbert.logs import log
 from vlgbert.multimodal.features import FeatureStore
 from vlgbert.multimodal.pair_reader import Pair
 
-_SHARPNESS, _RIDGE = 4, 0.3
+_RBF_GAMMA, _RIDGE_ALPHA = 2.0, 0.3
 _MOST_NAMES = 5000
 _HEAD_SHARE = 0.5
 _NEXT_CLASS = 0.7
@@ -58,11 +59,12 @@ class Matcher:
         return [name for name, _ in named], unit(rows - rows.mean(axis=0))[[row for _, row in named]]
 
     @cached_property
-    def _from_names(self) -> tuple[np.ndarray, np.ndarray]:
-        """Kernel ridge regression from the names' text vectors: those, and its weights."""
-        (names, directions), stride = self.classes, len(self.classes[0]) // _MOST_NAMES + 1
-        states = unit(self._predictor.embed(names[::stride]))
-        return states, np.linalg.solve(_kernel(states, states) + _RIDGE * np.eye(len(states)), directions[::stride])
+    def _name_regression(self) -> KernelRidge:
+        """Fit a kernel ridge regression from the embeddings of the class names to their classes' directions."""
+        names, directions = self.classes
+        stride = len(names) // _MOST_NAMES + 1
+        embeddings = unit(self._predictor.embed(names[::stride])).astype(np.float64)
+        return KernelRidge(alpha=_RIDGE_ALPHA, kernel="rbf", gamma=_RBF_GAMMA).fit(embeddings, directions[::stride])
 
     @cached_property
     def _flattening(self) -> np.ndarray:
@@ -92,8 +94,7 @@ class Matcher:
         by_head = model.visual(torch.from_numpy(states).to(model.device, model.dtype)).detach().cpu().numpy()
         if self._has_seen_pairs:
             return by_head
-        names, weights = self._from_names
-        by_names = unit(_kernel(unit(states), names) @ weights)
+        by_names = unit(self._name_regression.predict(unit(states)))
         return unit((_HEAD_SHARE * by_head + by_names + self._of_concepts(texts)) @ self._flattening)
 
     def pictures(self, pairs: Iterable[Pair]) -> Iterator[tuple[Pair, np.ndarray | None]]:
@@ -114,7 +115,3 @@ class Matcher:
         if not chosen:
             raise VLGBertError(f"{self._predictor.stored.name} has no grounded words. Give --texts or --query.")
         return list(chosen.values())
-
-
-def _kernel(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.exp(_SHARPNESS * (first @ second.T - 1))
