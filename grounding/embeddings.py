@@ -65,8 +65,8 @@ def apply_grounding(
     table: LookupTable,
     *,
     pretrained: bool,
+    visual_share: float,
     control: str | None = None,
-    visual_share: float = 0.25,
     seed: int = 42,
 ) -> None:
     """Extend `tokenizer` by the table's words and initialise their rows in `model`, both in place.

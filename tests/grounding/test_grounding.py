@@ -140,7 +140,7 @@ def test_no_other_word_of_ewt_changes_its_pieces(table, public_data, name):
 def grounded_model(bert, table, tokenizer=None, **options):
     torch.manual_seed(0)
     model, tokenizer = vlgbert.VLGBertModel.from_pretrained(bert), tokenizer or load_own_tokenizer(bert)
-    apply_grounding(model, tokenizer, table, **options)
+    apply_grounding(model, tokenizer, table, visual_share=0.25, **options)
     return model.get_input_embeddings().weight.detach(), tokenizer
 
 
