@@ -1,1 +1,1 @@
-"""A vision model and WordNet become a lookup table, and the table becomes embedding rows."""
+"""Build a lookup table of visual vectors from a vision model and WordNet, and initialise embeddings from it."""

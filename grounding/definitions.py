@@ -1,4 +1,4 @@
-"""From a sense's definition to the vision model's space, through a text encoder."""
+"""Embed the definitions of word senses with a text encoder, and map them into the vision model's space."""
 
 from collections.abc import Sequence
 
@@ -15,39 +15,52 @@ from vlgbert.hub.stored import StoredModel
 from vlgbert.logs import progress
 from vlgbert.parsing_vlgbert import batches_by_length, pad
 
-_MOST_TOKENS = 24
+_MAX_TOKENS = 24
 _RIDGE_ALPHA = 1.5
-_MAPPED_SHARE = 0.57  # Chosen on the pairs within one half of VisSim's and THINGS's words.
+_DEFINITION_SHARE = 0.57  # Tuned on the word pairs within one half of the words of VisSim and THINGS.
 
 
 class DefinitionEncoder:
-    """The direction of a text model's mean state over "name: definition"."""
+    """Embeds a synset as a text model's mean-pooled hidden state of "name: definition", scaled to length 1."""
 
     def __init__(self, name: str):
         stored = StoredModel(name)
-        self._length = stored.cap(_MOST_TOKENS)
+        self._length = stored.cap(_MAX_TOKENS)
         self._tokenizer = load_tokenizer(stored)
         self._model = load_complete(AutoModel, stored, dtype=torch.float32).to(choose_device(None)).eval()
 
     @torch.no_grad()
     def __call__(self, synsets: Sequence[Synset]) -> np.ndarray:
-        texts = [f"{own.lemma_names()[0].replace('_', ' ')}: {own.definition().partition(';')[0]}" for own in synsets]
-        rows = self._tokenizer(texts, truncation=True, max_length=self._length)["input_ids"]
-        vectors = np.zeros((len(rows), self._model.config.hidden_size))
-        for batch in progress(list(batches_by_length(list(map(len, rows)), 1024)), "Reading definitions", "batches"):
-            ids = torch.from_numpy(pad([rows[index] for index in batch], -1)).to(self._model.device)
-            states = self._model(input_ids=ids.clamp(min=0), attention_mask=ids >= 0).last_hidden_state
-            vectors[batch] = mean_state(states, ids >= 0).cpu().numpy()
+        texts = [
+            f"{synset.lemma_names()[0].replace('_', ' ')}: {synset.definition().partition(';')[0]}"
+            for synset in synsets
+        ]
+        token_ids = self._tokenizer(texts, truncation=True, max_length=self._length)["input_ids"]
+        vectors = np.zeros((len(token_ids), self._model.config.hidden_size))
+        batches = list(batches_by_length(list(map(len, token_ids)), 1024))
+        for batch in progress(batches, "Embedding definitions", "batches"):
+            ids = torch.from_numpy(pad([token_ids[index] for index in batch], -1)).to(self._model.device)
+            hidden_states = self._model(input_ids=ids.clamp(min=0), attention_mask=ids >= 0).last_hidden_state
+            vectors[batch] = mean_state(hidden_states, ids >= 0).cpu().numpy()
         return unit(vectors)
 
 
-def with_definitions(
-    spread: np.ndarray, definitions: np.ndarray, class_definitions: np.ndarray, class_vectors: np.ndarray
+def blend_definitions(
+    class_means: np.ndarray, definitions: np.ndarray, class_definitions: np.ndarray, class_vectors: np.ndarray
 ) -> np.ndarray:
-    """Mix each sense's mean of classes with its definition, under a ridge map that the classes' own definitions fit."""
+    """Return each sense's vector: a blend of its mean of class vectors and its definition, centred and of length 1.
+
+    A ridge regression maps the definitions into the visual space. It is fitted on the classes, which have both.
+
+    Args:
+        class_means: [senses, visual width], each sense's weighted mean of class vectors.
+        definitions: [senses, text width], the embeddings of the senses' definitions.
+        class_definitions: [classes, text width], the embeddings of the classes' definitions.
+        class_vectors: [classes, visual width].
+    """
     # Each set of definitions is centred on its own mean, so the map has no intercept.
     ridge = Ridge(alpha=_RIDGE_ALPHA, fit_intercept=False)
     ridge.fit(class_definitions - class_definitions.mean(axis=0), class_vectors)
     mapped = ridge.predict(definitions - definitions.mean(axis=0))
-    mixed = (1 - _MAPPED_SHARE) * unit(spread) + _MAPPED_SHARE * unit(mapped)
+    mixed = (1 - _DEFINITION_SHARE) * unit(class_means) + _DEFINITION_SHARE * unit(mapped)
     return unit(mixed - mixed.mean(axis=0))

@@ -1,4 +1,4 @@
-"""`vlgbert ground`: from a vision model and WordNet to a finished table folder."""
+"""`vlgbert ground`: build the lookup table from a vision model and WordNet, and save it."""
 
 import math
 from collections import Counter
@@ -10,12 +10,12 @@ import numpy as np
 from nltk.corpus.reader.wordnet import Synset
 
 from vlgbert.errors import VLGBertError
-from vlgbert.grounding.concepts import Vocabulary, describe
-from vlgbert.grounding.definitions import DefinitionEncoder, with_definitions
+from vlgbert.grounding.concepts import Vocabulary, add_concepts
+from vlgbert.grounding.definitions import DefinitionEncoder, blend_definitions
 from vlgbert.grounding.embeddings import extend_tokenizer
 from vlgbert.grounding.senses import SenseChooser
 from vlgbert.grounding.table import KIND, Entry, LookupTable
-from vlgbert.grounding.vectors import Spread, class_weights, regularise
+from vlgbert.grounding.vectors import Spread, class_weights, classes_by_weight, regularise
 from vlgbert.grounding.vision import ClassVectors, class_vectors, hub_name
 from vlgbert.grounding.vocabulary import choose_words
 from vlgbert.grounding.wordnet import ClassHierarchy, load_wordnet
@@ -51,20 +51,22 @@ def ground(
 
     Args:
         vision_model: A transformers or timm model with an ImageNet-1k or -21k classifier.
-        text_model: The encoder that reads definitions. `"none"` gives the paper's construction, by WordNet alone.
-        control: Without vision: `"random"` class vectors, or the `"text"` model's of the classes' definitions.
-        images: Take each class's mean feature over this folder, in place of its classifier row.
-        max_words: How many words get token ids. Multi-word names come on top.
+        text_model: The encoder that embeds definitions. `"none"` gives the paper's table, which uses no definitions.
+        control: Replace the class vectors by `"random"` ones, or by the `"text"` embeddings of their definitions.
+        images: A folder of images. A class's vector is then its mean image feature, not its classifier weights.
+        max_words: How many words get token ids. Multi-word names do not count towards this.
         strength: Lambda of Eq. 1.
         margin: Delta of Eq. 1.
     """
     if max_words < 1 or batch_size < 1 or not 0 <= strength < math.inf or not math.isfinite(margin):
-        raise VLGBertError("--max_words and --batch_size must be at least 1, --strength at least 0, --margin finite.")
+        raise VLGBertError(
+            "--max_words and --batch_size must be at least 1, --strength at least 0, and --margin a finite number."
+        )
     if control not in (None, *CONTROLS) or (control == "text" and text_model == "none"):
         raise VLGBertError("--control must be random or text, and text needs a --text_model.")
     rules = [
         (not images, "without --images", "batch_size"),
-        (control, "with --control, whose class vectors owe nothing to pictures", "images"),
+        (control, "with --control, which replaces the class vectors", "images"),
         (not strength, "with --strength 0", "margin"),
     ]
     check_flags(changed_arguments(ground, batch_size=batch_size, images=images, margin=margin), rules)
@@ -79,9 +81,8 @@ def ground(
             words = vocabulary.words
             stages.update()
             table = assemble(classes, vocabulary, Spread(), strength, margin, encode, control)
-            for entry, token_id in zip(
-                table.entries, extend_tokenizer(tokenizer, [w.text for w in words]), strict=True
-            ):
+            token_ids = extend_tokenizer(tokenizer, [word.text for word in words])
+            for entry, token_id in zip(table.entries, token_ids, strict=True):
                 entry["token_id"] = token_id
             table.settings.update(
                 vision_model=public_name(hub_name(vision_model)),
@@ -106,13 +107,14 @@ def ground(
 
 
 def default_table_folder(text_model: str = DEFAULT_TEXT_MODEL) -> Path:
+    """Return the default table's folder in the cache, which depends on the versions of the models and of WordNet."""
     names = (DEFAULT_VISION_MODEL, DEFAULT_TOKENIZER, text_model)
     models = [StoredModel(name).revision for name in names if name != "none"]
     return cache.cache_folder("table", models, load_wordnet().get_version())
 
 
 def cached_table(as_the_paper: bool = False) -> Path:
-    """The default table's folder, built on first use. The lock lets every rank of a job ask at once."""
+    """Return the default table's folder, building it on first use. All the processes of a job may call this at once."""
     text_model = "none" if as_the_paper else DEFAULT_TEXT_MODEL
     folder = default_table_folder(text_model)
     with cache.building(folder):
@@ -123,6 +125,7 @@ def cached_table(as_the_paper: bool = False) -> Path:
 
 
 def find_words(classes: ClassVectors, tokens: Collection[str], limit: int) -> Vocabulary:
+    """Return up to `limit` physical words near the classes in WordNet, including the plurals among `tokens`."""
     hierarchy = ClassHierarchy(classes.imagenet_ids)
     chooser = SenseChooser(hierarchy)
     words = choose_words(hierarchy, chooser, tokens, limit)
@@ -140,29 +143,31 @@ def assemble(
     encode: Callable[[Sequence[Synset]], np.ndarray] | None = None,
     control: str | None = None,
 ) -> LookupTable:
-    """The table of the vocabulary's words, still without token ids. `encode` reads definitions."""
+    """Return the lookup table of the vocabulary's words, still without token ids.
+
+    Args:
+        encode: Embeds the definitions of synsets. Without it the vectors are means of class vectors, as in the paper.
+    """
     words, hierarchy, senses = vocabulary.words, vocabulary.hierarchy, vocabulary.physical_senses()
     weights = class_weights(hierarchy, senses, {word.text.lower(): word.synset for word in words}, spread)
     class_definitions = encode(hierarchy.classes) if encode else np.empty(0)
     if control:
-        stand_ins = (
-            np.random.default_rng(0).normal(size=classes.vectors.shape) if control == "random" else class_definitions
-        )
-        classes = ClassVectors.centred(dict(zip(classes.imagenet_ids, stand_ins, strict=True)))
+        random_vectors = np.random.default_rng(0).normal(size=classes.vectors.shape)
+        replacements = random_vectors if control == "random" else class_definitions
+        classes = ClassVectors.centred(dict(zip(classes.imagenet_ids, replacements, strict=True)))
     raw = weights @ classes.vectors
     if encode:
-        raw = with_definitions(raw, encode(senses), class_definitions, classes.vectors)
-    raw_of = dict(zip(senses, raw.astype(np.float32), strict=True))
-    sources = {
-        sense: [
-            classes.imagenet_ids[weights.indices[start + rank]]
-            for rank in np.argsort(-weights.data[start:end], kind="stable")
-        ]
-        for sense, start, end in zip(senses, weights.indptr, weights.indptr[1:], strict=False)
+        raw = blend_definitions(raw, encode(senses), class_definitions, classes.vectors)
+    raw_by_sense = dict(zip(senses, raw.astype(np.float32), strict=True))
+
+    usual_senses = sorted({word.synset for word in words})
+    regularised = regularise(np.array([raw_by_sense[sense] for sense in usual_senses]), usual_senses, strength, margin)
+    vector_by_sense = dict(zip(usual_senses, regularised, strict=True))
+
+    source_classes = {
+        sense: [classes.imagenet_ids[index] for index in indices]
+        for sense, indices in zip(senses, classes_by_weight(weights), strict=True)
     }
-    usual = sorted({word.synset for word in words})
-    regularised = regularise(np.array([raw_of[sense] for sense in usual]), usual, strength, margin)
-    vector_of = dict(zip(usual, regularised, strict=True))
     entries = [
         Entry(
             word=word.text,
@@ -170,13 +175,22 @@ def assemble(
             synset=word.synset.name(),
             relation=word.relation,
             hops=word.hops,
-            imagenet_ids=sources[word.synset],
+            imagenet_ids=source_classes[word.synset],
         )
         for word in words
     ]
-    settings = {"classes": len(classes.imagenet_ids), "strength": strength, "margin": margin, "spread": asdict(spread)}
-    raw, vectors = (np.array([of[word.synset] for word in words]) for of in (raw_of, vector_of))
-    table = LookupTable(entries, raw, vectors, settings, {})
-    table.other_senses = {sense.name(): raw_of[sense] for sense in senses if sense not in vector_of}
-    describe(table, vocabulary, sources)
+    table = LookupTable(
+        entries,
+        raw=np.array([raw_by_sense[word.synset] for word in words]),
+        vectors=np.array([vector_by_sense[word.synset] for word in words]),
+        settings={
+            "classes": len(classes.imagenet_ids),
+            "strength": strength,
+            "margin": margin,
+            "spread": asdict(spread),
+        },
+        concepts={},
+        other_senses={sense.name(): raw_by_sense[sense] for sense in senses if sense not in vector_by_sense},
+    )
+    add_concepts(table, vocabulary, source_classes)
     return table

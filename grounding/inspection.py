@@ -1,4 +1,4 @@
-"""Look at a table: where a word's vector came from, and how much of a corpus it reaches."""
+"""Inspect a lookup table: where a word's vector came from, and how much of a corpus the table covers."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,23 +15,27 @@ from vlgbert.segmentation_vlgbert import split_words
 from vlgbert.unused_flags import check_flags
 
 
-def _opened(table: LookupTable | str | Path) -> LookupTable:
+def _as_table(table: LookupTable | str | Path) -> LookupTable:
     return table if isinstance(table, LookupTable) else LookupTable.load(table)
 
 
 def lookup(table: LookupTable | str | Path, word: str, neighbours: int = 10) -> dict[str, Any]:
-    """A word's row without its vectors, with `definition`, `imagenet_classes`, `neighbours` and `other_senses`."""
+    """Return what the table says about a word, without its vectors.
+
+    The result has the fields of the word's entry, and `definition`, `imagenet_classes`, `neighbours` and
+    `other_senses`, which lists its other physical senses.
+    """
     if neighbours < 0:
         raise VLGBertError("--neighbours cannot be negative.")
-    table = _opened(table)
+    table = _as_table(table)
     entry = table.entries[table.row(word)]
-    rivals = (rival["sense"] for rival in table.rivals.get(word.lower(), ()))
+    other_senses = (rival["sense"] for rival in table.rivals.get(word.lower(), ()))
     return {
         **entry,
         "definition": concept["definition"] if (concept := table.concepts.get(word.lower())) else None,
         "imagenet_classes": list(map(class_name, entry["imagenet_ids"])),
         "neighbours": table.neighbours(word, neighbours),
-        "other_senses": [sense for sense in rivals if not isinstance(sense, str)],
+        "other_senses": [sense for sense in other_senses if not isinstance(sense, str)],
     }
 
 
@@ -44,16 +48,21 @@ def coverage(
     header: bool | None = None,
     file_format: str | None = None,
 ) -> dict[str, Any]:
-    """How many of the files' `words`, punctuation aside, are `grounded`; their `share`; and the `commonest`."""
-    table = _opened(table)
+    """Return how many of the words in these files the table grounds. Punctuation is not counted.
+
+    Returns:
+        The numbers of `words` and of `grounded` words, their ratio as `share`, and the `commonest` grounded words.
+    """
+    table = _as_table(table)
     paths = expand(files, [*documents.SUFFIXES, *treebanks.SUFFIXES])
     has_columns = any(tables.file_kind(path, file_format) in tables.SUFFIXES for path in paths)
-    tables.check_options(paths, options := tables.ReaderOptions(sheet=sheet, header=header, file_format=file_format))
+    options = tables.ReaderOptions(sheet=sheet, header=header, file_format=file_format)
+    tables.check_options(paths, options)
     check_flags({"text_column": text_column}, [(not has_columns, "when no file is a table", "text_column")])
     counts = Counter(
         word.lower()
         for path in paths
-        for word in _words(path, as_list(text_column), options)
+        for word in _file_words(path, as_list(text_column), options)
         if any(map(str.isalnum, word))
     )
     if not counts:
@@ -67,7 +76,7 @@ def coverage(
     }
 
 
-def _words(path: Path, text_column: Sequence[str], options: tables.ReaderOptions) -> Iterator[str]:
+def _file_words(path: Path, text_column: Sequence[str], options: tables.ReaderOptions) -> Iterator[str]:
     if suffix(path) in treebanks.SUFFIXES:
         return (word for block in treebanks.read_blocks(path) for word in block.words)
     return (

@@ -1,4 +1,4 @@
-"""The lookup table as it is stored and read: `table.parquet`, `lookup.json`, and the words' senses."""
+"""The lookup table: its stored files, its vectors, and the nearest neighbours of its words."""
 
 import hashlib
 import json
@@ -34,14 +34,20 @@ _ENTRY_SCHEMA = pa.schema(
     ]
 )
 _ROWS_PER_GROUP = 2000
-_WORDS_PER_PRODUCT = 500
+_SENSES_PER_BATCH = 500
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
+    """Return the vectors scaled to length 1 along the last axis. A zero vector stays zero."""
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-12)
 
 
 class Entry(TypedDict):
+    """A word of the table, with its usual sense and the ImageNet classes that its vector came from.
+
+    `hops` is the number of WordNet links to the nearest class, and `relation` is what the word is to that class.
+    """
+
     word: str
     token_id: int | None
     synset: str
@@ -51,6 +57,8 @@ class Entry(TypedDict):
 
 
 class Example(TypedDict):
+    """A sentence that uses a word in a known sense."""
+
     word: str
     synset: str
     text: str
@@ -58,10 +66,17 @@ class Example(TypedDict):
 
 @dataclass
 class LookupTable:
-    """Grounded words, nearest to a class first. Row `i` of `raw` and `vectors` belongs to `entries[i]`.
+    """Words and their visual vectors, starting with the words nearest to an ImageNet class.
 
-    `vectors` is `raw` after Eq. 1. An entry's `token_id` holds for the tokenizer saved beside the table, and is None
-    for a multi-word name. `other_senses` has the vectors of the words' physical senses that are no word's usual one.
+    Attributes:
+        entries: One for each word. `token_id` is for the tokenizer saved with the table, or None for a multi-word name.
+        raw: [entries, width], the vectors before Eq. 1.
+        vectors: [entries, width], the vectors after Eq. 1.
+        settings: What the table was built with.
+        concepts: Each single word's usual sense, as explanations show it.
+        rivals: Each single word's other senses, with their odds against the usual one.
+        other_senses: By synset, the vectors of the physical senses that are not the usual sense of any word.
+        examples: Sentences that use the words in known senses.
     """
 
     entries: list[Entry]
@@ -85,30 +100,32 @@ class LookupTable:
             settings = read_manifest(folder, KIND)["settings"]
             stored = pq.read_table(folder / TABLE_FILE)
             entries, concepts = stored.select(_ENTRY_SCHEMA.names).to_pylist(), read_json(folder / CONCEPTS_FILE)
-            table = cls(entries, _matrix(stored, "raw"), _matrix(stored, "vector"), settings, concepts)
-            if (folder / SENSES_FILE).exists():  # The first release's tables have one sense a word.
+            table = cls(entries, _read_matrix(stored, "raw"), _read_matrix(stored, "vector"), settings, concepts)
+            if (folder / SENSES_FILE).exists():  # The first release stored only each word's usual sense.
                 senses = pq.read_table(folder / SENSES_FILE)
-                table.other_senses = dict(zip(senses["synset"].to_pylist(), _matrix(senses, "vector"), strict=True))
+                table.other_senses = dict(
+                    zip(senses["synset"].to_pylist(), _read_matrix(senses, "vector"), strict=True)
+                )
                 table.rivals = read_json(folder / RIVALS_FILE)
                 table.examples = read_json(folder / EXAMPLES_FILE)["examples"]
         return table
 
     def content_digest(self) -> str:
-        """A digest of all that a model learns from the table."""
+        """Return a digest of everything that a model learns from the table."""
         vectors = hashlib.sha256(np.ascontiguousarray(self.vectors).data).hexdigest()
         return digest([self.entries, vectors, self.concepts, self.rivals, self.examples])
 
     def write(self, folder: Path) -> None:
-        """All but the concepts and rivals, which the tokenizer saves."""
+        """Write the table's files to `folder`, except for `concepts` and `rivals`, which the tokenizer saves."""
         stored = pa.Table.from_pylist(self.entries, _ENTRY_SCHEMA)
-        stored = stored.append_column("raw", _column(self.raw)).append_column("vector", _column(self.vectors))
+        stored = stored.append_column("raw", _list_column(self.raw)).append_column("vector", _list_column(self.vectors))
         pq.write_table(stored, folder / TABLE_FILE, row_group_size=_ROWS_PER_GROUP, use_dictionary=False)
-        others = _column(np.array(list(self.other_senses.values()), np.float32))
+        others = _list_column(np.array(list(self.other_senses.values()), np.float32))
         senses = pa.table({"synset": pa.array(self.other_senses, pa.string()), "vector": others})
         pq.write_table(senses, folder / SENSES_FILE, use_dictionary=False)
         write_json(folder / EXAMPLES_FILE, {"examples": self.examples})
 
-        # Entry by entry: as Python floats, the whole lookup would take a gigabyte.
+        # Write one entry at a time, because all the vectors as Python floats would take a gigabyte.
         with (folder / LOOKUP_FILE).open("w", encoding="utf-8") as lookup:
             opening = "{"
             for entry, raw, vector in zip(self.entries, self.raw, self.vectors, strict=True):
@@ -119,7 +136,7 @@ class LookupTable:
             lookup.write("\n}\n")
 
     @cached_property
-    def _row_of(self) -> dict[str, int]:
+    def _row_by_word(self) -> dict[str, int]:
         return {entry["word"].lower(): row for row, entry in enumerate(self.entries)}
 
     @cached_property
@@ -127,69 +144,73 @@ class LookupTable:
         return unit(self.vectors)
 
     def __contains__(self, word: object) -> bool:
-        return str(word).lower() in self._row_of
+        return str(word).lower() in self._row_by_word
 
     def row(self, word: str) -> int:
+        """Return the word's index in `entries`, `raw` and `vectors`, ignoring case."""
         if word not in self:
             raise VLGBertError(f"{word!r} is not grounded: its usual sense is not a physical thing near ImageNet.")
-        return self._row_of[word.lower()]
+        return self._row_by_word[word.lower()]
 
     def similarity(self, first: str, second: str) -> float:
-        """The cosine between two words' vectors."""
+        """Return the cosine similarity of two words' vectors."""
         return float(self._directions[self.row(first)] @ self._directions[self.row(second)])
 
     def neighbours(self, word: str, count: int = 10) -> list[tuple[str, float]]:
-        """The nearest words of other synsets, with their cosines; one word for each synset."""
-        return next(self.all_neighbours([word], count))
+        """Return the nearest words of other synsets, one for each synset, with their cosine similarities."""
+        row = self.row(word)
+        return next(self.sense_neighbours([self.entries[row]["synset"]], [self.vectors[row]], count))
 
     def sense_vector(self, synset: str) -> np.ndarray:
-        """Of any physical sense of any of its words, such as `"bat.n.05"`."""
-        if synset not in self._synset_row and synset not in self.other_senses:
+        """Return the vector of any physical sense of any of the table's words, such as `"bat.n.05"`."""
+        if synset in self._row_by_synset:
+            return self.vectors[self._row_by_synset[synset]]
+        if synset not in self.other_senses:
             raise VLGBertError(f"{synset!r} is not a physical sense of a word in the table.")
-        return self.vectors[self._synset_row[synset]] if synset in self._synset_row else self.other_senses[synset]
+        return self.other_senses[synset]
 
-    def all_neighbours(self, words: Sequence[str], count: int) -> Iterator[list[tuple[str, float]]]:
-        rows = list(map(self.row, words))
-        return self.nearest([self.entries[row]["synset"] for row in rows], list(self.vectors[rows]), count)
-
-    def nearest(
+    def sense_neighbours(
         self, synsets: Sequence[str], vectors: Sequence[np.ndarray], count: int
     ) -> Iterator[list[tuple[str, float]]]:
-        """`neighbours` for each of these senses."""
+        """Yield the nearest words for each of these synsets and its vector, as `neighbours` does for a word."""
         candidates = [self.entries[row] for row in self.synset_rows]
-        directions = _on_grid(self.vectors[self.synset_rows])
-        for start in range(0, len(synsets), _WORDS_PER_PRODUCT):
-            part = slice(start, start + _WORDS_PER_PRODUCT)
-            for synset, cosines in zip(synsets[part], _on_grid(np.array(vectors[part])) @ directions.T, strict=True):
-                near = np.flatnonzero(cosines >= np.sort(cosines)[-(count + 1) :][0])
+        directions = _quantised_directions(self.vectors[self.synset_rows])
+        for start in range(0, len(synsets), _SENSES_PER_BATCH):
+            batch = slice(start, start + _SENSES_PER_BATCH)
+            similarities = _quantised_directions(np.array(vectors[batch])) @ directions.T
+            for synset, cosines in zip(synsets[batch], similarities, strict=True):
+                # Take one more than `count`, since the synset itself may be among them.
+                threshold = np.sort(cosines)[-(count + 1) :][0]
+                near = np.flatnonzero(cosines >= threshold)
                 ranked = near[np.argsort(-cosines[near], kind="stable")][: count + 1]
                 others = [index for index in ranked if candidates[index]["synset"] != synset]
                 yield [(candidates[index]["word"], float(cosines[index])) for index in others[:count]]
 
     @cached_property
     def synset_rows(self) -> list[int]:
-        """The row that stands for each synset: that of its own name where the table has it, else its first."""
-        return list(self._synset_row.values())
+        """Return one row for each synset: that of the word that it is named after, or else that of its first word."""
+        return list(self._row_by_synset.values())
 
     @cached_property
-    def _synset_row(self) -> dict[str, int]:
+    def _row_by_synset(self) -> dict[str, int]:
         rows: dict[str, int] = {}
         for row, entry in enumerate(self.entries):
-            if entry["synset"] not in rows or entry["synset"].startswith(entry["word"].lower().replace(" ", "_") + "."):
+            names_the_synset = entry["synset"].startswith(entry["word"].lower().replace(" ", "_") + ".")
+            if entry["synset"] not in rows or names_the_synset:
                 rows[entry["synset"]] = row
         return rows
 
 
-def _on_grid(vectors: np.ndarray) -> np.ndarray:
-    """Directions so coarse that their products are exact, so ties fall alike under any number of threads."""
+def _quantised_directions(vectors: np.ndarray) -> np.ndarray:
+    """Return unit vectors rounded so that their dot products are exact, and ties do not depend on the thread count."""
     return np.round(unit(vectors) * 2**20).astype(np.float64) / 2**20
 
 
-def _matrix(stored: pa.Table, column: str) -> np.ndarray:
+def _read_matrix(stored: pa.Table, column: str) -> np.ndarray:
     return stored[column].combine_chunks().flatten().to_numpy().reshape(len(stored), -1 if len(stored) else 0)
 
 
-def _column(matrix: np.ndarray) -> pa.ListArray:
+def _list_column(matrix: np.ndarray) -> pa.ListArray:
     offsets = pa.array(np.arange(len(matrix) + 1) * matrix.shape[-1], pa.int32())
     return pa.ListArray.from_arrays(offsets, pa.array(matrix.ravel()))
 

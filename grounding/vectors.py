@@ -1,9 +1,10 @@
-"""Each synset's visual vector: a weighted mean of classes, then Eq. 1."""
+"""Compute each synset's visual vector as a weighted mean of class vectors, and regularise it by Eq. 1."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from nltk.corpus.reader.wordnet import Synset
@@ -14,56 +15,81 @@ from vlgbert.grounding.wordnet import ClassHierarchy, ancestors
 
 @dataclass(frozen=True)
 class Spread:
-    """How class vectors spread to words. `benchmarks/table.py --tune` chose these on half of VisSim's words."""
+    """How much each ImageNet class contributes to a synset's vector.
 
-    up: float = 0.8  # A class's weight falls by this factor with each hop up to a common ancestor,
-    down: float = 0.7  # and by this one with each hop down from there.
-    widest_share: float = 0.06  # An ancestor over more than this share of the classes counts only if it is the nearest.
-    definition_share: float = 0.4  # What the things named in a synset's definition add.
+    `benchmarks/table.py --tune` chose the defaults on half of VisSim's words.
+
+    Attributes:
+        up: A class's weight is multiplied by this for each WordNet link from the synset up to a common ancestor.
+        down: It is multiplied by this for each link from that ancestor down to the class.
+        widest_share: An ancestor of more than this share of the classes counts only if it is the synset's nearest.
+        definition_share: The share of the weight that goes to the things that the synset's definition mentions.
+    """
+
+    up: float = 0.8
+    down: float = 0.7
+    widest_share: float = 0.06
+    definition_share: float = 0.4
 
 
-# A class under this fraction of a word's heaviest class is dropped, which keeps the word's origin listable.
-_LIGHTEST_CLASS = 0.01
+# A class with less than this fraction of a word's largest weight is dropped, so that the rest are few enough to list.
+_MIN_RELATIVE_WEIGHT = 0.01
 
 
 def class_weights(
     hierarchy: ClassHierarchy, synsets: Sequence[Synset], synset_by_word: Mapping[str, Synset], spread: Spread
 ) -> sparse.csr_array:
-    """[synsets, classes], rows summing to 1.
+    """Return the weight of each class in each synset's vector, as [synsets, classes] with rows that sum to 1.
 
-    Path distance alone gives all the hyponyms of a class one vector. Their definitions tell them apart.
+    The weights come from path distances in WordNet. Those alone would give all the hyponyms of a class the same
+    vector, so each synset also takes weights from the things that its definition mentions.
     """
     class_count = len(hierarchy.classes)
-    column_of = {ancestor: column for column, ancestor in enumerate(hierarchy.below)}
-    downwards = [dict(zip(indices, spread.down**down, strict=True)) for indices, down in hierarchy.below.values()]
-    upwards = []
+    column_of = {ancestor: column for column, ancestor in enumerate(hierarchy.classes_below)}
+    ancestor_to_classes = [
+        dict(zip(indices, spread.down**distances, strict=True))
+        for indices, distances in hierarchy.classes_below.values()
+    ]
+    synset_to_ancestors = []
     for synset in synsets:
         reached = sorted((up, column_of[above]) for above, up in ancestors(synset).items() if above in column_of)
-        narrow = [pair for pair in reached[1:] if len(downwards[pair[1]]) <= spread.widest_share * class_count]
-        upwards.append({column: spread.up**up for up, column in reached[:1] + narrow})
-    by_path = _shares(upwards, len(downwards)) @ _shares(downwards, class_count)
+        narrow = [
+            (up, column)
+            for up, column in reached[1:]
+            if len(ancestor_to_classes[column]) <= spread.widest_share * class_count
+        ]
+        synset_to_ancestors.append({column: spread.up**up for up, column in reached[:1] + narrow})
+    by_path = _weight_matrix(synset_to_ancestors, len(column_of)) @ _weight_matrix(ancestor_to_classes, class_count)
 
     row_of = {synset: row for row, synset in enumerate(synsets)}
-    mixes = []
+    synset_to_mentions = []
     for row, synset in enumerate(synsets):
-        named = {synset_by_word.get(word) for word in re.findall(r"[a-z]+", synset.definition().lower())}
-        mentioned = [row_of[other] for other in named - {None, synset}]
-        # A synset over classes of its own needs less of it: "dog" is not the wolf that its definition names.
-        share = spread.definition_share / (1 + len(downwards[column_of[synset]]) if synset in column_of else 1)
-        mixes.append({row: 1 - share, **{other: share / len(mentioned) for other in mentioned}})
-    weights = (_shares(mixes, len(synsets)) @ by_path).tocsr()
-    heaviest = np.repeat(weights.max(axis=1).toarray().ravel(), np.diff(weights.indptr))
-    weights.data[weights.data < _LIGHTEST_CLASS * heaviest] = 0
+        mentioned = {synset_by_word.get(word) for word in re.findall(r"[a-z]+", synset.definition().lower())}
+        mentioned_rows = [row_of[other] for other in mentioned - {None, synset}]
+        # A synset with classes below it relies less on its definition. That of "dog" mentions the wolf.
+        classes_below = len(ancestor_to_classes[column_of[synset]]) if synset in column_of else 0
+        share = spread.definition_share / (1 + classes_below)
+        synset_to_mentions.append({row: 1 - share, **{other: share / len(mentioned_rows) for other in mentioned_rows}})
+    weights = (_weight_matrix(synset_to_mentions, len(synsets)) @ by_path).tocsr()
+
+    row_maxima = np.repeat(weights.max(axis=1).toarray().ravel(), np.diff(weights.indptr))
+    weights.data[weights.data < _MIN_RELATIVE_WEIGHT * row_maxima] = 0
     weights.eliminate_zeros()
     return _normalised(weights)
 
 
-def _shares(rows: Sequence[Mapping[int, float]], width: int) -> sparse.csr_array:
-    # Sorted columns fix the order of every sum, and with it the last bit of every vector.
+def classes_by_weight(weights: sparse.csr_array) -> Iterator[np.ndarray]:
+    """Yield, for each row of `class_weights`, the indices of its classes from the largest weight to the smallest."""
+    for start, end in pairwise(weights.indptr):
+        yield weights.indices[start:end][np.argsort(-weights.data[start:end], kind="stable")]
+
+
+def _weight_matrix(rows: Sequence[Mapping[int, float]], width: int) -> sparse.csr_array:
+    """Return a sparse matrix with these weights by column, each row scaled to sum to 1."""
+    # Sorting the columns fixes the order of every sum, so the vectors are reproducible to the last bit.
     columns, values = zip(*(pair for row in rows for pair in sorted(row.items())), strict=True)
-    return _normalised(
-        sparse.csr_array((values, columns, np.cumsum([0, *map(len, rows)])), shape=(len(rows), width), dtype=float)
-    )
+    row_starts = np.cumsum([0, *map(len, rows)])
+    return _normalised(sparse.csr_array((values, columns, row_starts), shape=(len(rows), width), dtype=float))
 
 
 def _normalised(weights: sparse.csr_array) -> sparse.csr_array:
@@ -73,26 +99,32 @@ def _normalised(weights: sparse.csr_array) -> sparse.csr_array:
 
 
 def hierarchy_penalty(hypernym_distance: int, hyponym_distance: int, strength: float, margin: float) -> float:
-    """Eq. 1: R = lambda * max(0, d(w, hyper) - d(w, hypo) + delta)."""
+    """Return R of Eq. 1: lambda * max(0, d(w, hyper) - d(w, hypo) + delta)."""
     return strength * max(0.0, hypernym_distance - hyponym_distance + margin)
 
 
 def regularise(raw: np.ndarray, synsets: Sequence[Synset], strength: float, margin: float) -> np.ndarray:
-    """vector = raw + mean(R * (raw_hyper - raw)), over each synset's (hyponym, hypernym) pairs among `synsets`."""
+    """Return the vectors pulled towards those of their hypernyms: raw + mean(R * (raw_hyper - raw)).
+
+    R is Eq. 1, and the mean is over each synset's (hyponym, hypernym) pairs among `synsets`. A synset without a
+    hyponym has d(w, hypo) = 0.
+    """
     row_of = {synset: row for row, synset in enumerate(synsets)}
     hypernyms = [
         [(row_of[above], distance) for above, distance in ancestors(synset).items() if distance and above in row_of]
         for synset in synsets
     ]
-    hyponyms_at: dict[int, Counter[int]] = defaultdict(Counter)
+    hyponym_distances: dict[int, Counter[int]] = defaultdict(Counter)
     for pairs in hypernyms:
         for row, distance in pairs:
-            hyponyms_at[row][distance] += 1
+            hyponym_distances[row][distance] += 1
 
     vectors = raw.copy()
     for row, pairs in enumerate(hypernyms):
-        below = hyponyms_at.get(row) or Counter({0: 1})
+        distance_counts = hyponym_distances.get(row) or Counter({0: 1})
         for above, distance in pairs:
-            pull = sum(count * hierarchy_penalty(distance, down, strength, margin) for down, count in below.items())
-            vectors[row] += pull / (below.total() * len(pairs)) * (raw[above] - raw[row])
+            pull = sum(
+                count * hierarchy_penalty(distance, down, strength, margin) for down, count in distance_counts.items()
+            )
+            vectors[row] += pull / (distance_counts.total() * len(pairs)) * (raw[above] - raw[row])
     return vectors

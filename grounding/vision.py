@@ -1,4 +1,4 @@
-"""A latent vector for each ImageNet class, from a vision model's classifier or from images."""
+"""Compute a vector for each ImageNet class, from a vision model's classifier weights or from images."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -31,19 +31,20 @@ from vlgbert.logs import log
 
 @dataclass
 class ClassVectors:
-    """Centred vectors of length 1, in the order of their sorted ids, whatever order the model had them in."""
+    """A centred vector of length 1 for each class, sorted by ImageNet id whatever the model's own order."""
 
     imagenet_ids: list[str]
     vectors: np.ndarray
 
     @classmethod
     def centred(cls, by_id: dict[str, np.ndarray]) -> "ClassVectors":
+        """Return these vectors minus their mean, scaled to length 1."""
         vectors = np.stack([by_id[imagenet_id] for imagenet_id in sorted(by_id)]).astype(np.float64)
         return cls(sorted(by_id), unit(vectors - vectors.mean(axis=0)))
 
 
 def hub_name(vision_model: str) -> str:
-    """timm's own names (`resnet50.a1_in1k`) are repositories of the timm organisation."""
+    """Return the Hub id for one of timm's model names, such as `resnet50.a1_in1k`, and any other name unchanged."""
     if Path(vision_model).exists() or "/" in vision_model or not timm.is_model(vision_model):
         return vision_model
     config = timm.get_pretrained_cfg(vision_model)
@@ -51,7 +52,10 @@ def hub_name(vision_model: str) -> str:
 
 
 class ImageClassifier:
-    """A vision model. A picture's vector is what its last layer reads, so it lies among that layer's class rows."""
+    """An image classifier as a feature extractor.
+
+    An image's vector is the input of the classification head, so it is in the same space as that head's weights.
+    """
 
     def __init__(self, stored: StoredModel, trust_remote_code: bool = False):
         self.name, self._stored, self._options = stored.name, stored, {"trust_remote_code": trust_remote_code}
@@ -64,11 +68,17 @@ class ImageClassifier:
             raise VLGBertError(f"{self.name} has no ImageNet head: it is a feature extractor. Choose a classifier.")
 
     @cached_property
-    def parts(self) -> tuple[PreTrainedModel, torch.nn.Linear | torch.nn.Conv2d]:
-        """The whole model, and its last layer."""
+    def _model_and_head(self) -> tuple[PreTrainedModel, torch.nn.Linear | torch.nn.Conv2d]:
+        """Load the model, and return it with its classification head."""
         options = {"config": self._config, "dtype": torch.float32, **self._options}
         model, missing = load_model(AutoModelForImageClassification, self._stored, **options)
         return model.eval(), _find_head(model, missing, self.name)
+
+    @property
+    def head_weights(self) -> np.ndarray:
+        """Return the weights of the classification head, as [labels, width]."""
+        _, head = self._model_and_head
+        return head.weight.detach().flatten(1).cpu().numpy()
 
     @cached_property
     def _processor(self) -> BaseImageProcessor:
@@ -77,34 +87,39 @@ class ImageClassifier:
 
     @torch.no_grad()
     def vectors(self, pictures: Sequence[Image.Image], device: torch.device) -> np.ndarray:
-        model, head = self.parts
-        fed: list[torch.Tensor] = []
-        with head.register_forward_pre_hook(lambda _, inputs: fed.append(inputs[0].float())):
+        """Return the pictures' features, as [pictures, width]."""
+        model, head = self._model_and_head
+        head_inputs: list[torch.Tensor] = []
+        with head.register_forward_pre_hook(lambda _, inputs: head_inputs.append(inputs[0].float())):
             model.to(device)(self._processor(list(pictures), return_tensors="pt")["pixel_values"].to(device))
-        # A convolutional head is applied before pooling.
-        return (fed[0].mean(dim=(2, 3)) if fed[0].dim() == 4 else fed[0]).cpu().numpy()
+        features = head_inputs[0]
+        if features.dim() == 4:  # A convolutional head reads the feature map before it is pooled.
+            features = features.mean(dim=(2, 3))
+        return features.cpu().numpy()
 
 
 def class_vectors(
     vision_model: str, images: str | Path | None = None, batch_size: int = 32, trust_remote_code: bool = False
 ) -> ClassVectors:
+    """Return each class's vector: its weights in the classification head, or its mean feature over `images`."""
     classifier = ImageClassifier(StoredModel(hub_name(vision_model)), trust_remote_code)
     labels, imagenet_ids = classifier.labels, identify_classes(classifier.labels, classifier.name)
     if not images:
-        rows = classifier.parts[1].weight.detach().flatten(1).numpy()
-        return ClassVectors.centred({found: row for found, row in zip(imagenet_ids, rows, strict=True) if found})
-    files = find_images(Path(images), [found for found in imagenet_ids if found])
+        weights = zip(imagenet_ids, classifier.head_weights, strict=True)
+        return ClassVectors.centred({imagenet_id: row for imagenet_id, row in weights if imagenet_id})
+    files = find_images(Path(images), list(filter(None, imagenet_ids)))
     means = _mean_features(classifier, files, batch_size)
     if len(means) < 2:
-        raise VLGBertError(f"{images} has readable images of {len(means)} class(es); centring needs at least two.")
+        raise VLGBertError(f"{images} has readable images of {len(means)} class(es). A table needs at least two.")
     if len(means) < len(labels):
         log.warning(
-            f"{images} has images of {len(means):,} of the model's {len(labels):,} classes; building from those."
+            f"{images} has images of {len(means):,} of the model's {len(labels):,} classes. The table uses only those."
         )
     return ClassVectors.centred(means)
 
 
 def _find_head(model: PreTrainedModel, missing: set[str], name: str) -> torch.nn.Linear | torch.nn.Conv2d:
+    """Return the model's last layer with one output for each label, unless its weights are among the `missing`."""
     for path, module in reversed(list(model.named_modules())):
         if isinstance(module, torch.nn.Linear | torch.nn.Conv2d) and len(module.weight) == model.config.num_labels:
             if f"{path}.weight" in missing:
@@ -116,6 +131,7 @@ def _find_head(model: PreTrainedModel, missing: set[str], name: str) -> torch.nn
 def _mean_features(
     classifier: ImageClassifier, files: list[tuple[Path, str]], batch_size: int
 ) -> dict[str, np.ndarray]:
+    """Return the mean feature of each class's readable images, by ImageNet id."""
     sums: dict[str, np.ndarray] = {}
     counts: Counter[str] = Counter()
     pictures = open_images(files)

@@ -1,4 +1,4 @@
-"""Widen ImageNet's class names through WordNet into the table's words, nearest first."""
+"""Choose the table's words: the physical nouns that are nearest to ImageNet's classes in WordNet."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -6,16 +6,18 @@ from dataclasses import dataclass, replace
 from nltk.corpus.reader.wordnet import Synset
 
 from vlgbert.grounding.senses import SenseChooser
-from vlgbert.grounding.wordnet import ClassHierarchy, is_favoured, noun_synsets
+from vlgbert.grounding.wordnet import ClassHierarchy, is_preferred_kind, noun_synsets
 
-# Beyond this, a word has only the broadest categories in common with any class.
+# Beyond this many WordNet links, a word has only the broadest categories in common with any class.
 MAX_HOPS = 7
-# Landforms, substances and body parts wait this many hops longer than animals, plants, food and artefacts.
-_UNFAVOURED_DELAY = 3
+# Landforms, substances and body parts count as this many links further away than animals, plants, food and artefacts.
+_EXTRA_HOPS = 3
 
 
 @dataclass(frozen=True)
 class Word:
+    """A word with its usual sense, that sense's relation to the nearest class, and the WordNet links between them."""
+
     text: str
     synset: Synset
     relation: str
@@ -23,23 +25,26 @@ class Word:
 
 
 def is_single_word(text: str) -> bool:
-    """Whether BERT takes `text` for one pre-token. Only such a word can have a token id."""
+    """Return whether BERT's pre-tokenizer keeps the text as one word. Only such a word can have a token id."""
     return text.isalpha()
 
 
 def choose_words(hierarchy: ClassHierarchy, senses: SenseChooser, tokens: Collection[str], limit: int) -> list[Word]:
-    """Up to `limit` single words, with the multi-word names that lie as near. Plurals among `tokens` count."""
+    """Return up to `limit` single words, nearest to a class first, and the multi-word names that are as near.
+
+    A word's plural is included, and counts towards the limit, if it is one of `tokens`.
+    """
     ranked = []
     for synset in filter(senses.is_groundable, noun_synsets()):
-        hops, relation = hierarchy.origin(synset)
-        cost = hops + _UNFAVOURED_DELAY * (hops > 0 and not is_favoured(synset))
-        if cost > MAX_HOPS:
+        hops, relation = hierarchy.nearest_class(synset)
+        distance = hops + _EXTRA_HOPS * (hops > 0 and not is_preferred_kind(synset))
+        if distance > MAX_HOPS:
             continue
         for name in synset.lemma_names():
-            if len(name) > 1 and (sense := senses.sense(name.lower())) and sense == synset:
+            if len(name) > 1 and (sense := senses.usual_sense(name.lower())) and sense == synset:
                 word = Word(name.replace("_", " "), synset, relation, hops)
-                # Where the limit cuts a ring of equal cost, short words stay: they are the commoner ones.
-                ranked.append(((cost, hops, len(name), name.lower(), name.swapcase()), word))
+                # Among words at the same distance, short ones come first, because they are more common.
+                ranked.append(((distance, hops, len(name), name.lower(), name.swapcase()), word))
 
     plurals: dict[str, list[str]] = {}
     for token in sorted(tokens):
@@ -47,10 +52,10 @@ def choose_words(hierarchy: ClassHierarchy, senses: SenseChooser, tokens: Collec
             plurals.setdefault(singular, []).append(token)
 
     chosen: dict[str, Word] = {}
-    single_words = 0
+    single_word_count = 0
     for _, word in sorted(ranked, key=lambda pair: pair[0]):
         for form in (word.text, *plurals.get(word.text.lower(), ())):
-            if single_words < limit and form.lower() not in chosen:
+            if single_word_count < limit and form.lower() not in chosen:
                 chosen[form.lower()] = replace(word, text=form)
-                single_words += is_single_word(form)
+                single_word_count += is_single_word(form)
     return list(chosen.values())

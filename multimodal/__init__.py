@@ -1,1 +1,1 @@
-"""Pictures and video: readers, features, and matching them with texts."""
+"""Read pictures and videos, compute their features, and match them with texts."""

@@ -1,4 +1,4 @@
-"""A vision model's features of pictures and videos, computed once and kept in the cache, a file for each."""
+"""Compute a vision model's features of pictures and videos, and cache them in one file for each."""
 
 import hashlib
 from collections import defaultdict
@@ -20,73 +20,86 @@ from vlgbert.multimodal.pair_reader import Pair
 from vlgbert.multimodal.regions import Detector
 from vlgbert.multimodal.videos import FRAMES_PER_CLIP, Video
 
-_BATCH_PIXELS = 2**23
-_CPU_BATCH, _GPU_BATCH = 8, 64
-_MOST_WAITING = 256
+_MAX_BATCH_PIXELS = 2**23
+_CPU_BATCH_SIZE, _GPU_BATCH_SIZE = 8, 64
+_MAX_PENDING_PAIRS = 256
 
 
 class FeatureStore:
-    """A file holds [clips, regions, width]. A picture is one clip, and a classifier sees one region.
+    """The cache of one vision model's features.
 
-    Without a `vision_model` the width is 0: files are only tried, so that a text-only twin skips the same ones.
+    Each file holds [clips, regions, width]. A picture is one clip, and an image classifier gives one region.
+
+    Without a `vision_model` the width is 0. Each picture is still opened, so that a text-only baseline skips the same
+    unreadable ones.
     """
 
     def __init__(self, vision_model: str | None, device: torch.device, trust_remote_code: bool = False):
-        self._device, self._batch = device, _CPU_BATCH if device.type == "cpu" else _GPU_BATCH
+        self._device = device
+        self._batch_size = _CPU_BATCH_SIZE if device.type == "cpu" else _GPU_BATCH_SIZE
         self.model: Detector | ImageClassifier | None = None
         stored = StoredModel(hub_name(vision_model)) if vision_model else None
         if stored:
-            detects = any(name.endswith("ObjectDetection") for name in stored.config.get("architectures") or ())
-            self.model = (Detector if detects else ImageClassifier)(stored, trust_remote_code)
+            is_detector = any(name.endswith("ObjectDetection") for name in stored.config.get("architectures") or ())
+            self.model = (Detector if is_detector else ImageClassifier)(stored, trust_remote_code)
         self.revision = stored and stored.revision
         self._folder = cache.cache_folder("pictures", self.revision)
 
-    def path(self, seen: Picture | Video) -> Path:
-        content = seen.content
-        key = (
-            hashlib.sha256(content).hexdigest() if isinstance(content, bytes) else folders.digest(cache.stamps(content))
-        )
+    def path(self, media: Picture | Video) -> Path:
+        """Return the file of features, named by a digest of the picture's bytes, or of its path, size and time."""
+        if isinstance(media.content, bytes):
+            key = hashlib.sha256(media.content).hexdigest()
+        else:
+            key = folders.digest(cache.stamps(media.content))
         return self._folder / key[:2] / f"{key}.npy"
 
     def each(self, pairs: Iterable[Pair], reports: bool = True) -> Iterator[tuple[Pair, Path | None]]:
-        """In order, each with its file of features, or with None if it cannot be read."""
+        """Yield each pair in order with its file of features, or with None if its picture or video is unreadable.
+
+        Missing features are computed in batches. With `reports`, the unreadable files are logged at the end.
+        """
         skipped = defaultdict(list)
-        waiting: list[tuple[Pair, Path | None]] = []
-        opened: dict[Path, Image.Image] = {}
+        pending: list[tuple[Pair, Path | None]] = []
+        batch: dict[Path, Image.Image] = {}
         for pair in progress(pairs, "Pictures and videos", "files"):
             path = self.path(pair.seen)
             try:
                 if isinstance(pair.seen, Video) and not path.exists():
-                    _save(path, self._of_video(pair.seen))
-                elif isinstance(pair.seen, Picture) and not path.exists() and path not in opened:
-                    opened[path] = pair.seen.open()
-                waiting.append((pair, path))
+                    _save(path, self._video_features(pair.seen))
+                elif isinstance(pair.seen, Picture) and not path.exists() and path not in batch:
+                    batch[path] = pair.seen.open()
+                pending.append((pair, path))
             except Unreadable as problem:
                 skipped[str(problem)].append(pair.seen.name)
-                waiting.append((pair, None))
-            pixels = sum(picture.width * picture.height for picture in opened.values())
-            if len(opened) in (0, self._batch) or pixels > _BATCH_PIXELS or len(waiting) == _MOST_WAITING:
-                self._save_all(opened)
-                yield from waiting
-                waiting, opened = [], {}
-        self._save_all(opened)
-        yield from waiting
-        for reason, names in skipped.items() if reports else ():
-            report_skipped(reason, list(dict.fromkeys(names)))
+                pending.append((pair, None))
+            pixels = sum(picture.width * picture.height for picture in batch.values())
+            if len(batch) in (0, self._batch_size) or pixels > _MAX_BATCH_PIXELS or len(pending) == _MAX_PENDING_PAIRS:
+                self._save_batch(batch)
+                yield from pending
+                pending, batch = [], {}
+        self._save_batch(batch)
+        yield from pending
+        if reports:
+            for reason, names in skipped.items():
+                report_skipped(reason, list(dict.fromkeys(names)))
 
     def vectors(self, pictures: Sequence[Image.Image]) -> np.ndarray:
+        """Compute the pictures' features, as [pictures, regions, width], without the cache."""
         if self.model is None or not pictures:
             return np.zeros((len(pictures), 1, 0))
         with torch.autocast(self._device.type, torch.bfloat16, enabled=has_bfloat16(self._device)):
             vectors = self.model.vectors(pictures, self._device)
         return vectors.reshape(len(pictures), -1, vectors.shape[-1])
 
-    def _save_all(self, opened: dict[Path, Image.Image]) -> None:
-        for path, vectors in zip(opened, self.vectors(list(opened.values())), strict=True):
+    def _save_batch(self, batch: dict[Path, Image.Image]) -> None:
+        for path, vectors in zip(batch, self.vectors(list(batch.values())), strict=True):
             _save(path, vectors[None])
 
-    def _of_video(self, video: Video) -> np.ndarray:
-        """A clip is the mean of its frames. Regions do not line up between frames, so it takes the middle one's."""
+    def _video_features(self, video: Video) -> np.ndarray:
+        """Return the features of each clip, averaged over its frames.
+
+        A detector's regions do not correspond between frames, so it reads only the middle frame.
+        """
         frames, clips = video.frames(), []
         while clip := list(islice(frames, FRAMES_PER_CLIP)):
             used = [clip[len(clip) // 2]] if isinstance(self.model, Detector) else clip

@@ -1,4 +1,4 @@
-"""`vlgbert match`: name pictures, or find them from a sentence, with a contact sheet if asked."""
+"""`vlgbert match`: find the best text for each picture, or the best pictures for a query."""
 
 import base64
 import heapq
@@ -25,11 +25,13 @@ from vlgbert.multimodal.videos import Video
 from vlgbert.reports.rendering import render
 from vlgbert.unused_flags import check_flags
 
-MOST_SHOWN = 300
-MOST_TEXTS = 200_000
-_THUMBNAIL = (240, 240)
-Found = Iterable[tuple[Pair, np.ndarray | None]]
-Matched = Iterator[tuple[Record, Picture | Video | None]]
+_MAX_THUMBNAILS = 300
+_MAX_TEXTS = 200_000
+_THUMBNAIL_SIZE = (240, 240)
+# Each picture with its vector, which is None if the picture is unreadable.
+Embedded = Iterable[tuple[Pair, np.ndarray | None]]
+# Each row of the output, with the picture to show for it on the contact sheet.
+Matches = Iterator[tuple[Record, Picture | Video | None]]
 
 
 def match(
@@ -51,15 +53,15 @@ def match(
     device: str | None = None,
     trust_remote_code: bool = False,
 ) -> None:
-    """Write a row for each picture, in order: `image`, its best `text`, and their cosine as `score`.
+    """Write a row for each picture, in order: its name as `image`, the best `text`, and their cosine as `score`.
 
     Args:
-        images: Pictures or videos: files, folders, tables of them, or a Hub dataset.
-        texts: A file of texts, or a list of them. By default the table's words.
+        images: Pictures or videos: files, folders, tables that list them, or a Hub dataset.
+        texts: The texts to choose from, as a file or a list. By default they are the model's grounded words.
         query: Rank the pictures for this text instead, best first.
-        top_k: Also give this many of the best texts, as `top`. With `query`, give only this many pictures.
-        html: Also write a contact sheet here.
-        vision_model: Where the checkpoint's vision model is, if it is a folder.
+        top_k: Also write this many of the best texts, as `top`. With `query`, write only this many pictures.
+        html: Also write a contact sheet to this file.
+        vision_model: The folder of the vision model that the checkpoint was trained with, if that is not on the Hub.
     """
     if query is not None and (texts is not None or not query.strip()):
         raise VLGBertError("Give --texts to name pictures, or a --query with words in it to find them; not both.")
@@ -76,30 +78,33 @@ def match(
         (not output_file and not html, "without --output_file or --html", "overwrite"),
     ]
     check_flags({"text_column": text_column, "image_column": image_column, "overwrite": overwrite}, rules)
-    check_options(as_list(file), options := ReaderOptions(sheet=sheet, header=header, file_format=file_format))
+    options = ReaderOptions(sheet=sheet, header=header, file_format=file_format)
+    check_options(as_list(file), options)
     predictor = as_predictor(model, device=device)
     matcher = Matcher(predictor, vision_model, trust_remote_code)
     check_destination(output_file, overwrite, file, predictor.stored, (".jsonl", ".json", ".csv", ".tsv", ".xlsx"))
     check_destination(html, overwrite, file, predictor.stored, (".html", ".htm"))
     check_not_input(output_file or "", as_list(images))
     reader = PairReader(image_column=image_column, needs_texts=False)
-    next(reader.read(images), None)  # A wrong name is told before the texts are read.
-    found = matcher.pictures(reader.read(images))
+    next(reader.read(images), None)  # Report a wrong path before the texts are embedded.
+    embedded = matcher.pictures(reader.read(images))
     if query is None:
-        candidates = matcher.words() if texts is None else _candidates(predictor, texts, text_column, options)
-        matched, columns = _named(found, candidates, matcher.texts(candidates), top_k), ["image", "text", "score"]
-        columns += ["top"] * bool(top_k)
+        candidates = matcher.words() if texts is None else _candidate_texts(predictor, texts, text_column, options)
+        matches = _best_texts(embedded, candidates, matcher.texts(candidates), top_k)
+        columns = ["image", "text", "score", "top"] if top_k else ["image", "text", "score"]
     else:
-        matched, columns = _ranked(found, matcher.texts([query])[0], top_k), ["image", "score"]
+        matches = _best_pictures(embedded, matcher.texts([query])[0], top_k)
+        columns = ["image", "score"]
     cells: list[Record] = []
     total = readable = 0
 
     def rows() -> Iterator[Record]:
         nonlocal total, readable
-        for row, seen in matched:
-            total, readable = total + 1, readable + (row["score"] is not None)
-            if html and len(cells) < MOST_SHOWN:
-                cells.append({**row, "thumbnail": seen and _thumbnail(seen)})
+        for row, media in matches:
+            total += 1
+            readable += row["score"] is not None
+            if html and len(cells) < _MAX_THUMBNAILS:
+                cells.append({**row, "thumbnail": media and _thumbnail(media)})
             yield row
         if not readable:
             raise VLGBertError("None of --images is a readable picture.")
@@ -112,54 +117,61 @@ def match(
 
 
 def _holds_pictures(source: str | Path) -> bool:
-    """Whether `source` is read as files of pictures or videos, and so has no columns."""
+    """Return whether `source` is a picture, a video or a folder of them, and therefore has no columns."""
     files = visible_files(source) if Path(source).is_dir() else [source]
     return any(suffix(file) in (*pictures.SUFFIXES, *videos.SUFFIXES) for file in files)
 
 
-def _candidates(
+def _candidate_texts(
     predictor: Predictor, texts: str | Path | Sequence[str], column: str | Sequence[str] | None, options: ReaderOptions
 ) -> list[str]:
-    given: Iterable[object] = texts if not isinstance(texts, str | Path) else ()
+    """Return the distinct, non-empty texts of a file or a list, in their order."""
+    all_texts: Iterable[object]
     if isinstance(texts, str | Path):
-        given = (
-            row.text for row in row_texts(predictor, open_for(predictor, texts, as_list(column), **options), column)
-        )
-    found: dict[str, None] = {}
-    for text in given:
-        found[" ".join(map(str, text)) if isinstance(text, tuple) else str(text).strip()] = None
-        if len(found) > MOST_TEXTS:
-            raise VLGBertError(f"--texts is over the limit of {MOST_TEXTS:,} different texts.")
-    if not any(found):
+        table = open_for(predictor, texts, as_list(column), **options)
+        all_texts = (row.text for row in row_texts(predictor, table, column))
+    else:
+        all_texts = texts
+    distinct: dict[str, None] = {}
+    for text in all_texts:
+        distinct[" ".join(map(str, text)) if isinstance(text, tuple) else str(text).strip()] = None
+        if len(distinct) > _MAX_TEXTS:
+            raise VLGBertError(f"--texts is over the limit of {_MAX_TEXTS:,} different texts.")
+    if not any(distinct):
         raise VLGBertError("--texts holds no text.")
-    return list(filter(None, found))
+    return list(filter(None, distinct))
 
 
-def _named(found: Found, texts: Sequence[str], directions: np.ndarray, top_k: int | None) -> Matched:
-    for pair, direction in found:
-        if direction is None:
+def _best_texts(embedded: Embedded, texts: Sequence[str], text_vectors: np.ndarray, top_k: int | None) -> Matches:
+    """Yield a row for each picture with its best text, and with `top_k` also that many of the best."""
+    for pair, vector in embedded:
+        if vector is None:
             yield {"image": pair.seen.name, "text": None, "score": None}, None
             continue
-        scores = directions @ direction
+        scores = text_vectors @ vector
         best = [{"text": texts[i], "score": float(scores[i])} for i in np.argsort(-scores, kind="stable")[: top_k or 1]]
         yield {"image": pair.seen.name, **best[0], **({"top": best} if top_k else {})}, pair.seen
 
 
-def _ranked(found: Found, query: np.ndarray, top_k: int | None) -> Matched:
-    """Only the pictures that a sheet can show are held."""
+def _best_pictures(embedded: Embedded, query: np.ndarray, top_k: int | None) -> Matches:
+    """Yield the readable pictures' rows, best first. Only the pictures that the contact sheet can show are kept."""
     rows: list[Record] = []
     best: list[tuple[float, int, Picture | Video]] = []
-    for pair, direction in found:
-        if direction is not None:
-            rows.append({"image": pair.seen.name, "score": (score := float(query @ direction))})
-            (heapq.heappush if len(best) < MOST_SHOWN else heapq.heappushpop)(best, (score, -len(rows), pair.seen))
-    shown = (seen for *_, seen in sorted(best, reverse=True))
+    for pair, vector in embedded:
+        if vector is not None:
+            score = float(query @ vector)
+            rows.append({"image": pair.seen.name, "score": score})
+            push = heapq.heappush if len(best) < _MAX_THUMBNAILS else heapq.heappushpop
+            push(best, (score, -len(rows), pair.seen))
+    shown = (media for *_, media in sorted(best, reverse=True))
     for row in sorted(rows, key=lambda row: -row["score"])[:top_k]:
         yield row, next(shown, None)
 
 
-def _thumbnail(seen: Picture | Video) -> str:
-    picture = seen.open() if isinstance(seen, Picture) else next(seen.frames())
-    picture.thumbnail(_THUMBNAIL)
-    picture.save(stream := io.BytesIO(), "JPEG", quality=80)
+def _thumbnail(media: Picture | Video) -> str:
+    """Return a small JPEG of a picture, or of a video's first sampled frame, as a data URL."""
+    picture = media.open() if isinstance(media, Picture) else next(media.frames())
+    picture.thumbnail(_THUMBNAIL_SIZE)
+    stream = io.BytesIO()
+    picture.save(stream, "JPEG", quality=80)
     return f"data:image/jpeg;base64,{base64.b64encode(stream.getvalue()).decode()}"

@@ -1,4 +1,4 @@
-"""Texts and pictures as directions in one space, the vision model's, where a product is a cosine."""
+"""Embed texts and pictures as unit vectors in the vision model's space, so that dot products are cosines."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -18,17 +18,20 @@ from vlgbert.multimodal.features import FeatureStore
 from vlgbert.multimodal.pair_reader import Pair
 
 _RBF_GAMMA, _RIDGE_ALPHA = 2.0, 0.3
-_MOST_NAMES = 5000
-_HEAD_SHARE = 0.5
-_NEXT_CLASS = 0.7
-_TEXTS_AT_ONCE = 2000
+_MAX_FITTED_NAMES = 5000
+_HEAD_WEIGHT = 0.5
+_CLASS_RANK_DECAY = 0.7  # Each of a word's ImageNet classes weighs this much of the one before it.
+_TEXT_BATCH_SIZE = 2000
 
 
 class Matcher:
-    """A head that has learnt from pairs speaks alone.
+    """Embeds texts and pictures for matching.
 
-    One that has only the table's vectors tells kinds apart, but hardly an accordion from a saxophone. So two sharper
-    readings are added to it: of the classes whose names a text resembles, and of those that a grounded word came from.
+    If the visual head was trained on image-text pairs, a text's vector is that head's output.
+
+    Otherwise matching is zero-shot. A head that learnt only the lookup table tells broad categories apart, but hardly
+    an accordion from a saxophone. Two finer estimates are then added to its output: one from the ImageNet classes
+    whose names resemble the text, and one from the classes that a grounded word's vector came from.
     """
 
     def __init__(self, predictor: Predictor, vision_model: str | None = None, trust_remote_code: bool = False):
@@ -36,78 +39,86 @@ class Matcher:
         if "visual" not in stored.heads or not stored.vision_model:
             raise VLGBertError(f"{stored.name} has no visual head. Pretrain one with the laptop or the base recipe.")
         if vision_model and public_name(hub_name(vision_model)) != stored.vision_model:
-            log.warning(f"{stored.name} learnt the space of {stored.vision_model}; another model's will not fit it.")
+            log.warning(f"{stored.name} was trained with {stored.vision_model}. Other models' features will not match.")
         if not vision_model and not hub_id(stored.vision_model) and not Path(stored.vision_model).exists():
             raise VLGBertError(
-                f"{stored.name} used a folder called {stored.vision_model}. Name it with --vision_model."
+                f"{stored.name} was trained with the vision model in a folder called {stored.vision_model}. "
+                "Give that folder with --vision_model."
             )
         self._store = FeatureStore(vision_model or stored.vision_model, predictor.model.device, trust_remote_code)
-        self._has_seen_pairs = (
+        self._trained_on_pairs = (
             stored.config.get("vision_model") == stored.vision_model and not stored.config["scene_size"]
         )
 
     @cached_property
     def classes(self) -> tuple[list[str], np.ndarray]:
-        """Every name of every class, and the class's direction beside each."""
+        """Return all the names of the vision model's classes, and for each name its class's vector."""
         classifier = self._store.model
         if not isinstance(classifier, ImageClassifier):
-            raise VLGBertError("--vision_model must be an image classifier, as the table's was.")
-        rows = classifier.parts[1].weight.detach().flatten(1).cpu().numpy()
-        if rows.shape[1] != self._predictor.width("visual"):
-            raise VLGBertError(f"{classifier.name} has another space than the visual head: their widths differ.")
-        named = [(name.strip(), row) for row, label in enumerate(classifier.labels) for name in label.split(",")]
-        return [name for name, _ in named], unit(rows - rows.mean(axis=0))[[row for _, row in named]]
+            raise VLGBertError("--vision_model must be an image classifier, like the one that the lookup table used.")
+        weights = classifier.head_weights
+        if weights.shape[1] != self._predictor.width("visual"):
+            raise VLGBertError(f"The features of {classifier.name} do not fit the visual head: their widths differ.")
+        named = [(name.strip(), index) for index, label in enumerate(classifier.labels) for name in label.split(",")]
+        class_vectors = unit(weights - weights.mean(axis=0))
+        return [name for name, _ in named], class_vectors[[index for _, index in named]]
 
     @cached_property
     def _name_regression(self) -> KernelRidge:
         """Fit a kernel ridge regression from the embeddings of the class names to their classes' directions."""
         names, directions = self.classes
-        stride = len(names) // _MOST_NAMES + 1
+        stride = len(names) // _MAX_FITTED_NAMES + 1
         embeddings = unit(self._predictor.embed(names[::stride])).astype(np.float64)
         return KernelRidge(alpha=_RIDGE_ALPHA, kernel="rbf", gamma=_RBF_GAMMA).fit(embeddings, directions[::stride])
 
     @cached_property
-    def _flattening(self) -> np.ndarray:
-        """Shrinks the directions that many classes share."""
-        directions = self.classes[1]
-        spreads, axes = np.linalg.eigh(directions.T @ directions)
-        return axes * (spreads + 0.3 * spreads.mean()) ** -0.25
+    def _whitening(self) -> np.ndarray:
+        """Return a partial whitening matrix, which shrinks the directions that many classes share."""
+        _, directions = self.classes
+        eigenvalues, eigenvectors = np.linalg.eigh(directions.T @ directions)
+        return eigenvectors * (eigenvalues + 0.3 * eigenvalues.mean()) ** -0.25
 
-    def _of_concepts(self, texts: Sequence[str]) -> np.ndarray:
+    def _from_source_classes(self, texts: Sequence[str]) -> np.ndarray:
+        """Return the direction of each grounded word's ImageNet classes, and zeros for any other text."""
         names, directions = self.classes
-        direction_of = dict(zip(map(str.lower, names), directions, strict=True))
-        concepts, found = self._predictor.tokenizer.concepts, np.zeros((len(texts), directions.shape[1]))
-        for row, text in zip(found, map(str.lower, texts), strict=True):
+        direction_by_name = dict(zip(map(str.lower, names), directions, strict=True))
+        concepts = self._predictor.tokenizer.concepts
+        vectors = np.zeros((len(texts), directions.shape[1]))
+        for vector, text in zip(vectors, map(str.lower, texts), strict=True):
             concept = concepts.get(text) or concepts.get(text.removesuffix("s"))
             for rank, name in enumerate(concept["imagenet_classes"] if concept else ()):
-                row += _NEXT_CLASS**rank * direction_of.get(name.lower(), 0)
-        return unit(found)
+                vector += _CLASS_RANK_DECAY**rank * direction_by_name.get(name.lower(), 0)
+        return unit(vectors)
 
     def texts(self, texts: Sequence[str]) -> np.ndarray:
+        """Return a unit vector for each text. An underscore is read as a space."""
         spaced = [text.replace("_", " ") for text in texts]
-        parts = (spaced[start : start + _TEXTS_AT_ONCE] for start in range(0, len(spaced), _TEXTS_AT_ONCE))
-        return np.concatenate(list(map(self._directions, parts)), dtype=np.float32)
+        batches = (spaced[start : start + _TEXT_BATCH_SIZE] for start in range(0, len(spaced), _TEXT_BATCH_SIZE))
+        return np.concatenate(list(map(self._embed_batch, batches)), dtype=np.float32)
 
-    def _directions(self, texts: Sequence[str]) -> np.ndarray:
-        states = self._predictor.embed(texts)
+    def _embed_batch(self, texts: Sequence[str]) -> np.ndarray:
+        embeddings = self._predictor.embed(texts)
         model = self._predictor.model
-        by_head = model.visual(torch.from_numpy(states).to(model.device, model.dtype)).detach().cpu().numpy()
-        if self._has_seen_pairs:
+        by_head = model.visual(torch.from_numpy(embeddings).to(model.device, model.dtype)).detach().cpu().numpy()
+        if self._trained_on_pairs:
             return by_head
-        by_names = unit(self._name_regression.predict(unit(states)))
-        return unit((_HEAD_SHARE * by_head + by_names + self._of_concepts(texts)) @ self._flattening)
+        by_names = unit(self._name_regression.predict(unit(embeddings)))
+        return unit((_HEAD_WEIGHT * by_head + by_names + self._from_source_classes(texts)) @ self._whitening)
 
     def pictures(self, pairs: Iterable[Pair]) -> Iterator[tuple[Pair, np.ndarray | None]]:
-        """In order, with None for what cannot be read. A video is the mean of its clips."""
+        """Yield each pair in order with its picture's unit vector, or with None if the picture is unreadable.
+
+        A video's vector is the mean of its clips.
+        """
         for pair, file in self._store.each(pairs):
             if file is None:
                 yield pair, None
             else:
                 mean = np.load(file).mean(axis=(0, 1), dtype=np.float32)
-                yield pair, unit(mean if self._has_seen_pairs else mean @ self._flattening)
+                yield pair, unit(mean if self._trained_on_pairs else mean @ self._whitening)
 
     def words(self) -> list[str]:
-        """The table's, one for each sense: the word that the sense is named for, where the table has it."""
+        """Return one grounded word for each sense, preferring the word that the synset is named after."""
         chosen: dict[str, str] = {}
         for word, concept in self._predictor.tokenizer.concepts.items():
             if concept["synset"] not in chosen or concept["synset"].startswith(f"{word}."):

@@ -1,17 +1,13 @@
-"""A video as clips of a few frames, and its subtitles as timed texts. PyAV reads both."""
+"""Read a video's frames with PyAV, a few for each short clip."""
 
-import html
-import io
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from PIL import Image
 
-from vlgbert.corpora.files import read_lines
 from vlgbert.corpora.pictures import MAX_PIXELS, Unreadable
 from vlgbert.errors import VLGBertError
 
@@ -19,20 +15,14 @@ if TYPE_CHECKING:
     from av import VideoFrame
 
 SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ogv")
-SUBTITLES = {".vtt": "webvtt", ".srt": "srt"}
 CLIP_SECONDS = 1.5
 FRAMES_PER_CLIP = 3
 MAX_HOURS = 6
-_MARKUP = re.compile(r"</?(?:[a-zA-Z][^<>]*|[\d:.]+)>|\{\\[^{}]*\}")
+_DEFAULT_FRAME_RATE = 25
 
 
-class Cue(NamedTuple):
-    text: str
-    start: float
-    end: float
-
-
-def _pyav() -> ModuleType:
+def import_pyav() -> ModuleType:
+    """Return the optional `av` module, or raise an error that says how to install it."""
     try:
         import av
     except ImportError as error:
@@ -42,56 +32,44 @@ def _pyav() -> ModuleType:
 
 @dataclass(frozen=True)
 class Video:
+    """A video file, and the name under which it is reported."""
+
     name: str
     content: Path
 
     def frames(self) -> Iterator[Image.Image]:
-        """What is on the screen at `FRAMES_PER_CLIP` even moments of each clip, upright."""
-        av, apart = _pyav(), CLIP_SECONDS / FRAMES_PER_CLIP
-        due, shown = apart / 2, None
+        """Yield the frame that is on screen at `FRAMES_PER_CLIP` evenly spaced times in each clip, turned upright."""
+        av = import_pyav()
+        interval = CLIP_SECONDS / FRAMES_PER_CLIP
+        next_sample, on_screen = interval / 2, None
         try:
-            # A playlist may pose as a video, and name addresses to fetch.
+            # A playlist can pose as a video and list URLs, which must not be fetched.
             local_only = {"protocol_whitelist": "file"}
             with av.open(str(self.content.resolve()), options=local_only, metadata_errors="ignore") as file:
                 start = (file.start_time or 0) / av.time_base
-                for index, frame in enumerate(file.decode(stream := file.streams.video[0])):
-                    time = index / (stream.guessed_rate or 25) if frame.time is None else frame.time - start
+                stream = file.streams.video[0]
+                for index, frame in enumerate(file.decode(stream)):
+                    time = (
+                        index / (stream.guessed_rate or _DEFAULT_FRAME_RATE)
+                        if frame.time is None
+                        else frame.time - start
+                    )
                     if max(time, (file.duration or 0) / av.time_base) > MAX_HOURS * 3600:
                         raise Unreadable(f"of over {MAX_HOURS} hours")
-                    while shown and due < time:
-                        yield _upright(shown)
-                        due += apart
-                    shown = frame
+                    while on_screen and next_sample < time:
+                        yield _upright(on_screen)
+                        next_sample += interval
+                    on_screen = frame
         except (av.FFmpegError, IndexError) as error:
             raise Unreadable("that are not readable videos" if self.content.exists() else "that are missing") from error
-        if shown is None:
+        if on_screen is None:
             raise Unreadable("that are not readable videos")
-        if due < apart or due < time + apart / 2:
-            yield _upright(shown)
+        # The last frame is sampled if no other was, or if the next sample is less than half an interval after it.
+        if next_sample < interval or next_sample < time + interval / 2:
+            yield _upright(on_screen)
 
 
 def _upright(frame: "VideoFrame") -> Image.Image:
     if frame.width * frame.height > MAX_PIXELS:
         raise Unreadable(f"of over {MAX_PIXELS:,} pixels")
     return frame.to_image().rotate(frame.rotation, expand=True)
-
-
-def read_cues(path: Path) -> list[Cue]:
-    av = _pyav()
-    content = io.BytesIO("".join(read_lines(path)).encode())
-    cues: list[Cue] = []
-    before: list[str] = []
-    try:
-        with av.open(content, format=SUBTITLES[path.suffix.lower()]) as file:
-            for packet in (packet for packet in file.demux() if packet.size):
-                plain = html.unescape(_MARKUP.sub("", bytes(packet).decode()))
-                lines = [" ".join(line.split()) for line in plain.splitlines() if line.strip()]
-                start, end = (float(at * packet.time_base) for at in (packet.pts, packet.pts + packet.duration))
-                # Automatic subtitles roll: each cue begins with the line that the last one ended with.
-                is_rolled = lines[:1] == before[-1:] and bool(cues) and start <= cues[-1].end + 0.1
-                if text := " ".join(lines[is_rolled:]):
-                    cues.append(Cue(text, start, end))
-                before = lines
-    except av.FFmpegError as error:
-        raise VLGBertError(f"{path} is not a readable file of subtitles.") from error
-    return cues

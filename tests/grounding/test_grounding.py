@@ -10,8 +10,8 @@ from transformers import BertTokenizer
 import vlgbert
 from vlgbert.cli.main import main
 from vlgbert.corpora.formats.treebanks import read_treebank
-from vlgbert.grounding.definitions import DefinitionEncoder, with_definitions
-from vlgbert.grounding.embeddings import apply_grounding, extend_tokenizer, rows_from_pretrained
+from vlgbert.grounding.definitions import DefinitionEncoder, blend_definitions
+from vlgbert.grounding.embeddings import apply_grounding, embeddings_from_pretrained, extend_tokenizer
 from vlgbert.grounding.ground import assemble, find_words
 from vlgbert.grounding.table import unit
 from vlgbert.grounding.vectors import Spread
@@ -61,8 +61,8 @@ def test_siblings_and_senses_have_vectors_of_their_own(table):
 def test_a_definition_lands_where_the_classes_definitions_point():
     generator = np.random.default_rng(0)
     classes, senses, truth = (generator.normal(size=shape) for shape in ((4000, 5), (300, 5), (5, 8)))
-    found = with_definitions(np.zeros((300, 8)), senses, classes, classes @ truth)
-    assert (found * unit(senses @ truth)).sum(axis=1).min() > 0.9
+    blended = blend_definitions(np.zeros((300, 8)), senses, classes, classes @ truth)
+    assert (blended * unit(senses @ truth)).sum(axis=1).min() > 0.9
 
 
 @pytest.mark.parametrize("control", ["random", "text"])
@@ -119,7 +119,7 @@ def test_a_finished_table_and_other_people_s_files_are_safe(table_folder, tmp_pa
 
 
 @pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "google-bert/bert-base-cased"])
-def test_no_other_word_of_ewt_changes_its_pieces(table, public_data, name):
+def test_no_other_word_of_ewt_changes_its_tokens(table, public_data, name):
     plain, extended = BertTokenizer.from_pretrained(name), load_own_tokenizer(name)
     extend_tokenizer(extended, [row["word"] for row in table.entries])
     forms = {
@@ -144,10 +144,10 @@ def grounded_model(bert, table, tokenizer=None, **options):
     return model.get_input_embeddings().weight.detach(), tokenizer
 
 
-def test_from_scratch_rows_follow_the_table_under_any_tokenizer(bert, table):
+def test_embeddings_from_scratch_follow_the_table_under_any_tokenizer(bert, table):
     reordered = [*toys.VOCABULARY[:5], *reversed(toys.VOCABULARY[5:])]
     tokenizer = vlgbert.VLGBertTokenizer(
-        vocab={piece: index for index, piece in enumerate(reordered)}, do_lower_case=False
+        vocab={token: index for index, token in enumerate(reordered)}, do_lower_case=False
     )
     rows, _ = grounded_model(bert, table, tokenizer, pretrained=False)
     original = vlgbert.VLGBertModel.from_pretrained(bert).get_input_embeddings().weight
@@ -157,7 +157,7 @@ def test_from_scratch_rows_follow_the_table_under_any_tokenizer(bert, table):
     assert torch.cosine_similarity(dog, truck, dim=0).item() == pytest.approx(table.similarity("dog", "truck"), abs=0.2)
     assert dog.norm().item() == pytest.approx(original[1:].norm(dim=1).mean().item(), rel=0.05)
     changed = {reordered[index] for index in (rows[: len(original)] != original).any(dim=1).nonzero().flatten()}
-    assert changed == {piece for piece in reordered if piece in table}
+    assert changed == {token for token in reordered if token in table}
 
 
 def test_the_linear_map_carries_vectors_into_the_text_space():
@@ -165,11 +165,11 @@ def test_the_linear_map_carries_vectors_into_the_text_space():
     visual = torch.nn.functional.normalize(torch.randn(2001, 4, generator=generator))
     true = visual @ torch.randn(4, 6, generator=generator) + 3
     text = torch.cat([true[:-1], torch.zeros(1, 6)])
-    blended = rows_from_pretrained(text, visual, torch.arange(2001) < 2000, torch.full([2001], 0.25))
+    blended = embeddings_from_pretrained(text, visual, torch.arange(2001) < 2000, torch.full([2001], 0.25))
     torch.testing.assert_close(blended[-1], 0.25 * true[-1], atol=0.01, rtol=0)
 
 
-def test_the_controls_share_the_tokens_and_differ_in_the_rows(bert, table):
+def test_the_controls_share_the_tokens_and_differ_in_the_embeddings(bert, table):
     built = [
         grounded_model(bert, table, pretrained=True, control=control) for control in (None, "shuffled", "tokens_only")
     ]
@@ -190,12 +190,12 @@ def test_looking_at_a_table(table, table_folder, tmp_path, capsys):
         "share": 2 / 6,
         "commonest": [("dog", 1), ("banana", 1)],
     }
-    found = vlgbert.lookup(table, "Axolotl", neighbours=3)
+    axolotl = vlgbert.lookup(table, "Axolotl", neighbours=3)
     cosines = sorted(
         (table.similarity("axolotl", row["word"]) for row in table.entries if row["synset"] != "axolotl.n.01"),
         reverse=True,
     )
-    assert found["imagenet_classes"][0] == "axolotl" and found["neighbours"][0][1] == pytest.approx(
+    assert axolotl["imagenet_classes"][0] == "axolotl" and axolotl["neighbours"][0][1] == pytest.approx(
         cosines[0], abs=1e-4
     )
     assert "bat.n.05" in [sense["synset"] for sense in vlgbert.lookup(table, "bat")["other_senses"]]

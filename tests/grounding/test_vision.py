@@ -29,7 +29,7 @@ def test_the_class_order_is_read_from_the_labels(capsys):
     assert identify_classes(["background", *labels], "m") == [None, *ids]
     assert identify_classes([label.split(",")[0].replace(" ", "_") for label in labels], "m") == ids
     backwards = identify_classes(labels[::-1], "m")
-    assert all(found in (None, expected) for found, expected in zip(backwards, ids[::-1], strict=True))
+    assert all(identified in (None, expected) for identified, expected in zip(backwards, ids[::-1], strict=True))
     assert 0 < backwards.count(None) < 10 and "'crane'" in capsys.readouterr().err
     with pytest.raises(vlgbert.VLGBertError, match="Cannot check the class order"):
         identify_classes([f"LABEL_{index}" for index in range(1000)], "m")
@@ -62,8 +62,8 @@ def test_a_table_from_images_of_a_few_classes(vit, bert, tmp_path, capsys):
     shutil.copy(images / "goldfish/grey.png", images / "stray.png")
 
     classes = class_vectors(vit, images, batch_size=3)
-    told = capsys.readouterr().err
-    assert "broken.jpg" in told and "stray.png" in told and "3 of the model's 1,000 classes" in told
+    stderr = capsys.readouterr().err
+    assert "broken.jpg" in stderr and "stray.png" in stderr and "3 of the model's 1,000 classes" in stderr
     pictures = [Image.new("RGB", (9, 9), colour) for colour in ((200,) * 3, (100,) * 3, (255, 0, 0), (0, 0, 255))]
     with torch.no_grad():
         inputs = AutoImageProcessor.from_pretrained(vit)(pictures, return_tensors="pt")

@@ -14,7 +14,8 @@ from vlgbert.corpora import pictures
 from vlgbert.corpora.pictures import Picture
 from vlgbert.multimodal.features import FeatureStore
 from vlgbert.multimodal.pair_reader import PairReader
-from vlgbert.multimodal.videos import Video, read_cues
+from vlgbert.multimodal.subtitles import read_cues
+from vlgbert.multimodal.videos import Video
 from vlgbert.pretraining.paired.pairs import Pairs
 
 RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
@@ -154,10 +155,10 @@ def test_bad_files_are_named_and_counted(tmp_path, capsys, monkeypatch):
     Image.new("1", (101, 100)).save(folder / "truck-2.png")
     monkeypatch.setattr(pictures, "MAX_PIXELS", 10_000)
     pairs = collected(folder)
-    told = capsys.readouterr().err
+    stderr = capsys.readouterr().err
     assert (len(pairs.scenes), pairs.skipped) == (3, 3)
     for line in ("not readable images: dog-0.png", "are missing: banana-1.png", "10,000 pixels: truck-2.png"):
-        assert f"{line}\n" in told
+        assert f"{line}\n" in stderr
 
 
 def test_features_are_computed_once_and_a_stopped_run_goes_on(tmp_path, vit, monkeypatch):
@@ -216,8 +217,8 @@ def test_each_subtitle_gets_the_clips_of_its_time(tmp_path, vit, capsys, name, t
     pairs = collected(tmp_path, vit)
     assert [own.follower for own in pairs.captions] == ["if 1 < 2 stir", None]
     assert [(scene.start, scene.stop) for scene in pairs.scenes] == [(0, 1), (0, 3)]
-    told = capsys.readouterr().err
-    assert "silent.mp4" in told and "readable videos: " in told and "1 subtitle(s) that begin after" in told
+    stderr = capsys.readouterr().err
+    assert "silent.mp4" in stderr and "readable videos: " in stderr and "1 subtitle(s) that begin after" in stderr
 
 
 def test_real_videos(public_data, tmp_path, vit):
@@ -243,7 +244,7 @@ def test_real_videos(public_data, tmp_path, vit):
         ("a.png", "", "holds no metadata.csv"),
     ],
 )
-def test_a_wrong_file_is_told(tmp_path, name, content, message):
+def test_a_wrong_file_is_reported(tmp_path, name, content, message):
     (tmp_path / name).write_text(content)
     with pytest.raises(vlgbert.VLGBertError, match=message):
         collected(tmp_path)
