@@ -66,12 +66,25 @@ def test_a_definition_lands_where_the_classes_definitions_point():
 
 
 @pytest.mark.parametrize("control", ["random", "text"])
-def test_a_control_owes_nothing_to_the_vision_model(control, vit, bert):
+def test_a_control_replaces_the_vision_model_s_class_vectors(control, vit, bert):
     classes = class_vectors(vit)
-    vocabulary, read = find_words(classes, (), 100), DefinitionEncoder(bert)
-    blind = ClassVectors(classes.imagenet_ids, classes.vectors[::-1])
-    tables = [assemble(own, vocabulary, Spread(), 0.01, 1, read, control) for own in (classes, blind)]
-    assert np.array_equal(tables[0].vectors, tables[1].vectors) and tables[0].vectors.std(axis=0).min() > 0
+    vocabulary, encode = find_words(classes, (), 100), DefinitionEncoder(bert)
+
+    def vectors(classes, control):
+        table = assemble(classes, vocabulary, Spread(), 0.01, 1, encode, control)
+        return unit(table.vectors[table.synset_rows])
+
+    reordered = ClassVectors(classes.imagenet_ids, classes.vectors[::-1])
+    controlled = vectors(classes, control)
+    assert np.array_equal(controlled, vectors(reordered, control))
+    assert not np.allclose(vectors(classes, None), vectors(reordered, None), atol=0.1)
+    # Every sense still has a vector, and different senses point in different directions.
+    assert np.allclose(np.linalg.norm(controlled, axis=1), 1)
+    cosines = (controlled @ controlled.T)[np.triu_indices(len(controlled), 1)]
+    assert np.mean(cosines < 0.9) > 0.99 and np.abs(cosines).mean() < 0.5
+    # Only the "text" control gives the table whose class vectors are the embeddings of the classes' definitions.
+    definitions = dict(zip(classes.imagenet_ids, encode(vocabulary.hierarchy.classes), strict=True))
+    assert np.array_equal(controlled, vectors(ClassVectors.centred(definitions), None)) == (control == "text")
 
 
 def test_the_stored_files_agree(table, table_folder):
