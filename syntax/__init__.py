@@ -1,1 +1,1 @@
-"""Trees: parsing with spaCy, preparing corpora, scoring."""
+"""Parse text with spaCy, prepare corpora of dependency trees, and score parses."""

@@ -1,4 +1,4 @@
-"""The measures of the CoNLL 2018 shared task: F1 over words that need not be the treebank's own."""
+"""Score a parse of raw text as the CoNLL 2018 shared task does: by F1, after aligning its words with the treebank's."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
@@ -29,25 +29,26 @@ MEASURES = (
     "mlas",
     "blex",
 )
-_FUNCTIONAL = ("aux", "case", "cc", "clf", "cop", "det", "mark")
-_CONTENT = UD_RELATIONS - {*_FUNCTIONAL, "punct"}
+_FUNCTIONAL_RELATIONS = ("aux", "case", "cc", "clf", "cop", "det", "mark")
+_CONTENT_RELATIONS = UD_RELATIONS - {*_FUNCTIONAL_RELATIONS, "punct"}
 _LEXICAL = "Abbr Foreign NumType Poss PronType Reflex"
 _INFLECTIONAL = "Animacy Aspect Case Definite Degree Evident Gender Mood Number Person Polarity Polite Tense VerbForm"
-_FEATURES = {*_LEXICAL.split(), *_INFLECTIONAL.split(), "Voice"}
-_LONGEST_PASSAGE = 50_000  # Characters; some treebanks mark no paragraph.
+_UNIVERSAL_FEATURES = {*_LEXICAL.split(), *_INFLECTIONAL.split(), "Voice"}
+_MAX_PASSAGE_CHARS = 50_000  # Some treebanks mark no paragraphs.
 
 
 def read_passages(path: str | Path) -> Iterator[tuple[str, list[ParsedSentence]]]:
-    """Each paragraph of a treebank as raw text, with its sentences."""
+    """Yield each paragraph of a treebank as raw text, with its gold sentences."""
     text, sentences = "", list[ParsedSentence]()
     for block in read_blocks(path):
-        opens = any(comment.lstrip("# ").startswith(("newpar", "newdoc")) for comment in block.comments)
-        if sentences and (opens or len(text) > _LONGEST_PASSAGE):
+        starts_paragraph = any(comment.lstrip("# ").startswith(("newpar", "newdoc")) for comment in block.comments)
+        if sentences and (starts_paragraph or len(text) > _MAX_PASSAGE_CHARS):
             yield text, sentences
             text, sentences = "", []
-        tree, (spelt, spans) = read_tree(block, path), block.spelt(len(text))
+        tree = read_tree(block, path)
+        sentence_text, spans = block.spelt(len(text))
         sentences.append(cast(ParsedSentence, {**tree, "offsets": spans, "multiword_tokens": block.multiword_tokens}))
-        text += spelt
+        text += sentence_text
     if sentences:
         yield text, sentences
 
@@ -56,7 +57,7 @@ class _Word(NamedTuple):
     form: str
     token: Span
     in_multiword: bool
-    head: int | None  # Its index in the passage.
+    head: int | None  # The head's index in the passage, or None for a root.
     relation: str
     upos: str
     xpos: str
@@ -65,84 +66,122 @@ class _Word(NamedTuple):
 
 
 def _words(sentences: Sequence[ParsedSentence]) -> list[_Word]:
+    """Return a passage's words in one list. The words of a multi-word token all get that token's span."""
     words: list[_Word] = []
     for sentence in sentences:
-        before, spans = len(words), sentence["offsets"] or []
-        shared = {
-            at: (spans[token["first"] - 1][0], spans[token["last"] - 1][1])
+        sentence_start, spans = len(words), sentence["offsets"] or []
+        multiword_spans = {
+            index: (spans[token["first"] - 1][0], spans[token["last"] - 1][1])
             for token in sentence.get("multiword_tokens", ())
-            for at in range(token["first"] - 1, token["last"])
+            for index in range(token["first"] - 1, token["last"])
         }
         fields = zip(*(column(sentence, name) or "_" * len(spans) for name in FIELDS), strict=True)
-        for at, (upos, xpos, feats, lemma) in enumerate(fields):
-            head, relation = sentence["heads"][at], universal(sentence["relations"][at])
-            kept = frozenset(feature for feature in feats.split("|") if feature.partition("=")[0] in _FEATURES)
-            place = shared.get(at, spans[at]), at in shared, before + head - 1 if head else None
-            words.append(_Word(sentence["words"][at].lower(), *place, relation, upos, xpos, kept, lemma))
+        for index, (upos, xpos, feats, lemma) in enumerate(fields):
+            head = sentence["heads"][index]
+            word = _Word(
+                form=sentence["words"][index].lower(),
+                token=multiword_spans.get(index, spans[index]),
+                in_multiword=index in multiword_spans,
+                head=sentence_start + head - 1 if head else None,
+                relation=universal(sentence["relations"][index]),
+                upos=upos,
+                xpos=xpos,
+                feats=frozenset(feat for feat in feats.split("|") if feat.partition("=")[0] in _UNIVERSAL_FEATURES),
+                lemma=lemma,
+            )
+            words.append(word)
     return words
 
 
-def _aligned(gold: Sequence[_Word], ours: Sequence[_Word]) -> list[int]:
-    """Each of our words' index in `gold`, else a number below 0. Within multi-word tokens, spellings decide."""
+def _multiword_regions(words: Sequence[_Word]) -> list[Span]:
+    """Return the spans of the multi-word tokens, with overlapping spans merged."""
     regions: list[Span] = []
-    for start, end in sorted({word.token for word in (*gold, *ours) if word.in_multiword}):
-        overlaps = regions and start < regions[-1][1]
-        regions[len(regions) - bool(overlaps) :] = [
-            (regions[-1][0], max(end, regions[-1][1])) if overlaps else (start, end)
-        ]
-    plain = {word.token: index for index, word in enumerate(gold) if not word.in_multiword}
-    aligned = [-1 - at if word.in_multiword else plain.get(word.token, -1 - at) for at, word in enumerate(ours)]
-    spans = [np.array([word.token for word in words]).reshape(-1, 2) for words in (gold, ours)]
-    for start, end in regions:
-        theirs, own = (np.flatnonzero((each[:, 0] >= start) & (each[:, 1] <= end)).tolist() for each in spans)
-        matcher = SequenceMatcher(None, [gold[at].form for at in theirs], [ours[at].form for at in own], autojunk=False)
-        for first, second, size in matcher.get_matching_blocks():
+    for start, end in sorted({word.token for word in words if word.in_multiword}):
+        if regions and start < regions[-1][1]:
+            regions[-1] = regions[-1][0], max(end, regions[-1][1])
+        else:
+            regions.append((start, end))
+    return regions
+
+
+def _align(gold: Sequence[_Word], predicted: Sequence[_Word]) -> list[int]:
+    """Return each predicted word's index in `gold`, or a negative number of its own if it has no counterpart.
+
+    Words are aligned by their spans, and within multi-word tokens by their spellings.
+    """
+    gold_by_span = {word.token: index for index, word in enumerate(gold) if not word.in_multiword}
+    alignment = [
+        -1 - index if word.in_multiword else gold_by_span.get(word.token, -1 - index)
+        for index, word in enumerate(predicted)
+    ]
+    both_spans = [np.array([word.token for word in words]).reshape(-1, 2) for words in (gold, predicted)]
+    for start, end in _multiword_regions([*gold, *predicted]):
+        gold_indices, predicted_indices = (
+            np.flatnonzero((spans[:, 0] >= start) & (spans[:, 1] <= end)).tolist() for spans in both_spans
+        )
+        gold_forms = [gold[index].form for index in gold_indices]
+        predicted_forms = [predicted[index].form for index in predicted_indices]
+        matcher = SequenceMatcher(None, gold_forms, predicted_forms, autojunk=False)
+        for gold_start, predicted_start, size in matcher.get_matching_blocks():
             for step in range(size):
-                aligned[own[second + step]] = theirs[first + step]
-    return aligned
+                alignment[predicted_indices[predicted_start + step]] = gold_indices[gold_start + step]
+    return alignment
 
 
-def _claims(
+def _annotations(
     sentences: Sequence[ParsedSentence], words: Sequence[_Word], ids: Sequence[int]
 ) -> set[tuple[str, Hashable]]:
-    """All that a parse asserts, by measure. Two parses agree where they make the same claim."""
-    claims: set[tuple[str, Hashable]] = {("tokens", word.token) for word in words}
-    claims |= {("sentences", (spans[0][0], spans[-1][1])) for own in sentences if (spans := own["offsets"])}
-    helpers: dict[int | None, tuple] = {}
-    for word, own in zip(words, ids, strict=True):
-        if word.relation in _FUNCTIONAL:
-            helpers[word.head] = (*helpers.get(word.head, ()), (own, word.relation, word.upos, word.feats))
-    for at, (word, own) in enumerate(zip(words, ids, strict=True)):
+    """Return everything that a parse annotates, as (measure, value) pairs. Two parses agree on the pairs they share.
+
+    `ids` identifies each word by its index in the gold parse.
+    """
+    annotations: set[tuple[str, Hashable]] = {("tokens", word.token) for word in words}
+    annotations |= {
+        ("sentences", (spans[0][0], spans[-1][1])) for sentence in sentences if (spans := sentence["offsets"])
+    }
+    function_words: dict[int | None, tuple] = {}
+    for word, word_id in zip(words, ids, strict=True):
+        if word.relation in _FUNCTIONAL_RELATIONS:
+            function_words[word.head] = (
+                *function_words.get(word.head, ()),
+                (word_id, word.relation, word.upos, word.feats),
+            )
+    for index, (word, word_id) in enumerate(zip(words, ids, strict=True)):
         head = None if word.head is None else ids[word.head]
         arc = head, word.relation
         tags: dict[str, Hashable] = {"upos": word.upos, "xpos": word.xpos, "ufeats": word.feats}
         values: dict[str, Hashable] = {"words": None, **tags, "alltags": (*tags.values(),), "lemmas": word.lemma}
         values.update(uas=head, las=arc)
-        if word.relation in _CONTENT:
-            values.update(clas=arc, mlas=(arc, word.upos, word.feats, helpers.get(at)), blex=(arc, word.lemma))
-        claims |= {(name, (own, value)) for name, value in values.items()}
-    return claims
+        if word.relation in _CONTENT_RELATIONS:
+            values.update(
+                clas=arc, mlas=(arc, word.upos, word.feats, function_words.get(index)), blex=(arc, word.lemma)
+            )
+        annotations |= {(name, (word_id, value)) for name, value in values.items()}
+    return annotations
 
 
 class Tally:
-    """Add each passage's two parses, whose offsets are into the same text, and then read `scores`."""
+    """Accumulates the shared task's measures over passages."""
 
     def __init__(self) -> None:
-        self._agreed: Counter[str] = Counter()
-        self._claimed: Counter[str] = Counter()
+        self._matched: Counter[str] = Counter()
+        self._total: Counter[str] = Counter()
 
     def add(self, gold: Sequence[ParsedSentence], parsed: Sequence[ParsedSentence]) -> None:
-        theirs, ours = _words(gold), _words(parsed)
-        ids = _aligned(theirs, ours)
-        # Where the treebank gives no lemma, any will do.
-        ours = [
-            word._replace(lemma="_") if at >= 0 and theirs[at].lemma == "_" else word
-            for word, at in zip(ours, ids, strict=True)
+        """Count one passage. The offsets of both parses must refer to the same text."""
+        gold_words, parsed_words = _words(gold), _words(parsed)
+        alignment = _align(gold_words, parsed_words)
+        # Where the treebank has no lemma, any lemma counts as right.
+        parsed_words = [
+            word._replace(lemma="_") if index >= 0 and gold_words[index].lemma == "_" else word
+            for word, index in zip(parsed_words, alignment, strict=True)
         ]
-        true, claimed = _claims(gold, theirs, range(len(theirs))), _claims(parsed, ours, ids)
-        self._agreed.update(name for name, _ in true & claimed)
-        self._claimed.update(name for name, _ in (*true, *claimed))
+        expected = _annotations(gold, gold_words, range(len(gold_words)))
+        predicted = _annotations(parsed, parsed_words, alignment)
+        self._matched.update(name for name, _ in expected & predicted)
+        self._total.update(name for name, _ in (*expected, *predicted))
 
     @property
     def scores(self) -> dict[str, float]:
-        return {name: 2 * self._agreed[name] / max(1, self._claimed[name]) for name in MEASURES}
+        """Return the F1 score of each of `MEASURES`."""
+        return {name: 2 * self._matched[name] / max(1, self._total[name]) for name in MEASURES}

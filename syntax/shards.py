@@ -1,4 +1,4 @@
-"""A prepared corpus on disk: numbered Arrow shards of trees, each with its counts beside it."""
+"""Write and read a prepared corpus: numbered Arrow shards of trees, each with a JSON record of its counts."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ def shard_path(folder: Path, index: int) -> Path:
 
 
 def shard_record(folder: Path, index: int) -> dict[str, Any] | None:
-    """A whole shard's counts, or None. They are written after the shard, so they vouch for it."""
+    """Return a shard's record, or None if the shard is missing or incomplete. The record is written after the shard."""
     path = shard_path(folder, index)
     record = folders.read_json(path.with_suffix(".json")) if path.with_suffix(".json").exists() else {}
     return record if path.exists() and record.get("bytes") == path.stat().st_size else None
@@ -63,7 +63,16 @@ def write_shard(folder: Path, index: int, sentences: Iterable[Sentence], max_wor
 
 @dataclass
 class Corpus:
-    """`sentences` is memory-mapped; each has `words`, `heads`, `relations`, and any other fields of a `Sentence`."""
+    """A prepared corpus.
+
+    Attributes:
+        sentences: A memory-mapped dataset with `words`, `heads`, `relations` and the other fields of a `Sentence`.
+        scheme: The annotation scheme of the trees, such as `"ud"`.
+        relations: The dependency relations that occur.
+        sources: The names of the files and datasets that it was made from.
+        parsers: The spaCy pipelines that parsed its raw text.
+        digests: A digest of each prepared folder's text.
+    """
 
     sentences: datasets.Dataset
     scheme: str
@@ -73,8 +82,9 @@ class Corpus:
     digests: list[str]
 
     def sample(self, most: int) -> list[Sentence]:
-        """Sentences spread evenly over the corpus."""
-        return self.sentences.select(range(0, len(self.sentences), len(self.sentences) // (most + 1) + 1)).to_list()
+        """Return evenly spaced sentences, about `most` of them if the corpus has more."""
+        step = len(self.sentences) // (most + 1) + 1
+        return self.sentences.select(range(0, len(self.sentences), step)).to_list()
 
     @classmethod
     def load(cls, *prepared: str | Path) -> "Corpus":
@@ -82,7 +92,10 @@ class Corpus:
         manifests = {Path(folder): folders.read_manifest(folder, KIND) for folder in prepared}
         scheme = one_scheme({str(manifest["sources"]): manifest["scheme"] for manifest in manifests.values()})
         shards = []
-        for path in (shard_path(f, index) for f, manifest in manifests.items() for index in range(manifest["shards"])):
+        paths = [
+            shard_path(folder, index) for folder, manifest in manifests.items() for index in range(manifest["shards"])
+        ]
+        for path in paths:
             try:
                 shards.append(datasets.Dataset.from_file(str(path)))
             except (OSError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""The files and datasets that a corpus is made from, cut into the same shards on every machine."""
+"""Read the files and datasets of a corpus, and cut them into the same shards on every machine."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from vlgbert.unused_flags import Rule
 
 
 def reading_rules(files: Sequence[Path], dataset_names: Sequence[str], file_format: str | None) -> list[Rule]:
-    """Return when each flag for reading these sources has no effect."""
+    """Return the rules that say when a flag for reading these sources has no effect."""
     has_raw_text = dataset_names or any(suffix(file) not in treebanks.SUFFIXES for file in files)
     has_columns = dataset_names or any(tables.file_kind(file, file_format) in tables.SUFFIXES for file in files)
     return [
@@ -32,7 +32,7 @@ def reading_rules(files: Sequence[Path], dataset_names: Sequence[str], file_form
 
 @dataclass
 class Shard:
-    """Paragraphs to parse and ready sentences, in their order."""
+    """A part of a corpus: paragraphs that are still to be parsed, and treebank sentences, in their original order."""
 
     index: int
     items: list[str | Sentence]
@@ -43,6 +43,8 @@ class Shard:
 
 
 class Sources:
+    """The files and Hub datasets that a corpus is made from."""
+
     def __init__(
         self,
         files: Paths | None,
@@ -66,12 +68,12 @@ class Sources:
         self._datasets: dict[str, Mapping[str, Dataset]] = {}
 
     def check(self, spacy_model: str) -> str:
-        """Open every source, check every given tree, and return the one scheme that they share."""
+        """Open every source, validate every treebank, and return the annotation scheme that they all share."""
         schemes = {str(file): treebanks.treebank_scheme(file) for file in self._treebanks}
         if self.needs_parser:
             schemes[f"raw text parsed by {spacy_model}"] = pipeline_scheme(spacy_model)
         scheme = treebanks.one_scheme(schemes)
-        for _ in self._readers():
+        for _ in self._readers():  # Opening a source raises an error if it is unusable.
             pass
         return scheme
 
@@ -90,6 +92,7 @@ class Sources:
         return documents.file_paragraphs(file, self._text_column, self._wrapped, **self._options)
 
     def shards(self, shard_size: int) -> Iterator[Shard]:
+        """Yield the text in shards of about `shard_size` characters."""
         shard, size = Shard(0, []), 0
         for item in (item for reader in self._readers() for item in reader):
             shard.items.append(item)

@@ -1,4 +1,4 @@
-"""Sentences and trees for raw text, from a spaCy pipeline; and our own parses as spaCy's documents."""
+"""Parse raw text with a spaCy pipeline, and convert our own parses to spaCy documents."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
@@ -18,6 +18,7 @@ DEFAULT_PIPELINE = "en_core_web_sm"
 _UNUSED_COMPONENTS = ["ner", "textcat"]
 _TAGGERS = ["lemmatizer", "attribute_ruler", "tagger", "morphologizer"]
 _ATTRIBUTES = {"upos": "pos_", "xpos": "tag_", "feats": "morph", "lemmas": "lemma_"}
+_DOC_ARGUMENTS = {"relations": "deps", "upos": "pos", "xpos": "tags", "feats": "morphs", "lemmas": "lemmas"}
 # The parser's memory grows with the text that it holds at once, so both are bounded in characters.
 _CHARS_PER_TEXT = 10_000
 _CHARS_PER_BATCH = 20_000
@@ -25,6 +26,7 @@ _CHARS_PER_BATCH = 20_000
 
 @cache
 def load_pipeline(name: str) -> "Language":
+    """Load a spaCy pipeline that has a parser, or raise an error that says how to install one."""
     import spacy
 
     try:
@@ -40,15 +42,17 @@ def load_pipeline(name: str) -> "Language":
 
 
 def pipeline_scheme(name: str) -> str:
+    """Return the annotation scheme of a spaCy pipeline's trees."""
     return infer_scheme(load_pipeline(name).get_pipe("parser").labels, name)
 
 
 def _short_texts(paragraph: str) -> Iterator[str]:
+    """Yield a paragraph in parts of about `_CHARS_PER_TEXT` characters at most."""
     start = 0
     if len(paragraph) > _CHARS_PER_TEXT:
         for sentence in split_sentences(paragraph):
             for index, (word_start, _) in enumerate(sentence):
-                # At a sentence's start if one comes in time, else between any two words.
+                # Past half the limit, cut at the start of a sentence. Past the limit, cut before any word.
                 if word_start - start > (_CHARS_PER_TEXT if index else _CHARS_PER_TEXT / 2):
                     yield paragraph[start:word_start].strip()
                     start = word_start
@@ -76,13 +80,18 @@ def _tree(span: "Span") -> dict[str, list[str] | list[int]]:
 
 
 def _tags(span: "Span") -> dict[str, list[str]]:
-    """Those that the pipeline gives."""
-    found = {name: [str(getattr(token, own)) or "_" for token in span] for name, own in _ATTRIBUTES.items()}
-    return {name: values for name, values in found.items() if set(values) != {"_"} or name == "feats"}
+    """Return a sentence's tags and lemmas, leaving out the fields that the pipeline does not predict."""
+    fields = {
+        name: [str(getattr(token, attribute)) or "_" for token in span] for name, attribute in _ATTRIBUTES.items()
+    }
+    return {name: values for name, values in fields.items() if set(values) != {"_"} or name == "feats"}
 
 
 def parse_paragraphs(name: str, paragraphs: Iterable[str], tagged: bool = False) -> Iterator[Sentence]:
-    """Paragraphs must have single spaces: spaCy makes a token of any other white space."""
+    """Yield the sentences of the paragraphs with their trees, and with `tagged` also their tags and lemmas.
+
+    Words must be separated by single spaces, because spaCy makes a token of any other white space.
+    """
     pipeline = load_pipeline(name)
     for batch in _batches(paragraphs):
         with pipeline.memory_zone():  # Otherwise the vocabulary keeps every word that it has seen.
@@ -95,10 +104,12 @@ def parse_paragraphs(name: str, paragraphs: Iterable[str], tagged: bool = False)
 
 
 def to_doc(sentences: Sequence[ParsedSentence], vocab: "Vocab | None" = None) -> "Doc":
-    """One text's parse, from `Predictor.parse` or the pipeline, as a spaCy `Doc`. Any white space becomes one space.
+    """Return one text's parse, from `Predictor.parse` or the pipeline, as a spaCy `Doc`.
+
+    Any white space between words becomes one space.
 
     Args:
-        vocab: Such as `nlp.vocab`, to use the document with that pipeline.
+        vocab: A spaCy pipeline's `nlp.vocab`, to use the document with that pipeline.
     """
     from spacy.tokens import Doc
     from spacy.vocab import Vocab
@@ -106,12 +117,15 @@ def to_doc(sentences: Sequence[ParsedSentence], vocab: "Vocab | None" = None) ->
     words: list[str] = []
     heads: list[int] = []
     for sentence in sentences:
-        heads += [len(words) + (head - 1 if head else at) for at, head in enumerate(sentence["heads"])]
+        # In spaCy a root is its own head.
+        heads += [len(words) + (head - 1 if head else index) for index, head in enumerate(sentence["heads"])]
         words += sentence["words"]
-    spans = [span for own in sentences for span in own["offsets"] or (None for _ in own["words"])]
+    spans = [span for sentence in sentences for span in sentence["offsets"] or (None for _ in sentence["words"])]
     spaces = [not (span and after and span[1] == after[0]) for span, after in zip(spans, spans[1:], strict=False)]
-    names = {"relations": "deps", "upos": "pos", "xpos": "tags", "feats": "morphs", "lemmas": "lemmas"}
-    fields = {theirs: [value for own in sentences for value in column(own, ours)] for ours, theirs in names.items()}
+    fields = {
+        argument: [value for sentence in sentences for value in column(sentence, name)]
+        for name, argument in _DOC_ARGUMENTS.items()
+    }
     fields["deps"] = ["ROOT" if name == "root" else name for name in fields["deps"]]
-    given = {name: values for name, values in fields.items() if values}
-    return Doc(Vocab() if vocab is None else vocab, words, [*spaces, False][: len(words)], heads=heads, **given)
+    annotations = {argument: values for argument, values in fields.items() if values}
+    return Doc(Vocab() if vocab is None else vocab, words, [*spaces, False][: len(words)], heads=heads, **annotations)

@@ -21,7 +21,7 @@ def source(tmp_path):
 
 def trees(folder):
     sentences = vlgbert.Corpus.load(folder).sentences
-    return [{name: values for name, values in own.items() if values is not None} for own in sentences]
+    return [{name: values for name, values in sentence.items() if values is not None} for sentence in sentences]
 
 
 def test_every_kind_of_source_gives_the_same_trees(source, tmp_path):
@@ -33,11 +33,11 @@ def test_every_kind_of_source_gives_the_same_trees(source, tmp_path):
         pq.write_table(pa.Table.from_pylist(records), tmp_path / path)
     sources = {"train_file": [tmp_path / "*.txt", tmp_path / "more"], "dataset_name": str(tmp_path / "dataset")}
     manifest = vlgbert.prepare(tmp_path / "out", streaming=True, **sources)
-    found = trees(tmp_path / "out")
-    assert (manifest["scheme"], manifest["sentences"]) == ("clearnlp", len(found))
-    assert found == found[: len(found) // 4] * 4
-    assert found[0]["words"][:4] == ["The", "dog", "number", "0"] and "pobj" in found[0]["relations"]
-    assert all(tree["heads"].count(0) == 1 and not find_cycle(tree["heads"]) for tree in found)
+    parsed = trees(tmp_path / "out")
+    assert (manifest["scheme"], manifest["sentences"]) == ("clearnlp", len(parsed))
+    assert parsed == parsed[: len(parsed) // 4] * 4
+    assert parsed[0]["words"][:4] == ["The", "dog", "number", "0"] and "pobj" in parsed[0]["relations"]
+    assert all(tree["heads"].count(0) == 1 and not find_cycle(tree["heads"]) for tree in parsed)
 
 
 def test_machines_and_processes_share_shards_and_none_is_parsed_twice(source, tmp_path):
@@ -65,8 +65,8 @@ def test_a_shard_whose_text_changed_is_parsed_again(source, tmp_path):
 
 
 def test_a_corpus_stays_whole_until_the_one_that_overwrites_it_is(tmp_path):
-    given, folder = toys.sentences(20), tmp_path / "out"
-    (tmp_path / "a.conllu").write_text(toys.conllu(given))
+    sentences, folder = toys.sentences(20), tmp_path / "out"
+    (tmp_path / "a.conllu").write_text(toys.conllu(sentences))
     options = {"train_file": tmp_path / "a.conllu", "shard_size": 100, "overwrite": True}
     vlgbert.prepare(folder, **options)
     (folder / "notes.txt").write_text("mine")
@@ -75,18 +75,18 @@ def test_a_corpus_stays_whole_until_the_one_that_overwrites_it_is(tmp_path):
         assert (
             vlgbert.prepare(folder, **options, max_words=5, max_shards=2, num_machines=3, machine_index=machine) is None
         )
-        assert trees(folder) == given
+        assert trees(folder) == sentences
     vlgbert.prepare(folder, **options, max_words=5, max_shards=2, num_machines=3)
     vlgbert.prepare(tmp_path / "alone", **options, max_words=5, max_shards=2)
-    assert trees(folder) == trees(tmp_path / "alone") != given
+    assert trees(folder) == trees(tmp_path / "alone") != sentences
     assert set(os.listdir(folder)) == {*os.listdir(tmp_path / "alone"), "notes.txt"}
 
 
 def test_overlong_sentences_are_counted(tmp_path):
-    given = toys.sentences(20)
-    (tmp_path / "a.conllu").write_text(toys.conllu(given))
+    sentences = toys.sentences(20)
+    (tmp_path / "a.conllu").write_text(toys.conllu(sentences))
     manifest = vlgbert.prepare(tmp_path / "out", train_file=tmp_path / "a.conllu", max_words=5)
-    short = [tree for tree in given if len(tree["words"]) <= 5]
+    short = [tree for tree in sentences if len(tree["words"]) <= 5]
     assert trees(tmp_path / "out") == short and manifest["overlong_sentences"] == 20 - len(short) > 0
 
 
