@@ -1,4 +1,4 @@
-"""From each model's outcomes to a comparison: JSON, a Markdown page and plots."""
+"""Compare the models' probing results, and write the comparison as JSON, a Markdown page and plots."""
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -10,30 +10,32 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from vlgbert.hub import folders
-from vlgbert.probing.measures import Difference, Outcome, correct_together, paired_difference, score
+from vlgbert.probing.measures import Difference, Outcome, add_holm_correction, paired_difference, score
 
 _PANELS_PER_ROW = 4
 
 
-class Spread(TypedDict):
+class SeedSummary(TypedDict):
+    """A score's mean and standard deviation over seeds. One seed has no deviation."""
+
     mean: float
     deviation: float | None
     by_seed: list[float]
 
 
-def _spread(values: Sequence[float]) -> Spread:
+def _summarise(values: Sequence[float]) -> SeedSummary:
     deviation = float(np.std(values, ddof=1)) if len(values) > 1 else None
     return {"mean": float(np.mean(values)), "deviation": deviation, "by_seed": list(values)}
 
 
 def compare(outcomes: Mapping[str, Sequence[Outcome]], pairs: Sequence[tuple[str, str]]) -> dict[str, Any]:
-    """Each model's scores and curves over its seeds, and for each (model, reference) of `pairs` the differences."""
+    """Return the models' `scores` and `curves` over seeds, and the `differences` of each (model, reference) pair."""
     results: dict[str, Any] = {"scores": {}, "differences": {}, "curves": {}}
     for model, runs in outcomes.items():
         for name in runs[0]["measures"]:
-            results["scores"].setdefault(name, {})[model] = _spread([score(run["measures"][name]) for run in runs])
+            results["scores"].setdefault(name, {})[model] = _summarise([score(run["measures"][name]) for run in runs])
         for name, curve in runs[0]["curves"].items():
-            points = {place: _spread([run["curves"][name][place] for run in runs]) for place in curve}
+            points = {x: _summarise([run["curves"][name][x] for run in runs]) for x in curve}
             results["curves"].setdefault(name, {})[model] = points
     for name, by_model in results["scores"].items():
         results["differences"][name] = {
@@ -41,36 +43,39 @@ def compare(outcomes: Mapping[str, Sequence[Outcome]], pairs: Sequence[tuple[str
             for pair in pairs
             if set(pair) <= set(by_model)
         }
-    correct_together([found for row in results["differences"].values() for found in row.values()])
+    add_holm_correction([difference for row in results["differences"].values() for difference in row.values()])
     return results
 
 
-def _table(rows: Mapping[str, Mapping[str, str]]) -> str:
+def _markdown_table(rows: Mapping[str, Mapping[str, str]]) -> str:
     columns = list(dict.fromkeys(column for row in rows.values() for column in row))
 
-    def plain(name: str) -> str:
+    def escape(name: str) -> str:
         return re.sub(r"([\\`*_\[\]<>|&!])", r"\\\1", " ".join(name.split()))
 
-    lines = [["", *map(plain, columns)], ["---"] * (len(columns) + 1)]
-    lines += [[plain(name), *(row.get(column, "") for column in columns)] for name, row in rows.items() if row]
+    lines = [["", *map(escape, columns)], ["---"] * (len(columns) + 1)]
+    lines += [[escape(name), *(row.get(column, "") for column in columns)] for name, row in rows.items() if row]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def _score_cell(spread: Spread) -> str:
-    return f"{100 * spread['mean']:.1f}" + (
-        "" if spread["deviation"] is None else f" ± {100 * spread['deviation']:.1f}"
-    )
+def _score_cell(summary: SeedSummary) -> str:
+    mean = f"{100 * summary['mean']:.1f}"
+    return mean if summary["deviation"] is None else f"{mean} ± {100 * summary['deviation']:.1f}"
 
 
-def _difference_cell(found: Difference) -> str:
-    low, high = (100 * end for end in found["interval"])
-    verdict = f"**{found['verdict']}**" if found["corrected_p"] < 0.05 else found["verdict"]
-    return f"{100 * found['difference']:+.1f} [{low:+.1f}, {high:+.1f}] {verdict}"
+def _difference_cell(difference: Difference) -> str:
+    low, high = (100 * end for end in difference["interval"])
+    verdict = f"**{difference['verdict']}**" if difference["corrected_p"] < 0.05 else difference["verdict"]
+    return f"{100 * difference['difference']:+.1f} [{low:+.1f}, {high:+.1f}] {verdict}"
 
 
 def markdown(results: dict[str, Any]) -> str:
+    """Return the report as Markdown: tables of the scores, the differences and the sizes of the data."""
+
     def table(part: str, cell: Callable[..., str]) -> str:
-        return _table({name: {key: cell(value) for key, value in row.items()} for name, row in results[part].items()})
+        return _markdown_table(
+            {name: {key: cell(value) for key, value in row.items()} for name, row in results[part].items()}
+        )
 
     sections = ["## Scores", "Times 100: the mean over seeds ± their standard deviation.", table("scores", _score_cell)]
     if any(results["differences"].values()):
@@ -83,10 +88,11 @@ def markdown(results: dict[str, Any]) -> str:
         task: {"Size": "; ".join(f"{n:,} {what}" for what, n in counts.items())}
         for task, counts in results["data"].items()
     }
-    return "\n\n".join([*sections, "## Data", _table(sizes)]) + "\n"
+    return "\n\n".join([*sections, "## Data", _markdown_table(sizes)]) + "\n"
 
 
 def _panels(titles: Sequence[str], height: float) -> tuple[Figure, list[Axes]]:
+    """Return a figure with a titled panel for each of `titles`, each `height` inches high."""
     rows, columns = -(-len(titles) // _PANELS_PER_ROW), min(len(titles), _PANELS_PER_ROW)
     figure = Figure(figsize=(4 * columns + 1, height * rows + 0.5), layout="constrained")
     panels = [figure.add_subplot(rows, columns, index + 1) for index in range(len(titles))]
@@ -95,11 +101,14 @@ def _panels(titles: Sequence[str], height: float) -> tuple[Figure, list[Axes]]:
     return figure, panels
 
 
-def _means_and_deviations(spreads: Collection[Spread]) -> tuple[list[float], list[float]]:
-    return [100 * spread["mean"] for spread in spreads], [100 * (spread["deviation"] or 0) for spread in spreads]
+def _means_and_deviations(summaries: Collection[SeedSummary]) -> tuple[list[float], list[float]]:
+    return [100 * summary["mean"] for summary in summaries], [
+        100 * (summary["deviation"] or 0) for summary in summaries
+    ]
 
 
-def plot_scores(scores: dict[str, dict[str, Spread]], path: Path) -> None:
+def plot_scores(scores: dict[str, dict[str, SeedSummary]], path: Path) -> None:
+    """Plot each measure in a panel, with the models' means and standard deviations."""
     figure, panels = _panels(list(scores), 0.9 + 0.25 * max(map(len, scores.values())))
     for axes, by_model in zip(panels, scores.values(), strict=True):
         means, deviations = _means_and_deviations(by_model.values())
@@ -109,7 +118,8 @@ def plot_scores(scores: dict[str, dict[str, Spread]], path: Path) -> None:
     figure.savefig(path, dpi=90)
 
 
-def plot_curves(curves: dict[str, dict[str, dict[str, Spread]]], path: Path) -> None:
+def plot_curves(curves: dict[str, dict[str, dict[str, SeedSummary]]], path: Path) -> None:
+    """Plot each curve in a panel, with a line for each model."""
     figure, panels = _panels(list(curves), 3)
     for axes, by_model in zip(panels, curves.values(), strict=True):
         lines = [
@@ -122,6 +132,7 @@ def plot_curves(curves: dict[str, dict[str, dict[str, Spread]]], path: Path) -> 
 
 
 def write_report(results: dict[str, Any], folder: Path) -> None:
+    """Write `results.json`, `results.md` and the plots to `folder`."""
     folders.write_json(folder / "results.json", results)
     (folder / "results.md").write_text(markdown(results), encoding="utf-8")
     plot_scores(results["scores"], folder / "scores.png")

@@ -1,4 +1,4 @@
-"""Adjective-noun composition (section 4.3): does a noun's state tell which adjective modifies it?"""
+"""Adjective-noun composition (Yun, Sun and Pavlick, section 4.3): can a noun's embedding reveal its adjective?"""
 
 import warnings
 from collections import Counter
@@ -26,7 +26,10 @@ _CLUSTER_SCORES = ("homogeneity", "completeness", "v-measure")
 
 
 class CompositionTask:
-    """Clustering scores are means over nouns. The linear probe is cross-validated over all contexts."""
+    """Clusters each noun's contextual embeddings, and predicts their adjectives with a linear probe.
+
+    The clustering scores are means over nouns. The linear probe is cross-validated over all the contexts.
+    """
 
     def __init__(self, contexts: list[Context]):
         self.content = self._contexts = contexts
@@ -40,15 +43,16 @@ class CompositionTask:
             "contexts": len(contexts),
         }
         if len(contexts) < 2 * _FOLDS:
-            raise VLGBertError(f"Only {len(contexts)} different sentences hold the bigrams. Give more text.")
+            raise VLGBertError(f"Only {len(contexts)} different sentences contain the bigrams. Give more text.")
 
     def _vectors(self, encoder: Encoder) -> np.ndarray:
+        """Return the noun's embedding in each context: the mean of its tokens' last hidden states."""
         spans = [[(context.noun_start, context.noun_start + len(context.noun))] for context in self._contexts]
-        rows, pieces = encoder.locate([context.sentence for context in self._contexts], spans)
-        return encoder.states(rows, [of_noun or [0] for (of_noun,) in pieces], layer=-1, pooled=True)[:, 0]
+        rows, positions = encoder.locate([context.sentence for context in self._contexts], spans)
+        return encoder.states(rows, [tokens or [0] for (tokens,) in positions], layer=-1, pooled=True)[:, 0]
 
     def majority(self) -> Outcome:
-        """For the linear probe, the commonest adjective of each noun, which needs no context at all."""
+        """Score the baseline that predicts each noun's most frequent adjective, whatever the context."""
         hits = np.zeros(len(self._contexts))
         for rows in self._rows_of.values():
             hits[rows] = self._adjectives[rows] == Counter(self._adjectives[rows]).most_common(1)[0][0]
@@ -66,13 +70,15 @@ class CompositionTask:
             probe = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-3))
             folds = KFold(_FOLDS, shuffle=True, random_state=seed)
             hits = cross_val_predict(probe, vectors, self._adjectives, cv=folds) == self._adjectives
-        named = {**dict(zip(_CLUSTER_SCORES, np.transpose(scores), strict=True)), "linear": hits}
-        # Small clusters agree with anything, so V-measure's chance level lies far above zero.
-        named["v-measure by chance"] = by_chance
-        return Outcome(measures={f"composition {name}": measure(values) for name, values in named.items()}, curves={})
+        by_measure = {**dict(zip(_CLUSTER_SCORES, np.transpose(scores), strict=True)), "linear": hits}
+        # With small clusters, even a random assignment has a V-measure far above zero.
+        by_measure["v-measure by chance"] = by_chance
+        return Outcome(
+            measures={f"composition {name}": measure(values) for name, values in by_measure.items()}, curves={}
+        )
 
     def plot(self, encoder: Encoder, title: str, path: Path) -> None:
-        """t-SNE of the nouns with the most contexts."""
+        """Save a t-SNE plot of the embeddings of the nouns with the most contexts, coloured by adjective."""
         vectors = self._vectors(encoder)
         nouns = sorted(self._rows_of, key=lambda noun: -len(self._rows_of[noun]))[:_PLOTTED_NOUNS]
         figure = Figure(figsize=(5.5 * len(nouns), 4.5), layout="constrained")
@@ -81,8 +87,8 @@ class CompositionTask:
             rows = self._rows_of[noun]
             points = TSNE(perplexity=min(15, len(rows) - 1), random_state=0).fit_transform(vectors[rows])
             for index, adjective in enumerate(np.unique(self._adjectives[rows])):
-                own = points[self._adjectives[rows] == adjective]
-                axes.scatter(*own.T, label=adjective, s=18, marker="os^D"[index // 10 % 4])
+                adjective_points = points[self._adjectives[rows] == adjective]
+                axes.scatter(*adjective_points.T, label=adjective, s=18, marker="os^D"[index // 10 % 4])
             axes.set(title=noun, xticks=[], yticks=[])
             axes.legend(frameon=False, fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5))
         figure.savefig(path, dpi=90)

@@ -1,4 +1,4 @@
-"""Any Hugging Face encoder, frozen, with its states cached on disk."""
+"""Run any Hugging Face encoder, frozen, and cache its hidden states on disk."""
 
 import hashlib
 import json
@@ -25,13 +25,19 @@ from vlgbert.modeling_vlgbert import VLGBertModel
 from vlgbert.parsing_vlgbert import batches_by_length
 from vlgbert.segmentation_vlgbert import Span, align_pieces
 
-_MOST_PIECES = 512
-_LARGEST_HALF = float(np.finfo(np.float16).max)
+_MAX_TOKENS = 512
+_FLOAT16_MAX = float(np.finfo(np.float16).max)
 _RANDOM_WEIGHTS_SEED = 0
 
 
 class Selection(NamedTuple):
-    """The states to keep: each row's `positions` in turn, or if `pooled` their mean; of one layer, or of all."""
+    """Which hidden states to keep.
+
+    Attributes:
+        positions: For each row, the positions of its tokens to keep.
+        layer: The layer to keep, or None for all. Layer 0 is the output of the embeddings.
+        pooled: Keep only the mean over each row's positions.
+    """
 
     positions: Sequence[Sequence[int]]
     layer: int | None = None
@@ -39,7 +45,7 @@ class Selection(NamedTuple):
 
 
 class Encoder:
-    """Layer 0 is the embedding layer's output. With `random`, the architecture and tokenizer without their training."""
+    """A frozen encoder with its tokenizer. With `random`, its weights are initialised anew, as a baseline."""
 
     def __init__(
         self,
@@ -62,56 +68,65 @@ class Encoder:
             model = type(model)(model.config)
         self.model = model.get_encoder() if getattr(model.config, "is_encoder_decoder", False) else model
         self.model.to(choose_device(device)).eval().requires_grad_(False)
-        self.tokenizer = self._tokenizer(tokenizer_name, stored, trust_remote_code)
+        self.tokenizer = self._load_tokenizer(tokenizer_name, stored, trust_remote_code)
 
-    def _tokenizer(self, given: str | None, stored: StoredModel, trust_remote_code: bool) -> PreTrainedTokenizerBase:
-        name, tokenizer = given or self.name, load_tokenizer(given or stored, trust_remote_code)
+    def _load_tokenizer(
+        self, tokenizer_name: str | None, stored: StoredModel, trust_remote_code: bool
+    ) -> PreTrainedTokenizerBase:
+        name = tokenizer_name or self.name
+        tokenizer = load_tokenizer(tokenizer_name or stored, trust_remote_code)
         # A folder without tokenizer files yields one that knows only the special tokens.
         if stored.architecture == "visual_bert" and len(tokenizer) == len(tokenizer.all_special_ids):
-            log.warning(f"{name} brings no tokenizer, so it gets that of {DEFAULT_TOKENIZER}, as in its training.")
+            log.warning(f"{name} has no tokenizer. Using that of {DEFAULT_TOKENIZER}, with which it was trained.")
             tokenizer = load_tokenizer(DEFAULT_TOKENIZER)
         if not len(tokenizer.all_special_ids) < len(tokenizer) <= len(self.model.get_input_embeddings().weight):
             raise VLGBertError(f"{name} has no tokenizer that fits {self.name}. Name one with --tokenizer_name.")
         if tokenizer.pad_token is None:
             tokenizer.pad_token = tokenizer.eos_token
-        tokenizer.model_max_length = stored.cap(min(tokenizer.model_max_length, _MOST_PIECES))
+        tokenizer.model_max_length = stored.cap(min(tokenizer.model_max_length, _MAX_TOKENS))
         return tokenizer
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of all that the states depend on, and not of the model's name or place."""
+        """Return a digest of the tokenizer, the configuration and the weights, but not of the model's name or path."""
         backend = getattr(self.tokenizer, "backend_tokenizer", None)
-        splitting = (
+        tokenization = (
             json.loads(backend.to_str())
             if backend
             else {"vocabulary": self.tokenizer.get_vocab(), "settings": repr(self.tokenizer.init_kwargs)}
         )
-        splitting.update(truncation=self.tokenizer.model_max_length, padding=None)  # Each call overwrites these.
-        hasher = hashlib.sha256(json.dumps(splitting, sort_keys=True).encode())
+        tokenization.update(truncation=self.tokenizer.model_max_length, padding=None)  # Each call overwrites these.
+        hasher = hashlib.sha256(json.dumps(tokenization, sort_keys=True).encode())
         config = {key: value for key, value in self.model.config.to_dict().items() if not key.startswith("_")}
         config.pop("transformers_version", None)
         hasher.update(json.dumps(config, sort_keys=True, default=str).encode())
         for name, tensor in self.model.state_dict().items():
-            if "pooler" not in name:  # It is unused, and random where a checkpoint lacks it.
+            if "pooler" not in name:  # The pooler is unused, and random if the checkpoint has none.
                 hasher.update(tensor.cpu().contiguous().numpy())
         return hasher.hexdigest()
 
     def encode(self, texts: Sequence[Text], with_offsets: bool = False) -> list[Encoded]:
-        rows, cut = encode_texts(self.tokenizer, texts, with_offsets)
-        if cut:
-            log.warning(f"{cut:,} of {len(rows):,} texts are cut to {self.tokenizer.model_max_length} tokens.")
+        """Tokenize the texts, and warn if any is truncated."""
+        rows, truncated = encode_texts(self.tokenizer, texts, with_offsets)
+        if truncated:
+            log.warning(
+                f"{truncated:,} of {len(rows):,} texts are truncated to {self.tokenizer.model_max_length} tokens."
+            )
         return rows
 
     def locate(
         self, texts: Sequence[str], spans: Sequence[Sequence[Span]]
     ) -> tuple[list[Encoded], list[list[list[int]]]]:
-        """The texts' inputs, and the pieces of each of their character spans, which must be in order."""
+        """Return the tokenized texts, and the token positions of each of their sorted character spans."""
         if not hasattr(self.tokenizer, "backend_tokenizer"):
-            raise VLGBertError(f"The tokenizer of {self.name} cannot say which piece is which word, so only piqa runs.")
+            raise VLGBertError(f"The tokenizer of {self.name} gives no character offsets, so only piqa can run.")
         rows = self.encode(texts, with_offsets=True)
-        return rows, [align_pieces(row.pop("offset_mapping"), own) for row, own in zip(rows, spans, strict=True)]
+        return rows, [
+            align_pieces(row.pop("offset_mapping"), row_spans) for row, row_spans in zip(rows, spans, strict=True)
+        ]
 
     def inputs(self, rows: Sequence[Encoded]) -> dict[str, torch.Tensor]:
+        """Return tokenized rows as a padded batch on the model's device."""
         return on_device(padded_inputs(self.tokenizer, rows), self.model)
 
     def states(
@@ -121,12 +136,13 @@ class Encoder:
         layer: int | None = None,
         pooled: bool = False,
     ) -> np.ndarray:
+        """Return the hidden states of one `Selection`, as `select` does."""
         return self.select(rows, Selection(positions, layer, pooled))[0]
 
     def select(self, rows: Sequence[Encoded], *selections: Selection) -> list[np.ndarray]:
-        """An array [kept pieces, layers, width] for each selection, all from one pass over the rows.
+        """Return the hidden states [kept tokens, layers, width] of each selection, from one pass over the rows.
 
-        Each is a file, mapped into memory. Single pieces are kept in half precision.
+        Each array is a memory-mapped file in the cache. Those that are not pooled are stored in half precision.
         """
         keys = [
             folders.digest(
@@ -144,11 +160,11 @@ class Encoder:
                 if not path.exists()
             }
             if missing:
-                self._write_states(rows, [_StateFile(*entry) for entry in missing.items()])
+                self._write_features(rows, [_FeatureFile(*entry) for entry in missing.items()])
         return [np.load(path, mmap_mode="r") for path in paths]
 
     @torch.no_grad()
-    def _write_states(self, rows: Sequence[Encoded], files: Sequence["_StateFile"]) -> None:
+    def _write_features(self, rows: Sequence[Encoded], files: Sequence["_FeatureFile"]) -> None:
         batches = list(batches_by_length([len(row["input_ids"]) for row in rows], batch_budget(self.model.device)))
         for batch in progress(batches, "Encoding", "batches"):
             output = self.model(**self.inputs([rows[index] for index in batch]), output_hidden_states=True)
@@ -156,21 +172,23 @@ class Encoder:
                 file.write(batch, output.hidden_states)
 
 
-class _StateFile:
-    """One selection's array, filled batch by batch in any order."""
+class _FeatureFile:
+    """The file of one selection's hidden states, written batch by batch in any order."""
 
     def __init__(self, path: Path, selection: Selection):
         self._path, self._selection = path, selection
-        self._edges = np.cumsum([0, *(1 if selection.pooled else len(own) for own in selection.positions)])
-        self._stored: np.ndarray | None = None
+        self._offsets = np.cumsum(
+            [0, *(1 if selection.pooled else len(positions) for positions in selection.positions)]
+        )
+        self._array: np.ndarray | None = None
 
     def write(self, batch: Sequence[int], layers: Sequence[torch.Tensor]) -> None:
         positions, layer, pooled = self._selection
-        chosen = torch.stack(list(layers) if layer is None else [layers[layer]], dim=2)
-        states = (chosen if pooled else chosen.clamp(-_LARGEST_HALF, _LARGEST_HALF).half()).cpu().numpy()
-        if self._stored is None:
-            shape = (int(self._edges[-1]), *states.shape[2:])
-            self._stored = np.lib.format.open_memmap(self._path, "w+", states.dtype, shape)
-        for own, index in zip(states, batch, strict=True):
-            kept = own[list(positions[index])]
-            self._stored[self._edges[index] : self._edges[index + 1]] = kept.mean(axis=0) if pooled else kept
+        stacked = torch.stack(list(layers) if layer is None else [layers[layer]], dim=2)
+        hidden_states = (stacked if pooled else stacked.clamp(-_FLOAT16_MAX, _FLOAT16_MAX).half()).cpu().numpy()
+        if self._array is None:
+            shape = (int(self._offsets[-1]), *hidden_states.shape[2:])
+            self._array = np.lib.format.open_memmap(self._path, "w+", hidden_states.dtype, shape)
+        for row_states, index in zip(hidden_states, batch, strict=True):
+            kept = row_states[list(positions[index])]
+            self._array[self._offsets[index] : self._offsets[index + 1]] = kept.mean(axis=0) if pooled else kept

@@ -1,4 +1,4 @@
-"""What a probe returns, and how two models' returns are compared."""
+"""Define what a probing task returns, and test the difference between two models for significance."""
 
 from collections.abc import Sequence
 from typing import NotRequired, Protocol, TypedDict
@@ -11,20 +11,22 @@ from vlgbert.probing.encoder import Encoder
 
 
 class Measure(TypedDict):
-    """A score as `sum(gained) / sum(possible)` over test items. Accuracy, micro-F1 and means all take this form."""
+    """A score by test item, whose value is `sum(gained) / sum(possible)`. Accuracy, micro-F1 and means all fit this."""
 
     gained: list[float]
     possible: list[float]
 
 
 class Outcome(TypedDict):
-    """One seed's measures, and its curves: further scores, each along some axis."""
+    """The results of one seed: scores by name, and curves such as a score by layer."""
 
     measures: dict[str, Measure]
     curves: dict[str, dict[str, float]]
 
 
 class Difference(TypedDict):
+    """The difference between two models' scores, with its 95% interval and its p-value."""
+
     difference: float
     interval: list[float]
     verdict: str
@@ -33,52 +35,60 @@ class Difference(TypedDict):
 
 
 class Task(Protocol):
+    """A probing task with its data loaded. `counts` has the sizes that the report shows."""
+
     counts: dict[str, int]
 
     @property
     def content(self) -> object:
-        """All that its outcomes depend on, beside the encoder and the seed."""
+        """Return everything that the results depend on, apart from the encoder and the seed."""
 
-    def run(self, encoder: Encoder, seed: int) -> Outcome: ...
+    def run(self, encoder: Encoder, seed: int) -> Outcome:
+        """Probe the encoder, and return its results."""
 
-    def majority(self) -> Outcome: ...
+    def majority(self) -> Outcome:
+        """Return the results of the majority baseline, which uses no encoder."""
 
 
 def measure(gained: ArrayLike, possible: ArrayLike = 1) -> Measure:
+    """Return the `Measure` of these values by test item. By default its score is their mean."""
     values = np.asarray(gained, dtype=float)
     return Measure(gained=values.round(6).tolist(), possible=np.broadcast_to(possible, values.shape).tolist())
 
 
 def score(measured: Measure) -> float:
+    """Return a measure's value over all its test items."""
     return sum(measured["gained"]) / (sum(measured["possible"]) or 1)
 
 
 def _influences(runs: Sequence[Measure]) -> np.ndarray:
-    """How far each item pulls the score, by the delta method, averaged over seeds."""
-    pulls = [
+    """Return each test item's influence on the score, by the delta method, averaged over seeds."""
+    by_run = [
         (np.array(run["gained"]) - score(run) * np.array(run["possible"])) / (np.mean(run["possible"]) or 1)
         for run in runs
     ]
-    return np.mean(pulls, axis=0)
+    return np.mean(by_run, axis=0)
 
 
 def paired_difference(runs: Sequence[Measure], reference: Sequence[Measure]) -> Difference:
-    """The mean difference of two models on the same items, with a 95% interval for both item and seed noise.
+    """Return the mean difference of two models on the same items, with a 95% interval over both items and seeds.
 
-    Runs are paired by position; a single run is paired with all. The two variances are added, with Satterthwaite's
-    degrees of freedom. That counts their interaction twice, so the interval errs on the wide side.
+    Runs are paired by position, and a single run is paired with all. The two variances are added, with Satterthwaite's
+    degrees of freedom. That counts their interaction twice, so the interval is conservative.
     """
     by_seed = np.array(list(map(score, runs))) - np.array(list(map(score, reference)))
     by_item = _influences(runs) - _influences(reference)
-    parts = [(values.var(ddof=1) / len(values), len(values) - 1) for values in (by_seed, by_item) if len(values) > 1]
-    variance = sum(part for part, _ in parts)
+    components = [
+        (values.var(ddof=1) / len(values), len(values) - 1) for values in (by_seed, by_item) if len(values) > 1
+    ]
+    variance = sum(component for component, _ in components)
     difference = float(by_seed.mean())
-    margin, p = 0.0, float(not parts or abs(difference) <= 1e-9)
+    margin, p = 0.0, float(not components or abs(difference) <= 1e-9)
     if variance > 1e-20:
-        freedom = variance**2 / sum(part**2 / degrees for part, degrees in parts)
-        margin = float(stats.t.ppf(0.975, freedom) * np.sqrt(variance))
-        p = float(2 * stats.t.sf(abs(difference) / np.sqrt(variance), freedom))
-    is_significant = bool(parts) and abs(difference) > margin + 1e-9
+        degrees_of_freedom = variance**2 / sum(component**2 / degrees for component, degrees in components)
+        margin = float(stats.t.ppf(0.975, degrees_of_freedom) * np.sqrt(variance))
+        p = float(2 * stats.t.sf(abs(difference) / np.sqrt(variance), degrees_of_freedom))
+    is_significant = bool(components) and abs(difference) > margin + 1e-9
     return {
         "difference": difference,
         "interval": [difference - margin, difference + margin],
@@ -87,8 +97,9 @@ def paired_difference(runs: Sequence[Measure], reference: Sequence[Measure]) -> 
     }
 
 
-def correct_together(differences: Sequence[Difference]) -> None:
-    """Holm's correction: the chance that any `corrected_p` under 0.05 is a false finding is at most 0.05."""
-    highest = 0.0
-    for rank, found in enumerate(sorted(differences, key=lambda found: found["p"])):
-        found["corrected_p"] = highest = min(1.0, max(highest, (len(differences) - rank) * found["p"]))
+def add_holm_correction(differences: Sequence[Difference]) -> None:
+    """Set each difference's `corrected_p` by Holm's method, which bounds the family-wise error rate."""
+    corrected = 0.0
+    for rank, difference in enumerate(sorted(differences, key=lambda difference: difference["p"])):
+        corrected = min(1.0, max(corrected, (len(differences) - rank) * difference["p"]))
+        difference["corrected_p"] = corrected

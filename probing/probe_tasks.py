@@ -1,4 +1,4 @@
-"""From task names and paths to tasks that are read, checked and ready to run."""
+"""Load the probing tasks by name, reading and checking their data."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ _ADJECTIVES_FILE = "adjectives.txt"
 
 @dataclass
 class TaskSettings:
-    """`vlgbert probe --help` describes each. The thresholds for bigrams are the paper's."""
+    """The tasks' settings, which `vlgbert probe --help` describes. The bigram thresholds are Yun, Sun and Pavlick's."""
 
     max_train_samples: int | None = None
     max_eval_samples: int | None = None
@@ -51,7 +51,7 @@ class TaskSettings:
             raise VLGBertError(f"--piqa_probes takes {', '.join(SCHEDULES)}, and --pooling cls or mean.")
         if self.word_half not in (None, *HALVES):
             raise VLGBertError(f"--word_half takes {' or '.join(HALVES)}.")
-        floors = {
+        minimums = {
             "max_train_samples": 5,
             "max_eval_samples": 2,
             "max_edge_rounds": 1,
@@ -59,13 +59,13 @@ class TaskSettings:
             "min_adjectives": 2,
             "max_contexts": 2,
         }
-        for name, floor in floors.items():
-            if (value := getattr(self, name)) is not None and value < floor:
-                raise VLGBertError(f"--{name} must be at least {floor}.")
+        for name, minimum in minimums.items():
+            if (value := getattr(self, name)) is not None and value < minimum:
+                raise VLGBertError(f"--{name} must be at least {minimum}.")
 
 
 def task_rules(tasks: Collection[str]) -> list[Rule]:
-    """Return when each of the settings has no effect on these tasks."""
+    """Return the rules that say when a setting has no effect on these tasks."""
     names = set(tasks)
     return [
         ("piqa" not in names, "without the task piqa", "piqa_probes pooling"),
@@ -85,6 +85,7 @@ def task_rules(tasks: Collection[str]) -> list[Rule]:
 
 
 def load_tasks(paths_by_task: Mapping[str, Paths], settings: TaskSettings) -> dict[str, Task]:
+    """Return each named task with its data, ready to run."""
     if not paths_by_task or set(paths_by_task) - set(TASKS):
         raise VLGBertError(f"Tasks must be among {', '.join(TASKS)}; given: {', '.join(paths_by_task) or 'none'}.")
     entries = LookupTable.load(settings.table).entries if settings.table else []
@@ -102,7 +103,9 @@ def _load(name: str, paths: Paths, settings: TaskSettings, scored: Scored) -> Ta
         files = expand(paths, (".txt", ".csv", ".tsv"))
         sets = {file.name.split(".")[0]: read_rated_pairs(file) for file in files}
         if len(sets) < len(files):
-            raise VLGBertError("Two files of word pairs have one name, and their results would too. Rename one.")
+            raise VLGBertError(
+                "Two files of word pairs have the same name, which also names their results. Rename one."
+            )
         return SimilarityTask(sets, scored)
     if name == "things":
         return ThingsTask(read_things(paths), scored)

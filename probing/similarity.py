@@ -1,4 +1,4 @@
-"""Word similarity: how well the cosines of words, each encoded alone, follow people's ratings in each layer."""
+"""Word similarity: correlate the cosines of words, each encoded alone, with human ratings in each layer."""
 
 from collections.abc import Iterator
 
@@ -13,45 +13,51 @@ from vlgbert.probing.readers.judgements import RatedPair
 from vlgbert.probing.words import Scored, correlation, word_vectors
 
 
-def _standard_ranks(values: ArrayLike) -> np.ndarray:
+def _standardised_ranks(values: ArrayLike) -> np.ndarray:
     ranks = stats.rankdata(values, axis=0)
     return (ranks - ranks.mean(axis=0)) / ranks.std(axis=0).clip(min=1e-12)
 
 
 class SimilarityTask:
-    """Spearman's correlation is the mean product of standardised ranks, which makes each pair an item."""
+    """Scores Spearman's correlation as the mean product of standardised ranks, so that each pair is a test item."""
 
     def __init__(self, sets: dict[str, list[RatedPair]], scored: Scored):
         self._words = sorted({word for pairs in sets.values() for pair in pairs for word in pair[:2]})
-        halves = {name: [pair for pair in pairs if all(map(scored.has, pair[:2]))] for name, pairs in sets.items()}
-        self._sets, self._scored = {name: pairs for name, pairs in halves.items() if pairs}, scored
-        self.content = [sets, scored.key(self._words)]
-        self.counts = {f"{name} pairs": len(pairs) for name, pairs in halves.items()}
+        scored_sets = {name: [pair for pair in pairs if all(map(scored.has, pair[:2]))] for name, pairs in sets.items()}
+        self._sets, self._scored = {name: pairs for name, pairs in scored_sets.items() if pairs}, scored
+        self.content = [sets, scored.cache_key(self._words)]
+        self.counts = {f"{name} pairs": len(pairs) for name, pairs in scored_sets.items()}
 
     def majority(self) -> Outcome:
         return Outcome(measures={}, curves={})
 
     def run(self, encoder: Encoder, seed: int) -> Outcome:
         words = self._words
-        rows, pieces = encoder.locate(words, [[(0, len(word))] for word in words])
-        states = encoder.states(rows, [own or [0] for (own,) in pieces], pooled=True)
-        direction = dict(zip(words, unit(states), strict=True))
+        rows, positions = encoder.locate(words, [[(0, len(word))] for word in words])
+        hidden_states = encoder.states(rows, [tokens or [0] for (tokens,) in positions], pooled=True)
+        direction = dict(zip(words, unit(hidden_states), strict=True))
         outcome = Outcome(measures={}, curves={})
         for name, pairs in self._sets.items():
             cosines = [(direction[pair.first] * direction[pair.second]).sum(axis=1) for pair in pairs]
-            products = _standard_ranks(cosines) * _standard_ranks([pair.rating for pair in pairs])[:, None]
+            products = _standardised_ranks(cosines) * _standardised_ranks([pair.rating for pair in pairs])[:, None]
             outcome["measures"][f"{name} first layer"] = measure(products[:, 0])
             outcome["measures"][f"{name} last layer"] = measure(products[:, -1])
             by_layer = enumerate(products.mean(axis=0).tolist())
             outcome["curves"][f"{name}: correlation by layer"] = {str(layer): value for layer, value in by_layer}
-        outcome["measures"].update(self._as_texts(word_vectors(encoder, words)))
+        outcome["measures"].update(self._pooled_measures(word_vectors(encoder, words)))
         return outcome
 
-    def _as_texts(self, vectors: np.ndarray) -> Iterator[tuple[str, Measure]]:
-        place = {word: index for index, word in enumerate(self._words)}
+    def _pooled_measures(self, vectors: np.ndarray) -> Iterator[tuple[str, Measure]]:
+        """Yield each set's Spearman correlation for the words' mean-pooled embeddings."""
+        index_of = {word: index for index, word in enumerate(self._words)}
         for name, rated in self._sets.items():
-            pairs = np.array([(place[pair.first], place[pair.second]) for pair in rated]).T
-            cosines, ratings = vectors[pairs].prod(axis=0).sum(axis=1), np.array([pair.rating for pair in rated])
-            for title, chosen in self._scored.groups(f"{name} pooled", self._words):
-                if (own := chosen[pairs].all(axis=0)).sum() > 2:
-                    yield title, correlation(pairs[:, own], stats.rankdata(cosines[own]), stats.rankdata(ratings[own]))
+            pairs = np.array([(index_of[pair.first], index_of[pair.second]) for pair in rated]).T
+            cosines = vectors[pairs].prod(axis=0).sum(axis=1)
+            ratings = np.array([pair.rating for pair in rated])
+            for title, word_mask in self._scored.groups(f"{name} pooled", self._words):
+                kept = word_mask[pairs].all(axis=0)
+                if kept.sum() > 2:
+                    yield (
+                        title,
+                        correlation(pairs[:, kept], stats.rankdata(cosines[kept]), stats.rankdata(ratings[kept])),
+                    )

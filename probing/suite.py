@@ -1,4 +1,4 @@
-"""`vlgbert probe`: run tasks on encoders, keep each finished part, and compare."""
+"""`vlgbert probe`: run probing tasks on encoders, and compare the results."""
 
 import json
 import shutil
@@ -21,8 +21,8 @@ from vlgbert.unused_flags import check_flags
 
 KIND = "probing study"
 BASELINES = ("majority", "random")
-_RANDOM = "random encoder"
-_PARTS = "parts"
+_RANDOM_ENCODER = "random encoder"
+_PARTS_FOLDER = "parts"
 
 
 def probe(
@@ -50,10 +50,10 @@ def probe(
     word_half: str | None = None,
     table: str | Path | None = None,
 ) -> dict[str, Any]:
-    """Probe each model, compare all with the first, and write the report to `output_dir`. A killed study resumes.
+    """Probe each model, compare all with the first, and write the report to `output_dir`. An interrupted run resumes.
 
     Args:
-        models: Folders or Hub ids; or names, each with one checkpoint, or with one for each seed.
+        models: Folders or Hub ids. Or a mapping from names to one checkpoint each, or to one for each seed.
         tasks: Each task's name, with the folder or files of its data.
 
     `vlgbert probe --help` describes the other arguments.
@@ -62,20 +62,30 @@ def probe(
         What `results.json` holds: `scores`, `differences`, `curves`, `data` and `settings`.
     """
     seeds, baselines = list(dict.fromkeys(seeds)), as_list(baselines)
-    arms = _arms(models, seeds)
+    by_model = _checkpoints_by_model(models, seeds)
     if set(baselines) - set(BASELINES):
         raise VLGBertError(f"--baselines takes {' and '.join(BASELINES)}, or nothing.")
     folder = Path(output_dir)
-    sizes = max_train_samples, max_eval_samples, max_edge_rounds
-    bigrams = min_bigram_count, min_adjectives, max_contexts
     settings = TaskSettings(
-        *sizes, piqa_probes, pooling, adjectives, *bigrams, probe_device or device, word_half, table
+        max_train_samples=max_train_samples,
+        max_eval_samples=max_eval_samples,
+        max_edge_rounds=max_edge_rounds,
+        piqa_probes=piqa_probes,
+        pooling=pooling,
+        adjectives=adjectives,
+        min_bigram_count=min_bigram_count,
+        min_adjectives=min_adjectives,
+        max_contexts=max_contexts,
+        probe_device=probe_device or device,
+        word_half=word_half,
+        table=table,
     )
-    usual = vars(TaskSettings(probe_device=device))
-    shown = {name: value for name, value in vars(settings).items() if value != usual[name]}
-    check_flags(shown, task_rules(tasks))
-    with folders.claimed(folder, overwrite, _PARTS, inputs=[path for own in arms.values() for path in own]):
-        loaded = load_tasks(tasks, settings)
+    defaults = vars(TaskSettings(probe_device=device))
+    changed = {name: value for name, value in vars(settings).items() if value != defaults[name]}
+    check_flags(changed, task_rules(tasks))
+    all_checkpoints = [checkpoint for checkpoints in by_model.values() for checkpoint in checkpoints]
+    with folders.claimed(folder, overwrite, _PARTS_FOLDER, inputs=all_checkpoints):
+        loaded_tasks = load_tasks(tasks, settings)
 
         def load(checkpoint: str | Path, random: bool = False) -> Encoder:
             return Encoder(
@@ -87,56 +97,61 @@ def probe(
                 trust_remote_code=trust_remote_code,
             )
 
-        for checkpoint in dict.fromkeys(checkpoint for own in arms.values() for checkpoint in own):
-            encoder = load(checkpoint)  # So that the last model's fault is not told after hours on the first.
-            if isinstance(piqa := loaded.get("piqa"), PiqaTask):
+        # Check every model now, so that a faulty one is not reported after hours of work on the others.
+        for checkpoint in dict.fromkeys(all_checkpoints):
+            encoder = load(checkpoint)
+            if isinstance(piqa := loaded_tasks.get("piqa"), PiqaTask):
                 piqa.check(encoder)
 
-        first = next(iter(arms))
+        reference = next(iter(by_model))
         if "random" in baselines:
-            arms[_RANDOM] = arms[first][:1]
-        (folder / _PARTS).mkdir(parents=True, exist_ok=True)
-        outcomes: dict[str, list[Outcome]] = {arm: [] for arm in arms}
-        pictures = {}
-        for number, (arm, checkpoints) in enumerate(arms.items(), start=1):
+            by_model[_RANDOM_ENCODER] = by_model[reference][:1]
+        (folder / _PARTS_FOLDER).mkdir(parents=True, exist_ok=True)
+        outcomes: dict[str, list[Outcome]] = {model: [] for model in by_model}
+        plots = []
+        for number, (model, checkpoints) in enumerate(by_model.items(), start=1):
             for index, seed in enumerate(seeds):
                 if index < len(checkpoints):
-                    encoder = load(checkpoints[index], random=arm == _RANDOM)
-                outcomes[arm].append(run_tasks(encoder, loaded, seed, folder / _PARTS, arm))
-                if not index and isinstance(composition := loaded.get("composition"), CompositionTask):
-                    pictures[f"tsne-{number}.png"] = picture = folder / _PARTS / f"tsne-{number}.png"
-                    composition.plot(encoder, arm, picture)
+                    encoder = load(checkpoints[index], random=model == _RANDOM_ENCODER)
+                outcomes[model].append(run_tasks(encoder, loaded_tasks, seed, folder / _PARTS_FOLDER, model))
+                if not index and isinstance(composition := loaded_tasks.get("composition"), CompositionTask):
+                    plots.append(folder / _PARTS_FOLDER / f"tsne-{number}.png")
+                    composition.plot(encoder, model, plots[-1])
         if "majority" in baselines:
-            outcomes["majority"] = [joined([task.majority() for task in loaded.values()])]
+            outcomes["majority"] = [joined([task.majority() for task in loaded_tasks.values()])]
 
-        results = compare(outcomes, [(arm, first) for arm in outcomes if arm != first])
-        results["data"] = {name: task.counts for name, task in loaded.items()}
-        shown.update((name, public_name(path)) for name, path in (("adjectives", adjectives), ("table", table)) if path)
-        results["settings"] = {"seeds": seeds, "device": encoder.model.device.type, **shown}
+        results = compare(outcomes, [(model, reference) for model in outcomes if model != reference])
+        results["data"] = {name: task.counts for name, task in loaded_tasks.items()}
+        changed.update(
+            (name, public_name(path)) for name, path in (("adjectives", adjectives), ("table", table)) if path
+        )
+        results["settings"] = {"seeds": seeds, "device": encoder.model.device.type, **changed}
         with folders.staged(folder) as scratch:
             write_report(results, scratch)
-            for name, picture in pictures.items():
-                shutil.move(picture, scratch / name)
+            for plot in plots:
+                shutil.move(plot, scratch / plot.name)
             folders.finish(scratch, KIND, settings=results["settings"])
     return results
 
 
-def _arms(models: Paths | Mapping[str, Paths], seeds: list[int]) -> dict[str, list[str | Path]]:
+def _checkpoints_by_model(models: Paths | Mapping[str, Paths], seeds: list[int]) -> dict[str, list[str | Path]]:
+    """Return each model's checkpoints by its name, after checking that it has one, or one for each seed."""
     named = models if isinstance(models, Mapping) else {str(model): model for model in as_list(models)}
-    arms = {name: as_list(checkpoints) for name, checkpoints in named.items()}
-    if not arms or not seeds or not all(0 <= seed < 2**32 for seed in seeds):
+    by_model = {name: as_list(checkpoints) for name, checkpoints in named.items()}
+    if not by_model or not seeds or not all(0 <= seed < 2**32 for seed in seeds):
         raise VLGBertError("Give at least one model, and at least one seed from 0 to 2^32 - 1.")
-    for name, checkpoints in arms.items():
-        if name in (_RANDOM, "majority"):
+    for name, checkpoints in by_model.items():
+        if name in (_RANDOM_ENCODER, "majority"):
             raise VLGBertError(f"{name!r} is a baseline's name. Give the model another, as NAME=PATH.")
         if len(checkpoints) not in (1, len(seeds)):
             raise VLGBertError(
                 f"{name} has {len(checkpoints)} checkpoints for {len(seeds)} seeds. Give as many --seeds."
             )
-    return arms
+    return by_model
 
 
 def joined(outcomes: Sequence[Outcome]) -> Outcome:
+    """Return several tasks' results as one outcome."""
     return Outcome(
         measures={name: value for outcome in outcomes for name, value in outcome["measures"].items()},
         curves={name: value for outcome in outcomes for name, value in outcome["curves"].items()},
@@ -144,7 +159,7 @@ def joined(outcomes: Sequence[Outcome]) -> Outcome:
 
 
 def run_tasks(encoder: Encoder, tasks: Mapping[str, Task], seed: int, parts: Path, title: str) -> Outcome:
-    """One seed of every task. Each is kept in `parts` under a digest of its inputs, and never run twice."""
+    """Run every task with one seed. Each result is saved in `parts` under a digest of its inputs, and reused."""
     outcomes = []
     for name, task in tasks.items():
         key = folders.digest([cache.rules_version("probes"), encoder.fingerprint, task.content, task.counts, seed])

@@ -1,1 +1,1 @@
-"""Readers of the probes' data sets."""
+"""Read the data sets of the probing tasks."""

@@ -1,4 +1,4 @@
-"""People's judgements for the probes: PIQA's choices, and ratings of word pairs."""
+"""Read human judgements: PIQA's questions, and similarity ratings of word pairs."""
 
 import math
 import re
@@ -13,11 +13,13 @@ from vlgbert.errors import VLGBertError
 from vlgbert.logs import log
 
 _PIQA_FIELDS = ("goal", "sol1", "sol2")
-# The rating's column in the published SimLex-999 and VisSim files, which hold several.
+# The published SimLex-999 and VisSim files have several columns of numbers. These are the ratings.
 _RATING_COLUMNS = ("simlex999", "visual")
 
 
 class Choice(NamedTuple):
+    """A PIQA question. `answer` is the index of the right solution."""
+
     goal: str
     solutions: tuple[str, str]
     answer: int
@@ -30,7 +32,7 @@ class RatedPair(NamedTuple):
 
 
 def read_piqa(paths: Paths) -> tuple[list[Choice], list[Choice]]:
-    """The training and validation items. Answers stand in `NAME-labels.lst` beside each file, or in a `label` field."""
+    """Return the training and validation questions. Their answers are in `NAME-labels.lst`, or in a `label` field."""
     files = {split_named_in(file.name): file for file in visible_files(paths) if suffix(file) in (".jsonl", ".parquet")}
     if not {"train", "dev"} <= set(files):
         raise VLGBertError(f"{', '.join(map(str, as_list(paths)))}: PIQA needs train.jsonl and valid.jsonl.")
@@ -57,19 +59,20 @@ def _choices(path: Path) -> list[Choice]:
 
 
 def read_rated_pairs(path: Path) -> list[RatedPair]:
-    """Two words and a rating on each line. Also the published forms: `sun-n`, `cup#mug`, headers and more columns."""
+    """Read a file with two words and a rating on each line.
+
+    The published variants are read too: tagged words (`sun-n`), joined pairs (`cup#mug`), headers and extra columns.
+    """
     pairs: list[RatedPair] = []
     column = None
     for number, line in enumerate(read_lines(path), start=1):
-        separator = next(
-            (mark for mark in "\t;," if mark in line.strip() and (mark != "," or line.count(",") > 1)), None
-        )
-        cells = [cell.strip().strip('"') for cell in line.strip().split(separator)]
+        cells = _split_cells(line.strip())
         if not any(cells) or cells[0].startswith("#"):
             continue
         cells[:1] = cells[0].split("#", 1)
         if column is None and len(cells) > 2 and not any(map(_is_number, cells)):
             names = [cell.lower() for cell in cells]
+            # A known column is counted from the end, since splitting `cup#mug` shifts the others.
             column = next((names.index(name) - len(names) for name in _RATING_COLUMNS if name in names), 2)
             log.warning(f"{path}, line {number}: read as a header, with the ratings under {cells[column]!r}.")
             continue
@@ -84,6 +87,12 @@ def read_rated_pairs(path: Path) -> list[RatedPair]:
     if len({pair.rating for pair in pairs}) < 2:
         raise VLGBertError(f"{path} needs word pairs with at least two different ratings.")
     return pairs
+
+
+def _split_cells(line: str) -> list[str]:
+    """Split at tabs, semicolons or commas, or else at spaces. A single comma is taken for a decimal comma."""
+    separator = next((mark for mark in "\t;," if mark in line and (mark != "," or line.count(",") > 1)), None)
+    return [cell.strip().strip('"') for cell in line.split(separator)]
 
 
 def _is_number(text: str) -> bool:

@@ -1,4 +1,4 @@
-"""Labelled spans from formats with a word on each line: CoNLL-U, Universal PropBank, IOB2 and CoNLL coreference."""
+"""Read labelled spans from formats with a word on each line: CoNLL-U, Universal PropBank, IOB2 and CoNLL-2012."""
 
 import re
 from collections import defaultdict
@@ -19,12 +19,12 @@ _IOB_TAG = re.compile(r"O|[BI]-\S+")
 _MENTION_MARK = re.compile(r"(\(?)(\d+)(\)?)")
 
 
-def _word(index: int) -> tuple[int, int]:
+def _word_span(index: int) -> tuple[int, int]:
     return index, index + 1
 
 
 def _row_groups(path: Path) -> Iterator[Rows]:
-    """The rows between blank lines and comments, with their line numbers. A row for the word # has a tab."""
+    """Yield each block of rows between blank lines and comments, with line numbers. "#" before a tab is a word."""
 
     def is_row(pair: tuple[int, str]) -> bool:
         return bool(pair[1].strip()) and not re.match(r"#(?!\t)", pair[1].lstrip(" "))
@@ -32,28 +32,32 @@ def _row_groups(path: Path) -> Iterator[Rows]:
     for has_rows, lines in groupby(enumerate(read_lines(path), start=1), is_row):
         if has_rows:
             yield [
-                (n, [cell.strip() for cell in line.strip().split("\t" if "\t" in line else None)]) for n, line in lines
+                (number, [cell.strip() for cell in line.strip().split("\t" if "\t" in line else None)])
+                for number, line in lines
             ]
 
 
 def read_tags(path: Path) -> Iterator[Annotated]:
-    """Each word's treebank tag (XPOS), or its universal one where that is missing."""
+    """Label each word with its treebank tag (XPOS), or with its universal tag if it has none."""
     for block in read_blocks(path):
         tags = [row[3] if row[4] == "_" else row[4] for _, row in block.word_rows]
-        yield Annotated(block.words, [Target((_word(index),), (tag,)) for index, tag in enumerate(tags) if tag != "_"])
+        yield Annotated(
+            block.words, [Target((_word_span(index),), (tag,)) for index, tag in enumerate(tags) if tag != "_"]
+        )
 
 
 def read_dependencies(path: Path) -> Iterator[Annotated]:
-    """The relation of each (dependent, head) pair. The root has no head, and so no target."""
+    """Label each (dependent, head) pair with its relation. The root has no head, and therefore no target."""
     for tree in read_treebank(path):
         arcs = enumerate(zip(tree["heads"], tree["relations"], strict=True))
         yield Annotated(
-            tree["words"], [Target((_word(index), _word(head - 1)), (name,)) for index, (head, name) in arcs if head]
+            tree["words"],
+            [Target((_word_span(index), _word_span(head - 1)), (name,)) for index, (head, name) in arcs if head],
         )
 
 
 def read_roles(path: Path) -> Iterator[Annotated]:
-    """Universal PropBank: the role of each (predicate, argument's head word) pair."""
+    """Label each (predicate, argument's head word) pair of Universal PropBank with its semantic role."""
     for group in _row_groups(path):
         rows = [(number, row) for number, row in group if not re.fullmatch(r"\d+[-.]\d+", row[0])]
         senses = [row[_PREDICATE_COLUMN:][:1] for _, row in rows]
@@ -67,12 +71,17 @@ def read_roles(path: Path) -> Iterator[Annotated]:
                     "then a role for each of the sentence's predicates."
                 )
             pairs = zip(predicates, roles, strict=False)
-            targets += [Target((_word(verb), _word(index)), (role,)) for verb, role in pairs if role not in _NO_ROLE]
+            targets += [
+                Target((_word_span(verb), _word_span(index)), (role,)) for verb, role in pairs if role not in _NO_ROLE
+            ]
         yield Annotated([row[1] for _, row in rows], targets)
 
 
 def read_entities(path: Path) -> Iterator[Annotated]:
-    """Each entity's type, from rows of number, word and tag (Universal NER), or of word first and tag last."""
+    """Label each entity with its type. A row has a number, a word and a tag, or else starts with the word.
+
+    The first form is Universal NER's. In the second, the tag is the last column.
+    """
     for rows in _row_groups(path):
         is_numbered = all(row[0].isdecimal() and len(row) > 2 for _, row in rows) and rows[0][1][0] == "1"
         words: list[str] = []
@@ -82,17 +91,18 @@ def read_entities(path: Path) -> Iterator[Annotated]:
             if len(row) < 2 or not _IOB_TAG.fullmatch(tag):
                 raise VLGBertError(f"{path}, line {number}: expected a word and a tag such as O, B-PER or I-PER.")
             words.append(word)
-            if tag[0] == "I" and targets and targets[-1].spans[0][1] == index and targets[-1].labels == (tag[2:],):
+            follows_same_type = targets and targets[-1].spans[0][1] == index and targets[-1].labels == (tag[2:],)
+            if tag[0] == "I" and follows_same_type:
                 targets[-1] = Target(((targets[-1].spans[0][0], index + 1),), (tag[2:],))
             elif tag != "O":
-                targets.append(Target((_word(index),), (tag[2:],)))
+                targets.append(Target((_word_span(index),), (tag[2:],)))
         yield Annotated(words, targets)
 
 
 def read_coreference(path: Path) -> Iterator[Annotated]:
-    """Whether each two mentions of one sentence corefer, from CoNLL-2012's columns or OntoGUM's three.
+    """Label each pair of mentions in a sentence with whether they corefer, from CoNLL-2012's or OntoGUM's columns.
 
-    OntoGUM marks no sentences, so there a full stop outside all mentions ends one.
+    OntoGUM has three columns and no sentence breaks, so there a full stop outside all mentions ends a sentence.
     """
     for rows in _row_groups(path):
         words: list[str] = []

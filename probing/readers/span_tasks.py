@@ -1,4 +1,4 @@
-"""Find an edge-probing task's files, and sort their sentences into splits."""
+"""Find an edge-probing task's files, and read their sentences into splits."""
 
 import re
 import shutil
@@ -15,9 +15,10 @@ from vlgbert.probing.readers import span_columns, span_texts
 from vlgbert.probing.readers.spans import Annotated, read_span_lines
 
 MAX_ARCHIVED_BYTES = 2**30
-_JSON = (".json", ".jsonl")
-# Each task's native extensions and reader. SPR1's sentences are licensed, and SPR2 is several files in one.
-_NATIVE: dict[str, tuple[tuple[str, ...], Callable[[Path], Iterator[Annotated]] | None]] = {
+_JSON_SUFFIXES = (".json", ".jsonl")
+# The extensions and the reader of each task's own format. SPR1 has none, because its sentences need a licence.
+# SPR2's one file holds all its splits, so `read_span_task` reads it differently.
+_NATIVE_FORMATS: dict[str, tuple[tuple[str, ...], Callable[[Path], Iterator[Annotated]] | None]] = {
     "pos": ((".conllu",), span_columns.read_tags),
     "constituents": ((".ptb", ".mrg"), span_texts.read_constituents),
     "dependencies": ((".conllu",), span_columns.read_dependencies),
@@ -29,55 +30,59 @@ _NATIVE: dict[str, tuple[tuple[str, ...], Callable[[Path], Iterator[Annotated]] 
     "winograd": ((".txt",), span_texts.read_pronouns),
     "semeval": ((".txt",), span_texts.read_relations),
 }
-EDGE_TASKS = tuple(_NATIVE)
+EDGE_TASKS = tuple(_NATIVE_FORMATS)
 
 
 def read_span_task(task: str, paths: Paths) -> dict[str, list[Annotated]]:
-    """The sentences that have targets, under `train`, `test` and perhaps `dev`.
+    """Return the sentences that have targets, under `train`, `test` and perhaps `dev`.
 
-    Without training files, `dev` trains. Without test files, `dev` is reported.
+    If there are no training files or no test files, `dev` takes their place.
     """
-    native, reader = _NATIVE[task]
+    native_suffixes, reader = _NATIVE_FORMATS[task]
     source = ", ".join(map(str, as_list(paths)))
     files = visible_files(paths)
-    listed = _listed_splits(files)
+    split_by_document = _listed_splits(files)
     splits: dict[str, list[Annotated]] = defaultdict(list)
     with scratch_folder() as scratch:
-        files += [file for path in files if path.name.endswith(".tar.gz") for file in _unpacked(path, native, scratch)]
-        own = [file for file in files if suffix(file) in native and not file.name.startswith("adjunct")]
-        # By name, so that an archive and its unpacked copy count once.
-        by_name = {(file.parent.name, file.name): file for file in own or files if own or suffix(file) in _JSON}
-        passed_over = []
+        files += [
+            file for path in files if path.name.endswith(".tar.gz") for file in _unpack(path, native_suffixes, scratch)
+        ]
+        native_files = [
+            file for file in files if suffix(file) in native_suffixes and not file.name.startswith("adjunct")
+        ]
+        chosen = native_files or [file for file in files if suffix(file) in _JSON_SUFFIXES]
+        # Files are keyed by name, so that an archive and its unpacked copy count once.
+        by_name = {(file.parent.name, file.name): file for file in chosen}
+        skipped = []
         for (folder, name), file in sorted(by_name.items()):
-            split = listed.get(file.stem) or split_named_in(name) or split_named_in(folder)
-            if own and reader is None:
+            split = split_by_document.get(file.stem) or split_named_in(name) or split_named_in(folder)
+            if native_files and reader is None:
                 for part, sentences in span_texts.read_proto_roles(file).items():
                     splits[part] += sentences
             elif split in ("train", "dev", "test"):
-                splits[split] += (reader if own and reader else read_span_lines)(file)
+                splits[split] += (reader if native_files and reader else read_span_lines)(file)
             else:
-                passed_over.append(name)
-    if passed_over:
-        log.warning(
-            f"{task}: {len(passed_over):,} file(s) belong to no split and are not read, such as {passed_over[0]}."
-        )
-    found = {split: kept for split, sentences in splits.items() if (kept := [s for s in sentences if s.targets])}
-    if len(found) < 2:
+                skipped.append(name)
+    if skipped:
+        log.warning(f"{task}: {len(skipped):,} file(s) belong to no split and are not read, such as {skipped[0]}.")
+    with_targets = {split: [sentence for sentence in splits[split] if sentence.targets] for split in splits}
+    labelled = {split: sentences for split, sentences in with_targets.items() if sentences}
+    if len(labelled) < 2:
         raise VLGBertError(
-            f"{source}: {task} needs labelled {' or '.join((*native, *_JSON))} files of two splits, "
-            f"with train, dev or test in their names; found {', '.join(found) or 'none'}."
+            f"{source}: {task} needs labelled {' or '.join((*native_suffixes, *_JSON_SUFFIXES))} files of two splits, "
+            f"with train, dev or test in their names; found {', '.join(labelled) or 'none'}."
         )
     for split in ("train", "test"):
-        if split not in found:
-            log.warning(f"{task}: there is no {split} split, so dev stands in for it.")
-            found[split] = found.pop("dev")
-    if len({len(target.spans) for part in found.values() for sentence in part for target in sentence.targets}) > 1:
+        if split not in labelled:
+            log.warning(f"{task}: there is no {split} split, so dev is used instead.")
+            labelled[split] = labelled.pop("dev")
+    if len({len(target.spans) for part in labelled.values() for sentence in part for target in sentence.targets}) > 1:
         raise VLGBertError(f"{source}: some targets have one span and others two. Keep one kind in a task.")
-    return found
+    return labelled
 
 
 def _listed_splits(files: list[Path]) -> dict[str, str]:
-    """GUM's `splits.md`: a heading for each split, over a list of its documents."""
+    """Return each document's split from GUM's `splits.md`, which lists the documents under a heading for each split."""
     listed, split = {}, ""
     for line in (line for file in files if file.name == "splits.md" for line in read_lines(file)):
         if heading := re.match(r"##\s+(\S+)", line):
@@ -87,7 +92,8 @@ def _listed_splits(files: list[Path]) -> dict[str, str]:
     return listed
 
 
-def _unpacked(archive: Path, suffixes: tuple[str, ...], scratch: Path) -> Iterator[Path]:
+def _unpack(archive: Path, suffixes: tuple[str, ...], scratch: Path) -> Iterator[Path]:
+    """Extract the archive's files with these suffixes into `scratch`, and yield their paths."""
     size = 0
     try:
         with tarfile.open(archive) as opened:

@@ -1,4 +1,4 @@
-"""Labelled spans from running text: bracketed trees, SemEval-2010 Task 8, definite pronouns and proto-roles."""
+"""Read labelled spans from running text: bracketed trees, SemEval-2010 Task 8, definite pronouns and proto-roles."""
 
 import html
 import re
@@ -22,7 +22,7 @@ _PROTO_ROLE_COLUMNS = (
     *("Is.Pilot", "Split", "Sentence.ID", "Pred.Token", "Arg.Tokens.Begin", "Arg.Tokens.End"),
     *("Property", "Response", "Applicable"),
 )
-_LIKELY = 4
+_MIN_MEAN_RATING = 4
 
 
 def _words(text: str) -> list[str]:
@@ -30,7 +30,10 @@ def _words(text: str) -> list[str]:
 
 
 def read_constituents(path: Path) -> Iterator[Annotated]:
-    """Each phrase's category in Penn-style trees, without function tags and traces. A unary chain has several."""
+    """Label each phrase of Penn-style trees with its category, or with several if it is a unary chain.
+
+    Function tags and traces are left out.
+    """
     words: list[str] = []
     phrases: dict[Span, set[str]] = defaultdict(set)
     nodes: list[dict[str, Any]] = []
@@ -59,7 +62,7 @@ def read_constituents(path: Path) -> Iterator[Annotated]:
 
 
 def read_relations(path: Path) -> Iterator[Annotated]:
-    """SemEval-2010 Task 8: a numbered sentence with two marked nominals, and its directed relation on the next line."""
+    """Read SemEval-2010 Task 8: a numbered sentence with two marked nominals, then a line with their relation."""
     lines = ((number, line.strip()) for number, line in enumerate(read_lines(path), start=1))
     entries = ((number, line) for number, line in lines if line and not line.startswith("Comment"))
     for number, line in entries:
@@ -69,45 +72,49 @@ def read_relations(path: Path) -> Iterator[Annotated]:
                 f'{path}, line {number}: expected 1 "... <e1>...</e1> ... <e2>...</e2> ...", and then its relation.'
             )
         parts = list(map(_words, sentence.groups()))
-        edges = [sum(map(len, parts[:count])) for count in range(1, 6)]
-        spans = tuple(checked_span(edges[at : at + 2], edges[-1], f"{path}, line {number}") for at in (0, 2))
+        boundaries = [sum(map(len, parts[:count])) for count in range(1, 6)]
+        spans = tuple(
+            checked_span(boundaries[index : index + 2], boundaries[-1], f"{path}, line {number}") for index in (0, 2)
+        )
         yield Annotated([word for part in parts for word in part], [Target(spans, (label,))])
 
 
 def _occurrences(words: list[str], phrase: str) -> list[Span]:
+    """Return every span of the words that spells the phrase, ignoring case."""
     wanted = _words(f"{phrase.lower()} and")[:-1]  # At the end of a text, "Inc." would lose its full stop.
     lowered = [word.lower() for word in words]
     starts = [start for start in range(len(words)) if wanted and lowered[start : start + len(wanted)] == wanted]
     return [(start, start + len(wanted)) for start in starts]
 
 
+def _first_apart_from(occurrences: list[Span], other: Span) -> Span:
+    """Return the first occurrence that is not just the start of `other`, as "Bob" is of "Bob's brother", if any."""
+    return min(occurrences, key=lambda span: span[0] == other[0] and span < other)
+
+
 def read_pronouns(path: Path) -> Iterator[Annotated]:
-    """Rahman and Ng's blocks of sentence, pronoun, two candidates and answer. Each candidate is one target."""
+    """Read Rahman and Ng's blocks of a sentence, a pronoun, two candidates and the answer, one target a candidate."""
     for has_text, group in groupby(enumerate(read_lines(path), start=1), lambda pair: bool(pair[1].strip())):
         if not has_text:
             continue
         numbers, lines = zip(*((number, line.strip()) for number, line in group), strict=True)
         candidates = [name.strip().lower() for name in lines[2].split(",")] if len(lines) == 4 else []
         words = _words(lines[0])
-        found = [_occurrences(words, phrase) for phrase in (*lines[1:2], *candidates)]
-        if len(candidates) != 2 or lines[3].lower() not in candidates or not all(found):
+        occurrences = [_occurrences(words, phrase) for phrase in (*lines[1:2], *candidates)]
+        if len(candidates) != 2 or lines[3].lower() not in candidates or not all(occurrences):
             raise VLGBertError(
-                f"{path}, line {numbers[0]}: expected four lines: a sentence, a pronoun of it, "
-                "two of its phrases split by a comma, and the right one."
+                f"{path}, line {numbers[0]}: expected four lines: a sentence, a pronoun in it, "
+                "two of its phrases separated by a comma, and the right one of those."
             )
-        pronouns, first, second = found
-        # One candidate may be part of the other: "Bob" and "Bob's brother".
-        spans = [
-            min(own, key=lambda s: s[0] == other[0][0] and s < other[0])
-            for own, other in ((first, second), (second, first))
-        ]
+        pronouns, first, second = occurrences
+        spans = [_first_apart_from(first, second[0]), _first_apart_from(second, first[0])]
         pronoun = next((span for span in pronouns if span[0] >= max(end for _, end in spans)), pronouns[-1])
         labels = [str(int(name == lines[3].lower())) for name in candidates]
         yield Annotated(words, [Target((pronoun, span), (label,)) for span, label in zip(spans, labels, strict=True)])
 
 
 def read_proto_roles(path: Path) -> dict[str, list[Annotated]]:
-    """SPR2 by split, with the treebank files that it names beside it. Pilot studies are left out.
+    """Read SPR2 by split, taking the sentences from the treebank files beside it. Pilot studies are left out.
 
     A property holds if the raters who found it applicable gave it 4 or more on average, as is usual in edge probing.
     """
@@ -123,9 +130,9 @@ def read_proto_roles(path: Path) -> dict[str, list[Annotated]]:
             treebank, position = sentence.split()
             spans = (int(verb), int(verb) + 1), (int(first), int(last) + 1)
             if is_pilot.lower() != "true" and response.lower() not in ("nan", "na", ""):
-                of_pair = ratings[split, treebank, int(position)].setdefault(spans, defaultdict(list))
+                by_property = ratings[split, treebank, int(position)].setdefault(spans, defaultdict(list))
                 if applies == "yes":
-                    of_pair[name].append(float(response))
+                    by_property[name].append(float(response))
         except (KeyError, ValueError) as error:
             raise VLGBertError(
                 f"{path}, line {number}: expected the columns {', '.join(_PROTO_ROLE_COLUMNS)}."
@@ -141,7 +148,7 @@ def read_proto_roles(path: Path) -> dict[str, list[Annotated]]:
         targets = [
             Target(
                 tuple(checked_span(span, len(words), where) for span in spans),
-                tuple(sorted(name for name, given in properties.items() if mean(given) >= _LIKELY)),
+                tuple(sorted(name for name, responses in properties.items() if mean(responses) >= _MIN_MEAN_RATING)),
             )
             for spans, properties in sorted(pairs.items())
         ]
@@ -150,6 +157,7 @@ def read_proto_roles(path: Path) -> dict[str, list[Annotated]]:
 
 
 def _treebank_words(ratings: Path, name: str) -> list[list[str]]:
+    """Return the words of each sentence of the treebank file `name`, which must be beside the ratings."""
     plain = ratings.parent / Path(name).name
     for path in (plain, plain.with_name(f"{plain.name}.gz")):
         if path.is_file():

@@ -12,9 +12,9 @@ import transformers
 import vlgbert
 from vlgbert.probing.bigrams import Context
 from vlgbert.probing.composition import CompositionTask
-from vlgbert.probing.edges import EdgeProbe, EdgeTask, SpanStates
+from vlgbert.probing.edges import EdgeProbe, EdgeTask, SpanFeatures
 from vlgbert.probing.encoder import Encoder, Selection
-from vlgbert.probing.fitting import cut_validation
+from vlgbert.probing.fitting import split_validation
 from vlgbert.probing.last_layer import LastLayer
 from vlgbert.probing.measures import score
 from vlgbert.probing.piqa import PiqaTask, distance_group
@@ -89,20 +89,20 @@ def test_span_pooling_is_a_softmax_over_the_span_alone():
     probe.mix.data = torch.tensor([0.1, 0.0, -0.2])
     values = probe.projections[0]((probe.layer_weights[:, None] * states).sum(dim=1))
     pooled = [(probe.attentions[0](values[a:b]).softmax(0) * values[a:b]).sum(0) for a, b in ((2, 5), (0, 1), (1, 6))]
-    found = probe(states, torch.tensor([[[2, 5]], [[0, 1]], [[1, 6]]]))
-    assert torch.allclose(found, probe.classifier(torch.stack(pooled)), atol=1e-5)
+    actual = probe(states, torch.tensor([[[2, 5]], [[0, 1]], [[1, 6]]]))
+    assert torch.allclose(actual, probe.classifier(torch.stack(pooled)), atol=1e-5)
 
 
-def test_spans_get_the_states_of_their_own_pieces(encoder, capsys):
+def test_spans_get_the_hidden_states_of_their_tokens(encoder, capsys):
     words = ["the", "shiny", "\u200b", "dog", *["old"] * 70]
     sentence = Annotated(words, [Target((span,), ("x",)) for span in ((1, 2), (3, 4), (2, 3), (72, 73))])
-    states, spans = SpanStates(encoder, [sentence]).batch(np.array([0]), CPU)
+    states, spans = SpanFeatures(encoder, [sentence]).batch(np.array([0]), CPU)
     whole = encoder.model(**encoder.inputs(encoder.encode([" ".join(words)]))).last_hidden_state[0]
-    for ((start, end),), pieces in zip(
+    for ((start, end),), tokens in zip(
         spans.tolist(), (slice(2, 7), slice(7, 8), slice(0, 1), slice(0, 1)), strict=True
     ):
-        assert torch.allclose(states[start:end, -1].float(), whole[pieces], atol=5e-3)
-    assert "2 target(s) have a span without pieces" in capsys.readouterr().err
+        assert torch.allclose(states[start:end, -1].float(), whole[tokens], atol=5e-3)
+    assert "2 target(s) have a span without tokens" in capsys.readouterr().err
 
 
 def piqa_task(shuffled, probes=("linear", "mlp", "last_layer"), pooling="cls"):
@@ -135,7 +135,7 @@ def test_edit_distances_count_words():
 
 
 def test_the_validation_cut_keeps_neighbours_together():
-    train, validation = cut_validation(400, "task")
+    train, validation = split_validation(400, "task")
     assert sorted([*train, *validation]) == list(range(400)) and len(validation) == 40
     assert not set(train // 2) & set(validation // 2)
 
@@ -169,9 +169,9 @@ def test_word_similarity_by_layer(encoder):
     ]
     ratings = random.Random(0).sample([pair.rating for pair in pairs], len(pairs))
     shuffled = [pair._replace(rating=rating) for pair, rating in zip(pairs, ratings, strict=True)]
-    found = scores(SimilarityTask({"planted": pairs, "shuffled": shuffled}, Scored()), encoder)
-    assert found["planted first layer"] == pytest.approx(1, abs=1e-4) and found["planted last layer"] < 0.99
-    assert found["shuffled first layer"] == pytest.approx(0, abs=0.1)
+    actual = scores(SimilarityTask({"planted": pairs, "shuffled": shuffled}, Scored()), encoder)
+    assert actual["planted first layer"] == pytest.approx(1, abs=1e-4) and actual["planted last layer"] < 0.99
+    assert actual["shuffled first layer"] == pytest.approx(0, abs=0.1)
 
 
 @pytest.mark.parametrize(
@@ -196,27 +196,27 @@ def assert_last_layer_runs_alone(encoder):
     below, last = ([own[:length] for own, length in zip(states, lengths, strict=True)] for states in layers[-2:])
     for pooling, pool in {"cls": lambda own: own[0], "mean": lambda own: own.mean(dim=0)}.items():
         layer = LastLayer(encoder, pooling)
-        found = layer(rows, [own.numpy() for own in below])
-        assert torch.allclose(found, torch.stack(list(map(pool, last))), atol=1e-5)
+        actual = layer(rows, [own.numpy() for own in below])
+        assert torch.allclose(actual, torch.stack(list(map(pool, last))), atol=1e-5)
         assert sum(p.numel() for p in layer.parameters() if p.requires_grad) == 8544  # One layer of this size.
-    inputs = encoder.inputs(rows)  # The mean's layer, made last, must be right at every piece.
-    states, is_piece = layer.model(**inputs).last_hidden_state, inputs["attention_mask"] == 1
-    assert torch.allclose(states[is_piece], layers[-1][is_piece], atol=1e-5)
+    inputs = encoder.inputs(rows)  # The mean's layer, made last, must be right at every token.
+    states, is_token = layer.model(**inputs).last_hidden_state, inputs["attention_mask"] == 1
+    assert torch.allclose(states[is_token], layers[-1][is_token], atol=1e-5)
 
 
-def test_the_last_layer_learns_the_same_from_the_first_piece_alone(encoder):
+def test_the_last_layer_learns_the_same_from_the_first_token_alone(encoder):
     assert_last_layer_runs_alone(encoder)
     rows = encoder.encode([("the old dog", "sleeps")])
     whole = copy.deepcopy(encoder.model).requires_grad_(True)
     output = whole(**encoder.inputs(rows), output_hidden_states=True)
     output.last_hidden_state[0, 0, 3].backward()
-    layer, pieces_fed_forward = LastLayer(encoder, "cls"), []
+    layer, tokens_fed_forward = LastLayer(encoder, "cls"), []
     own = layer.model.encoder.layer[0]
-    own.intermediate.register_forward_hook(lambda _, given, states: pieces_fed_forward.append(states.shape[1]))
+    own.intermediate.register_forward_hook(lambda _, given, states: tokens_fed_forward.append(states.shape[1]))
     layer(rows, [output.hidden_states[-2][0].detach().numpy()])[0, 3].backward()
-    assert pieces_fed_forward == [1]
-    for found, expected in zip(own.parameters(), whole.encoder.layer[-1].parameters(), strict=True):
-        assert torch.allclose(found.grad, expected.grad, atol=1e-5)
+    assert tokens_fed_forward == [1]
+    for actual, expected in zip(own.parameters(), whole.encoder.layer[-1].parameters(), strict=True):
+        assert torch.allclose(actual.grad, expected.grad, atol=1e-5)
 
 
 def test_selections_share_one_pass_of_the_encoder(encoder, tmp_path):

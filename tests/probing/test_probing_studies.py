@@ -150,7 +150,7 @@ def test_a_tokenizer_without_offsets_is_refused_for_words(bert, treebank, tmp_pa
     (tmp_path / "vocab.txt").write_text("\n".join(toys.VOCABULARY))
     transformers.BertJapaneseTokenizer(tmp_path / "vocab.txt").save_pretrained(tmp_path / "python")
     options = {"tokenizer_name": str(tmp_path / "python"), "baselines": []}
-    with pytest.raises(vlgbert.VLGBertError, match="which piece is which word"):
+    with pytest.raises(vlgbert.VLGBertError, match="no character offsets"):
         vlgbert.probe(bert, {"dependencies": treebank}, tmp_path / "out", **options)
     assert (
         Encoder(bert, tokenizer_name=options["tokenizer_name"]).encode([("dog", "cat")])[0]["input_ids"]
@@ -161,18 +161,18 @@ def test_a_tokenizer_without_offsets_is_refused_for_words(bert, treebank, tmp_pa
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda given, tmp: given.update(tasks={"parsing": tmp}), "Tasks must be among"),
-        (lambda given, tmp: given.update(tasks={"semeval": tmp}), "two splits"),
-        (lambda given, tmp: given.update(tasks={"piqa": tmp / "absent"}), "no such file"),
-        (lambda given, tmp: given.update(models=[given["models"], str(tmp)]), "not a model"),
-        (lambda given, tmp: given.update(models={"a": [given["models"]] * 2}), "2 checkpoints for 3 seeds"),
-        (lambda given, tmp: given.update(max_train_samples=0), "at least 5"),
-        (lambda given, tmp: given.update(pooling="max"), "cls or mean"),
+        (lambda arguments, tmp: arguments.update(tasks={"parsing": tmp}), "Tasks must be among"),
+        (lambda arguments, tmp: arguments.update(tasks={"semeval": tmp}), "two splits"),
+        (lambda arguments, tmp: arguments.update(tasks={"piqa": tmp / "absent"}), "no such file"),
+        (lambda arguments, tmp: arguments.update(models=[arguments["models"], str(tmp)]), "not a model"),
+        (lambda arguments, tmp: arguments.update(models={"a": [arguments["models"]] * 2}), "2 checkpoints for 3 seeds"),
+        (lambda arguments, tmp: arguments.update(max_train_samples=0), "at least 5"),
+        (lambda arguments, tmp: arguments.update(pooling="max"), "cls or mean"),
     ],
 )
-def test_mistakes_are_told_before_any_work(bert, treebank, tmp_path, change, message):
-    given = {"models": bert, "tasks": {"dependencies": treebank}, "output_dir": tmp_path / "out"}
-    change(given, tmp_path)
+def test_mistakes_are_reported_before_any_work(bert, treebank, tmp_path, change, message):
+    arguments = {"models": bert, "tasks": {"dependencies": treebank}, "output_dir": tmp_path / "out"}
+    change(arguments, tmp_path)
     with pytest.raises(vlgbert.VLGBertError, match=message):
-        vlgbert.probe(**given)
+        vlgbert.probe(**arguments)
     assert not (tmp_path / "out").exists()

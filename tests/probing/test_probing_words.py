@@ -11,7 +11,7 @@ from sklearn.metrics import average_precision_score
 import vlgbert
 from vlgbert.cli.main import main
 from vlgbert.probing.encoder import Encoder
-from vlgbert.probing.measures import correct_together, paired_difference, score
+from vlgbert.probing.measures import add_holm_correction, paired_difference, score
 from vlgbert.probing.norms import average_precisions, rank_correlations
 from vlgbert.probing.readers.norm_files import read_attributes, read_properties, read_things
 from vlgbert.probing.words import HALVES, Scored, correlation, word_vectors
@@ -103,9 +103,9 @@ def test_scores_of_profiles_match_the_libraries():
 
 
 def test_holm_s_correction_by_hand():
-    found = [{"p": p} for p in (0.04, 0.01, 0.03, 0.6)]
-    correct_together(found)
-    assert [own["corrected_p"] for own in found] == pytest.approx([0.09, 0.04, 0.09, 0.6])
+    differences = [{"p": p} for p in (0.04, 0.01, 0.03, 0.6)]
+    add_holm_correction(differences)
+    assert [own["corrected_p"] for own in differences] == pytest.approx([0.09, 0.04, 0.09, 0.6])
 
 
 @pytest.mark.parametrize(
