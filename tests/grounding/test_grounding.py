@@ -10,8 +10,8 @@ from transformers import BertTokenizer
 import vlgbert
 from vlgbert.cli.main import main
 from vlgbert.corpora.formats.treebanks import read_treebank
-from vlgbert.grounding.definitions import DefinitionEncoder, with_definitions
-from vlgbert.grounding.embeddings import apply_grounding, extend_tokenizer, rows_from_pretrained
+from vlgbert.grounding.definitions import DefinitionEncoder, blend_definitions
+from vlgbert.grounding.embeddings import apply_grounding, embeddings_from_pretrained, extend_tokenizer
 from vlgbert.grounding.ground import assemble, find_words
 from vlgbert.grounding.table import unit
 from vlgbert.grounding.vectors import Spread
@@ -61,17 +61,30 @@ def test_siblings_and_senses_have_vectors_of_their_own(table):
 def test_a_definition_lands_where_the_classes_definitions_point():
     generator = np.random.default_rng(0)
     classes, senses, truth = (generator.normal(size=shape) for shape in ((4000, 5), (300, 5), (5, 8)))
-    found = with_definitions(np.zeros((300, 8)), senses, classes, classes @ truth)
-    assert (found * unit(senses @ truth)).sum(axis=1).min() > 0.9
+    blended = blend_definitions(np.zeros((300, 8)), senses, classes, classes @ truth)
+    assert (blended * unit(senses @ truth)).sum(axis=1).min() > 0.9
 
 
 @pytest.mark.parametrize("control", ["random", "text"])
-def test_a_control_owes_nothing_to_the_vision_model(control, vit, bert):
+def test_a_control_replaces_the_vision_model_s_class_vectors(control, vit, bert):
     classes = class_vectors(vit)
-    vocabulary, read = find_words(classes, (), 100), DefinitionEncoder(bert)
-    blind = ClassVectors(classes.imagenet_ids, classes.vectors[::-1])
-    tables = [assemble(own, vocabulary, Spread(), 0.01, 1, read, control) for own in (classes, blind)]
-    assert np.array_equal(tables[0].vectors, tables[1].vectors) and tables[0].vectors.std(axis=0).min() > 0
+    vocabulary, encode = find_words(classes, (), 100), DefinitionEncoder(bert)
+
+    def vectors(classes, control):
+        table = assemble(classes, vocabulary, Spread(), 0.01, 1, encode, control)
+        return unit(table.vectors[table.synset_rows])
+
+    reordered = ClassVectors(classes.imagenet_ids, classes.vectors[::-1])
+    controlled = vectors(classes, control)
+    assert np.array_equal(controlled, vectors(reordered, control))
+    assert not np.allclose(vectors(classes, None), vectors(reordered, None), atol=0.1)
+    # Every sense still has a vector, and different senses point in different directions.
+    assert np.allclose(np.linalg.norm(controlled, axis=1), 1)
+    cosines = (controlled @ controlled.T)[np.triu_indices(len(controlled), 1)]
+    assert np.mean(cosines < 0.9) > 0.99 and np.abs(cosines).mean() < 0.5
+    # Only the "text" control gives the table whose class vectors are the embeddings of the classes' definitions.
+    definitions = dict(zip(classes.imagenet_ids, encode(vocabulary.hierarchy.classes), strict=True))
+    assert np.array_equal(controlled, vectors(ClassVectors.centred(definitions), None)) == (control == "text")
 
 
 def test_the_stored_files_agree(table, table_folder):
@@ -119,7 +132,7 @@ def test_a_finished_table_and_other_people_s_files_are_safe(table_folder, tmp_pa
 
 
 @pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "google-bert/bert-base-cased"])
-def test_no_other_word_of_ewt_changes_its_pieces(table, public_data, name):
+def test_no_other_word_of_ewt_changes_its_tokens(table, public_data, name):
     plain, extended = BertTokenizer.from_pretrained(name), load_own_tokenizer(name)
     extend_tokenizer(extended, [row["word"] for row in table.entries])
     forms = {
@@ -140,14 +153,14 @@ def test_no_other_word_of_ewt_changes_its_pieces(table, public_data, name):
 def grounded_model(bert, table, tokenizer=None, **options):
     torch.manual_seed(0)
     model, tokenizer = vlgbert.VLGBertModel.from_pretrained(bert), tokenizer or load_own_tokenizer(bert)
-    apply_grounding(model, tokenizer, table, **options)
+    apply_grounding(model, tokenizer, table, visual_share=0.25, **options)
     return model.get_input_embeddings().weight.detach(), tokenizer
 
 
-def test_from_scratch_rows_follow_the_table_under_any_tokenizer(bert, table):
+def test_embeddings_from_scratch_follow_the_table_under_any_tokenizer(bert, table):
     reordered = [*toys.VOCABULARY[:5], *reversed(toys.VOCABULARY[5:])]
     tokenizer = vlgbert.VLGBertTokenizer(
-        vocab={piece: index for index, piece in enumerate(reordered)}, do_lower_case=False
+        vocab={token: index for index, token in enumerate(reordered)}, do_lower_case=False
     )
     rows, _ = grounded_model(bert, table, tokenizer, pretrained=False)
     original = vlgbert.VLGBertModel.from_pretrained(bert).get_input_embeddings().weight
@@ -157,7 +170,7 @@ def test_from_scratch_rows_follow_the_table_under_any_tokenizer(bert, table):
     assert torch.cosine_similarity(dog, truck, dim=0).item() == pytest.approx(table.similarity("dog", "truck"), abs=0.2)
     assert dog.norm().item() == pytest.approx(original[1:].norm(dim=1).mean().item(), rel=0.05)
     changed = {reordered[index] for index in (rows[: len(original)] != original).any(dim=1).nonzero().flatten()}
-    assert changed == {piece for piece in reordered if piece in table}
+    assert changed == {token for token in reordered if token in table}
 
 
 def test_the_linear_map_carries_vectors_into_the_text_space():
@@ -165,11 +178,11 @@ def test_the_linear_map_carries_vectors_into_the_text_space():
     visual = torch.nn.functional.normalize(torch.randn(2001, 4, generator=generator))
     true = visual @ torch.randn(4, 6, generator=generator) + 3
     text = torch.cat([true[:-1], torch.zeros(1, 6)])
-    blended = rows_from_pretrained(text, visual, torch.arange(2001) < 2000, torch.full([2001], 0.25))
+    blended = embeddings_from_pretrained(text, visual, torch.arange(2001) < 2000, torch.full([2001], 0.25))
     torch.testing.assert_close(blended[-1], 0.25 * true[-1], atol=0.01, rtol=0)
 
 
-def test_the_controls_share_the_tokens_and_differ_in_the_rows(bert, table):
+def test_the_controls_share_the_tokens_and_differ_in_the_embeddings(bert, table):
     built = [
         grounded_model(bert, table, pretrained=True, control=control) for control in (None, "shuffled", "tokens_only")
     ]
@@ -190,12 +203,12 @@ def test_looking_at_a_table(table, table_folder, tmp_path, capsys):
         "share": 2 / 6,
         "commonest": [("dog", 1), ("banana", 1)],
     }
-    found = vlgbert.lookup(table, "Axolotl", neighbours=3)
+    axolotl = vlgbert.lookup(table, "Axolotl", neighbours=3)
     cosines = sorted(
         (table.similarity("axolotl", row["word"]) for row in table.entries if row["synset"] != "axolotl.n.01"),
         reverse=True,
     )
-    assert found["imagenet_classes"][0] == "axolotl" and found["neighbours"][0][1] == pytest.approx(
+    assert axolotl["imagenet_classes"][0] == "axolotl" and axolotl["neighbours"][0][1] == pytest.approx(
         cosines[0], abs=1e-4
     )
     assert "bat.n.05" in [sense["synset"] for sense in vlgbert.lookup(table, "bat")["other_senses"]]
