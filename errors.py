@@ -1,4 +1,4 @@
-"""The one error for a user's mistakes, and the causes that other libraries' errors give it."""
+"""The exception for a user's mistakes, and helpers that describe other libraries' errors."""
 
 _ADVICE = {
     401: "The token is missing or invalid, or the name is wrong. See `hf auth login`.",
@@ -12,16 +12,19 @@ _MOST_QUOTED_CHARS = 300
 
 
 class VLGBertError(ValueError):
-    """Bad input or a missing resource. The message names the cause and the fix, so no traceback is needed."""
+    """Raised for bad input or a missing resource. The message gives the cause and the fix, without a traceback."""
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of another library's error."""
+    """Return the first non-empty line of an error's message, or else the name of its class."""
     return next((line.strip() for line in str(error).splitlines() if line.strip()), type(error).__name__)
 
 
 def hub_failure(error: BaseException) -> str | None:
-    """Return why the Hub failed, or None if neither it nor the network is to blame. Libraries wrap that cause."""
+    """Return why a request to the Hub failed, or None if neither the Hub nor the network caused the error.
+
+    Libraries wrap the original error in their own, so the whole chain of causes is searched.
+    """
     from huggingface_hub import errors
 
     chain = [error]
@@ -31,9 +34,9 @@ def hub_failure(error: BaseException) -> str | None:
         if isinstance(link, errors.OfflineModeIsEnabled):
             return "HF_HUB_OFFLINE is set, so the Hub was not asked."
         if status := getattr(getattr(link, "response", None), "status_code", None):
-            said = " ".join((getattr(link, "server_message", None) or "").split())[:_MOST_QUOTED_CHARS]
+            detail = " ".join((getattr(link, "server_message", None) or "").split())[:_MOST_QUOTED_CHARS]
             advice = _OUTAGE if status >= 500 else _ADVICE.get(status, "")
-            return f"The Hub answered {status}{f' ({said})' if said else ''}. {advice}".rstrip()
-        if isinstance(link, errors.HTTPError):  # The HTTP library's own base class. With no response, none came.
+            return f"The Hub answered {status}{f' ({detail})' if detail else ''}. {advice}".rstrip()
+        if isinstance(link, errors.HTTPError):  # The HTTP library's base class. Here, no response arrived.
             return f"The Hub cannot be reached ({first_line(link)}). Check the network, or try again later."
     return None

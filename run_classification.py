@@ -1,4 +1,4 @@
-"""Train and evaluate a classifier: `accelerate launch run_classification.py --help`. The same as `vlgbert finetune`."""
+"""Train and evaluate a classifier, as `vlgbert finetune` does. See `accelerate launch run_classification.py --help`."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Pretrain VLG-BERT: `accelerate launch run_pretraining.py --help`. The same as `vlgbert pretrain`."""
+"""Pretrain VLG-BERT, as `vlgbert pretrain` does. See `accelerate launch run_pretraining.py --help`."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Probe and compare encoders: `python run_probing.py --help`. The same as `vlgbert probe`."""
+"""Probe and compare encoders, as `vlgbert probe` does. See `python run_probing.py --help`."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Keep the dependencies from phoning home. A variable that the user has set is left as it is."""
+"""Turn off the telemetry of the dependencies."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ _OPT_OUTS = {
     "GRADIO_ANALYTICS_ENABLED": "False",
     "DISABLE_SAFETENSORS_CONVERSION": "1",  # transformers asks a Space to convert each pickled model that it loads.
 }
-# These modules read their variable once, into a constant of its name, and may have been imported before this package.
+# These modules copy their variable into a constant of the same name on import, which may have happened already.
 _CONSTANTS = {
     "huggingface_hub.constants": "HF_HUB_DISABLE_TELEMETRY",
     "datasets.config": "HF_UPDATE_DOWNLOAD_COUNTS",
@@ -19,6 +19,7 @@ _CONSTANTS = {
 
 
 def disable_telemetry() -> None:
+    """Set each dependency's opt-out variable, unless the user has already set it."""
     unset = {name: value for name, value in _OPT_OUTS.items() if name not in os.environ}
     os.environ.update(unset)
     for module, name in _CONSTANTS.items():

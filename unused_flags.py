@@ -5,27 +5,27 @@ from collections.abc import Callable, Iterable, Mapping
 
 from vlgbert.errors import VLGBertError
 
-# Whether the rule holds in this run, the reason, and the names of the flags that are then unused, between spaces.
+# A rule is a condition, a reason, and the space-separated names of the flags that are unused if the condition holds.
 Rule = tuple[object, str, str]
 
 
-def refuse_unused(given: Mapping[str, object], names: Iterable[str], reason: str) -> None:
-    """Refuse the first of `names` that the user gave. `reason` ends the sentence, as in "without --pairs"."""
+def refuse_unused(user_flags: Mapping[str, object], names: Iterable[str], reason: str) -> None:
+    """Raise if the user gave any flag in `names`. `reason` ends the message, as in "without --pairs"."""
     for name in names:
-        if name in given:
+        if name in user_flags:
             raise VLGBertError(f"--{name} has no effect {reason}.")
 
 
-def check_flags(given: Mapping[str, object], rules: Iterable[Rule]) -> set[str]:
-    """Refuse any given flag that is unused, and return the names of all unused flags.
+def check_flags(user_flags: Mapping[str, object], rules: Iterable[Rule]) -> set[str]:
+    """Raise if the user gave a flag that is unused. Otherwise return the names of all unused flags.
 
-    None, False and 0 ask for nothing, so one of those never counts as given.
+    A flag whose value is None, False or 0 turns nothing on, so it is never refused.
     """
-    asked = {name: value for name, value in given.items() if value not in (None, False)}
+    turned_on = {name: value for name, value in user_flags.items() if value not in (None, False)}
     unused: set[str] = set()
     for holds, reason, names in rules:
         if holds:
-            refuse_unused(asked, names.split(), reason)
+            refuse_unused(turned_on, names.split(), reason)
             unused.update(names.split())
     return unused
 

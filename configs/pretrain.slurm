@@ -1,6 +1,6 @@
 #!/bin/bash
 # The paper's run on one machine with 8 GPUs: sbatch configs/pretrain.slurm
-# SIGTERM before the time limit makes it save. Submit it again to go on.
+# Slurm sends SIGTERM before the time limit, and the run then saves a checkpoint. Submit the job again to resume.
 #SBATCH --job-name=vlgbert-pretrain
 #SBATCH --nodes=1
 #SBATCH --gpus-per-node=8
