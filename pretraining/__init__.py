@@ -1,1 +1,1 @@
-"""Pretraining: a file for each term, the starting model, and `AugmentedLagrangianTrainer`."""
+"""Pretraining: the terms of the loss, the starting model, the data, and `AugmentedLagrangianTrainer`."""

@@ -1,4 +1,4 @@
-"""One seekable plan of pretraining inputs."""
+"""The training examples of a pretraining run, each of which can be computed from its index alone."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -15,9 +15,12 @@ _INPUTS_PER_BLOCK = 32
 
 
 def shuffled_position(position: int, size: int, seed: Sequence[int]) -> int:
-    """A seeded permutation of `range(size)` that takes no memory: a stride coprime to the size."""
+    """Return the item at `position` of a seeded permutation of `range(size)`.
+
+    The permutation steps through the range by a stride that is coprime to `size`, so it takes no memory.
+    """
     generator = np.random.default_rng(seed)
-    # Near the golden section, neighbouring positions land far apart and stay spread out.
+    # A stride near the golden ratio of the size spreads neighbouring positions evenly over the range.
     stride = int(size * generator.uniform(0.605, 0.622)) + 1
     while math.gcd(stride, size) != 1:
         stride += 1
@@ -26,40 +29,59 @@ def shuffled_position(position: int, size: int, seed: Sequence[int]) -> int:
 
 @dataclass
 class PretrainingExample:
-    """Neighbouring sentences as one input. Heads count from its first word, and each sentence has a root."""
+    """One input of the encoder: consecutive sentences with their trees, or a text that has a picture or a video.
+
+    Args:
+        words: The token ids of each word.
+        heads: The head of each word, counted from 1 over the whole input. Each sentence's root has 0.
+        relations: The id of each word's dependency relation.
+        term_targets: The targets that terms drew at random for this example, by the term's name.
+        sentences: The complete sentences, even where `words` is truncated.
+        is_truncated: Whether the text was too long for one input.
+        visual_input: The index of the text's picture or video segment in `Pairs`. Such a text has no tree.
+        second_segment_start: The position at which the second segment starts. Positions count tokens, from `[CLS]`.
+        is_aligned: 1 if the second segment belongs to the text, and 0 if it was drawn from another pair.
+        visual_features: By position, the feature vectors that the encoder receives in place of a token.
+        masked_visual_features: By position, the feature vectors that it must predict.
+    """
 
     words: Pieces = field(default_factory=list)
     heads: list[int] = field(default_factory=list)
     relations: list[int] = field(default_factory=list)
-    drawn: dict[str, list[int]] = field(default_factory=dict)  # What terms chose at random for it, by their names.
-    sentences: list[Sentence] = field(default_factory=list)  # Whole, even where `words` are cut.
-    is_cut: bool = False
-    # A pair has no trees, and some of these. Positions count tokens, from `[CLS]`.
-    scene: int | None = None
-    second_start: int | None = None
-    belongs: int = IGNORED  # Whether the second segment is the text's own.
-    seen: dict[int, np.ndarray] = field(default_factory=dict)  # The features that stand at a position,
-    hidden: dict[int, np.ndarray] = field(default_factory=dict)  # and those that were masked.
+    term_targets: dict[str, list[int]] = field(default_factory=dict)
+    sentences: list[Sentence] = field(default_factory=list)
+    is_truncated: bool = False
+    visual_input: int | None = None
+    second_segment_start: int | None = None
+    is_aligned: int = IGNORED
+    visual_features: dict[int, np.ndarray] = field(default_factory=dict)
+    masked_visual_features: dict[int, np.ndarray] = field(default_factory=dict)
 
 
-class OtherInputs(Protocol):
+class ExampleSource(Protocol):
+    """Examples that an epoch holds beside the corpus's sentences, such as captions."""
+
     def __len__(self) -> int: ...
 
-    def forest(self, index: int, generator: np.random.Generator) -> PretrainingExample: ...
+    def example(self, index: int, generator: np.random.Generator) -> PretrainingExample: ...
 
 
-def fitting(words: Pieces, room: int) -> Pieces:
-    """The first words, or the start of the very first, in `room` pieces."""
-    kept = max(1, int(np.searchsorted(np.cumsum([len(word) for word in words]), room, side="right")))
-    return [word[:room] for word in words[:kept]]
+def truncate(words: Pieces, max_tokens: int) -> Pieces:
+    """Return the leading words that fit into `max_tokens`. If the first word does not fit, return its start."""
+    word_ends = np.cumsum([len(word) for word in words])
+    count = max(1, int(np.searchsorted(word_ends, max_tokens, side="right")))
+    return [word[:max_tokens] for word in words[:count]]
 
 
 class InputPlan:
-    """Item `i` is the `i`th input of the whole run: a function of the seed and `i` alone.
+    """A dataset whose item `i` is the `i`th input of the whole run, and depends only on the seed and `i`.
 
-    So the inputs of an optimiser step, and their masks, are the same however the step is split over
-    devices and accumulation, and a resumed run goes straight to its place. An epoch holds every sentence
-    and each of the `others` once, topped up to a multiple of `step_size` inputs.
+    The inputs and masks of an optimiser step are therefore the same however the step is split over devices and
+    gradient accumulation, and a resumed run can jump straight to its step. An epoch holds every sentence and every
+    extra example once, and repeats a few to reach a multiple of `step_size` inputs.
+
+    Args:
+        preparers: Functions that change each example in place, as masking does.
     """
 
     def __init__(
@@ -72,65 +94,76 @@ class InputPlan:
         seed: int,
         step_size: int = 1,
         preparers: Sequence[Callable[[PretrainingExample, np.random.Generator], None]] = (),
-        others: OtherInputs | None = None,
+        extra_examples: ExampleSource | None = None,
     ):
         self._sentences, self._tokenizer, self._seed = sentences, tokenizer, seed
         self._relation_ids = {name: index for index, name in enumerate(relations or ())}
-        self._room = max_seq_length - 2
-        self._preparers, self._others = preparers, others
-        self._block = round(_INPUTS_PER_BLOCK * sentences_per_input)
-        blocks, rest = divmod(len(sentences), self._block)
-        self._text_inputs = blocks * _INPUTS_PER_BLOCK + self._inputs_from(rest)
-        self._inputs = self._text_inputs + len(others or ())
-        self._epoch_length = math.ceil(self._inputs / step_size) * step_size
+        self._max_tokens = max_seq_length - 2  # [CLS] and [SEP] take two.
+        self._preparers, self._extra_examples = preparers, extra_examples
+        self._sentences_per_block = round(_INPUTS_PER_BLOCK * sentences_per_input)
+        full_blocks, remainder = divmod(len(sentences), self._sentences_per_block)
+        self._text_input_count = full_blocks * _INPUTS_PER_BLOCK + self._count_inputs(remainder)
+        self._input_count = self._text_input_count + len(extra_examples or ())
+        self._epoch_length = math.ceil(self._input_count / step_size) * step_size
 
-    def _inputs_from(self, sentence_count: int) -> int:
-        return math.ceil(sentence_count * _INPUTS_PER_BLOCK / self._block)
+    def _count_inputs(self, sentence_count: int) -> int:
+        return math.ceil(sentence_count * _INPUTS_PER_BLOCK / self._sentences_per_block)
 
     def __len__(self) -> int:
         return self._epoch_length
 
-    def _place(self, index: int) -> int:
+    def _unshuffled_index(self, index: int) -> int:
         epoch, position = divmod(index, self._epoch_length)
-        return shuffled_position(position, self._inputs, [self._seed, epoch])
+        return shuffled_position(position, self._input_count, [self._seed, epoch])
 
     def sentence_range(self, index: int) -> range:
-        """Each block of the corpus is cut into inputs at random places, anew in each epoch."""
+        """Return the indices of the sentences in one input.
+
+        Each block of the corpus is split into inputs at random boundaries, which change with every epoch.
+        """
         epoch = index // self._epoch_length
-        block, part = divmod(self._place(index), _INPUTS_PER_BLOCK)
-        start = block * self._block
-        size = min(self._block, len(self._sentences) - start)
-        cuts = np.random.default_rng([self._seed, epoch, block, 1]).permutation(size - 1)[: self._inputs_from(size) - 1]
-        edges = [0, *sorted((cuts + 1).tolist()), size]
-        return range(start + edges[part], start + edges[part + 1])
+        block, part = divmod(self._unshuffled_index(index), _INPUTS_PER_BLOCK)
+        start = block * self._sentences_per_block
+        size = min(self._sentences_per_block, len(self._sentences) - start)
+        generator = np.random.default_rng([self._seed, epoch, block, 1])
+        splits = generator.permutation(size - 1)[: self._count_inputs(size) - 1] + 1
+        boundaries = [0, *sorted(splits.tolist()), size]
+        return range(start + boundaries[part], start + boundaries[part + 1])
 
     def __getitem__(self, index: int) -> list[PretrainingExample]:
         generator = np.random.default_rng([self._seed, index, 0, 2])
-        other = self._place(index) - self._text_inputs
-        forests = [self._others.forest(other, generator)] if self._others and other >= 0 else self._forests(index)
+        extra_index = self._unshuffled_index(index) - self._text_input_count
+        if self._extra_examples and extra_index >= 0:
+            examples = [self._extra_examples.example(extra_index, generator)]
+        else:
+            examples = self._text_examples(index)
         for prepare in self._preparers:
-            for forest in forests:
-                prepare(forest, generator)
-        return forests
+            for example in examples:
+                prepare(example, generator)
+        return examples
 
-    def _forests(self, index: int) -> list[PretrainingExample]:
-        """One, or several where the sentences do not fit into one."""
+    def _text_examples(self, index: int) -> list[PretrainingExample]:
+        """Return an input's sentences as one example, or as several if they do not fit into one."""
         sentences = [self._sentences[number] for number in self.sentence_range(index)]
-        forests: list[PretrainingExample] = []
-        for sentence, words in zip(
-            sentences, encode_words(self._tokenizer, [s["words"] for s in sentences]), strict=True
-        ):
-            if not forests or count_pieces(forests[-1].words) + count_pieces(words) > self._room:
-                forests.append(PretrainingExample())
-            self._add(forests[-1], sentence, words)
-        return forests
+        encoded = encode_words(self._tokenizer, [sentence["words"] for sentence in sentences])
+        examples: list[PretrainingExample] = []
+        for sentence, words in zip(sentences, encoded, strict=True):
+            if not examples or count_pieces(examples[-1].words) + count_pieces(words) > self._max_tokens:
+                examples.append(PretrainingExample())
+            self._append_sentence(examples[-1], sentence, words)
+        return examples
 
-    def _add(self, forest: PretrainingExample, sentence: Sentence, words: Pieces) -> None:
-        forest.is_cut = count_pieces(words) > self._room
-        forest.sentences.append(sentence)
-        shift = len(forest.words)
-        forest.words += fitting(words, self._room)
-        kept = len(forest.words) - shift
-        for head, relation in zip(sentence["heads"][:kept], sentence["relations"], strict=False):
-            forest.heads.append(IGNORED if head > kept else head and head + shift)
-            forest.relations.append(IGNORED if head > kept else self._relation_ids.get(relation, IGNORED))
+    def _append_sentence(self, example: PretrainingExample, sentence: Sentence, words: Pieces) -> None:
+        """Add a sentence to an example. The loss ignores a word whose head was truncated away."""
+        example.is_truncated = count_pieces(words) > self._max_tokens
+        example.sentences.append(sentence)
+        offset = len(example.words)
+        example.words += truncate(words, self._max_tokens)
+        word_count = len(example.words) - offset
+        for head, relation in zip(sentence["heads"][:word_count], sentence["relations"], strict=False):
+            if head > word_count:
+                example.heads.append(IGNORED)
+                example.relations.append(IGNORED)
+            else:
+                example.heads.append(head + offset if head else 0)
+                example.relations.append(self._relation_ids.get(relation, IGNORED))

@@ -1,321 +1,303 @@
-"""`vlgbert pretrain`: from a recipe, a corpus and a table to a finished checkpoint with its card."""
+"""`vlgbert pretrain`: from a recipe, a corpus and a lookup table to a finished checkpoint with its card."""
 
-import copy
-import statistics
-import time
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import asdict, dataclass, make_dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Literal
 
-import numpy as np
 from safetensors.torch import save_file
-from transformers import TrainerCallback, TrainingArguments, set_seed
+from transformers import TrainingArguments, set_seed
 
-from vlgbert.corpora.files import as_list, read_lines
+from vlgbert.corpora.files import Paths, as_list
 from vlgbert.corpora.language import ENGLISH
 from vlgbert.errors import VLGBertError
+from vlgbert.grounding.table import LookupTable
 from vlgbert.hub import folders
-from vlgbert.hub.scratch import scratch_folder
+from vlgbert.hub.stored import StoredModel
 from vlgbert.hub.training_rows import TrainingRows
 from vlgbert.logs import log
 from vlgbert.pretraining.lagrangian_trainer import AugmentedLagrangianTrainer
 from vlgbert.pretraining.objective import Objective
 from vlgbert.pretraining.paired.pair_data import PairData
-from vlgbert.pretraining.pretrain_flags import data_rules, objective_rules, start_rules
+from vlgbert.pretraining.pretrain_flags import data_rules, loaded_model_rules, objective_rules
+from vlgbert.pretraining.pretrain_settings import (
+    PretrainSettings,
+    default_words_per_step,
+    objective_from,
+    read_domain_words,
+    resolve_settings,
+    without_english_resources,
+)
+from vlgbert.pretraining.short_runs import time_steps, warm_up_masked_word_head
 from vlgbert.pretraining.starting_model import (
-    Start,
-    StartSettings,
-    build_start,
-    can_ground,
-    check_start,
+    StartingModel,
+    build_starting_model,
+    check_starting_model,
+    has_visual_targets,
     load_table,
     vision_model_for,
 )
-from vlgbert.pretraining.terms import all_terms
 from vlgbert.pretraining.training_curves import plot_pretraining
-from vlgbert.pretraining.training_data import Sources
+from vlgbert.pretraining.training_data import PretrainingData
 from vlgbert.pretraining.tree_data import TreeData
 from vlgbert.training import checkpoints
-from vlgbert.training.flags import DEFAULT_RECIPE, check_names, fill, flag, load_recipe, taking
+from vlgbert.training.flags import DEFAULT_RECIPE, fill, given_settings
 from vlgbert.training.runs import Run, training_arguments, with_precision
 from vlgbert.training.trainer import STATE_FILE
-from vlgbert.unused_flags import check_flags
 
 KIND = "pretrained model"
-_DRY_RUN_STEPS = 6
-_WORDS_PER_RUN, _FEWEST_WORDS, _MOST_WORDS = 30_000, 24, 160
 
 
-@dataclass
-class PretrainSettings(StartSettings):
-    domain_words: str | None = flag(None, "Mask these more often: 'grounded', or a file with one word a line.")
-    head_warmup_steps: int = flag(200, "Steps that a new masked-word head trains alone, on the frozen encoder.")
-    dry_run: bool = flag(False, "Time a few steps, project the whole run, and write nothing to --output_dir.")
+def pretrain(
+    output_dir: str | Path,
+    *,
+    recipe: str = DEFAULT_RECIPE,
+    # The text.
+    train_file: Paths | None = None,
+    validation_file: Paths | None = None,
+    dataset_name: str | Sequence[str] | None = None,
+    dataset_config_name: str | None = None,
+    built_in_text: bool | None = None,
+    text_column: str | Sequence[str] | None = None,
+    file_format: str | None = None,
+    sheet: str | None = None,
+    header: bool | None = None,
+    wrapped: bool | None = None,
+    streaming: bool | None = None,
+    spacy_model: str | None = None,
+    num_proc: int | None = None,
+    language: str | None = None,
+    max_train_samples: int | None = None,
+    sentences_per_input: float | None = None,
+    max_seq_length: int | None = None,
+    # The starting model.
+    model_name_or_path: str | Path | None = None,
+    from_scratch: bool | None = None,
+    dropout: float | None = None,
+    attention_dropout: float | None = None,
+    distillation_weight: float | None = None,
+    # Syntax.
+    syntax_weight: float | None = None,
+    relation_weight: float | None = None,
+    tag_weight: float | None = None,
+    syntax_head: Literal["biaffine", "tokenwise", "positional"] | None = None,
+    reset_syntax_head: bool | None = None,
+    task_loss: Literal["cross_entropy", "frobenius"] | None = None,
+    mu: float | None = None,
+    mu_growth: float | None = None,
+    mu_max: float | None = None,
+    multiplier_limit: float | None = None,
+    # Grounding.
+    grounding: str | None = None,
+    grounding_control: Literal["shuffled", "tokens_only"] | None = None,
+    visual_share: float | None = None,
+    visual_weight: float | None = None,
+    word_space_weight: float | None = None,
+    words_per_step: int | None = None,
+    # Masked language modelling.
+    masked_word_weight: float | None = None,
+    mask_probability: float | None = None,
+    domain_words: str | None = None,
+    head_warmup_steps: int | None = None,
+    # Pictures and video.
+    pairs: Paths | None = None,
+    validation_pairs: Paths | None = None,
+    image_column: str | None = None,
+    caption_column: str | None = None,
+    vision_model: str | None = None,
+    trust_remote_code: bool | None = None,
+    contrastive_weight: float | None = None,
+    joins_pairs: bool | None = None,
+    max_scene_length: int | None = None,
+    visual_words: int | None = None,
+    visual_word_weight: float | None = None,
+    alignment_weight: float | None = None,
+    text_only: bool | None = None,
+    # The run.
+    head_learning_rate: float | None = None,
+    license: str | None = None,
+    overwrite: bool | None = None,
+    dry_run: bool | None = None,
+    **training_args: Any,
+) -> dict[str, float]:
+    """Pretrain an encoder into `output_dir`, resuming an unfinished run there.
 
+    The arguments are the flags of `vlgbert pretrain --help-all`. One that is None takes its value from the recipe.
+    Any other keyword is one of transformers' `TrainingArguments`, or the weight of a term that was added to `TERMS`.
 
-# A term that `Objective` does not name gets its weight's flag here.
-_WEIGHTS = [(f"{term.name}_weight", float, flag(0.0, term.__doc__ or "")) for term in all_terms()]
-AllWeights = make_dataclass(
-    "AllWeights",
-    [own for own in _WEIGHTS if not hasattr(Objective, own[0])],
-    bases=(Objective,),
-    namespace={"__module__": __name__},
-)
-SETTINGS = (PretrainSettings, TreeData, PairData, AllWeights, TrainingArguments)
-MakeTrainer = Callable[[TrainingArguments, Objective], AugmentedLagrangianTrainer]
-
-
-@taking(PretrainSettings, TreeData, PairData, AllWeights)
-def pretrain(output_dir: str | Path, *, recipe: str = DEFAULT_RECIPE, **overrides: object) -> dict[str, float]:
-    """Pretrain into `output_dir`, resuming an unfinished run there, and return the results.
-
-    Keyword arguments are the flags of `vlgbert pretrain --help`, `TrainingArguments` included, and override the recipe.
+    Returns:
+        The contents of `all_results.json`, or with `dry_run` the estimated duration.
     """
-    settings = _settings(recipe, overrides)
-    check_names(SETTINGS, settings)
-    settings = with_precision(settings, Path(output_dir), cast(str | None, settings.get("model_name_or_path")))
-    options, data, paired = fill(PretrainSettings, settings), fill(TreeData, settings), fill(PairData, settings)
-    objective: Objective = fill(AllWeights, settings)
+    user_flags = given_settings(locals())
+    settings = resolve_settings(recipe, user_flags)
+    settings = with_precision(settings, Path(output_dir), settings.get("model_name_or_path"))
+    options, text, paired = fill(PretrainSettings, settings), fill(TreeData, settings), fill(PairData, settings)
+    objective = objective_from(settings)
     args = training_arguments(settings, output_dir)
-    run = Run(args, options, {"recipe": recipe, **settings}, keeps_checkpoints="save_total_limit" in overrides)
-    sources = Sources(data, paired, objective, args, options.max_train_samples, options.dry_run)
-    read = (data.train_file, data.validation_file, paired.pairs, paired.validation_pairs)
-    with run.claiming([options.grounding, *(path for paths in read for path in as_list(paths))]):
-        return _pretrain(run, options, sources, objective, overrides)
+    run = Run(args, options, {"recipe": recipe, **settings}, keeps_checkpoints="save_total_limit" in user_flags)
+    data = PretrainingData(text, paired, objective, args, options.max_train_samples, options.dry_run)
+    inputs = (text.train_file, text.validation_file, paired.pairs, paired.validation_pairs)
+    with run.claiming([options.grounding, *(path for paths in inputs for path in as_list(paths))]):
+        return _pretrain(run, options, data, objective, user_flags)
 
 
 def _pretrain(
-    run: Run, options: PretrainSettings, sources: Sources, objective: Objective, given: Mapping[str, object]
+    run: Run, options: PretrainSettings, data: PretrainingData, objective: Objective, user_flags: Mapping[str, object]
 ) -> dict[str, float]:
-    args, asked = run.args, asdict(objective)
-    stored = check_start(options)
-    listed_words = _listed_words(options, objective)
-    run.check_flags(given, [*data_rules(sources, objective), *objective_rules(options, stored, objective)])
-    sources.open_text()
-    language = options.language or sources.language
+    # Check what can be checked before any long work.
+    args, requested = run.args, asdict(objective)
+    stored = check_starting_model(options)
+    domain_words = read_domain_words(options, objective)
+    run.check_flags(user_flags, [*data_rules(data, objective), *objective_rules(options, stored, objective)])
+
+    # Read the data and the lookup table.
+    data.open_text()
+    language = options.language or data.language
     if language != ENGLISH:
-        objective = _without_english(language, options, sources, objective, given)
-        run.check_flags(given, objective_rules(options, stored, objective))
+        options, objective = without_english_resources(language, options, objective, data.corpus, user_flags)
+        run.check_flags(user_flags, objective_rules(options, stored, objective))
         run.record(grounding=options.grounding)
     table = load_table(options, stored)
     vision_model = None
-    if sources.paired.pairs:
-        vision_model = vision_model_for(sources.paired.vision_model, options, stored, table, objective)
-        sources.open_pairs(vision_model)
-    if not can_ground(options, stored):
+    if data.paired.pairs:
+        vision_model = vision_model_for(data.paired.vision_model, options, stored, table, objective)
+        data.open_pairs(vision_model)
+    if not has_visual_targets(options, stored):
         objective = replace(objective, visual_weight=0)
     if "words_per_step" not in run.settings and objective.visual_weight and objective.word_space_weight:
-        objective = replace(objective, words_per_step=_words_per_step(args, sources.inputs))
+        objective = replace(objective, words_per_step=default_words_per_step(args, data.inputs_per_epoch))
 
+    # Build the model.
     set_seed(args.seed)
-    start = build_start(options, stored, table, objective, sources.corpus, args.seed, sources.pairs, vision_model)
-    run.check_flags(given, start_rules(start))
-    if (positions := start.model.config.positions) < objective.max_seq_length:
-        log.warning(f"The model reads at most {positions} tokens, so --max_seq_length is capped at that.")
-        objective = replace(objective, max_seq_length=positions)
-    if objective.sees_scenes:
-        objective = replace(objective, visual_words=start.model.config.visual_words)
-    run.record(**{name: value for name, value in asdict(objective).items() if value != asked[name]})
+    start = build_starting_model(options, stored, table, objective, data.corpus, args.seed, data.pairs, vision_model)
+    run.check_flags(user_flags, loaded_model_rules(start))
+    objective = _fitted_to_model(objective, start)
+    run.record(**{name: value for name, value in asdict(objective).items() if value != requested[name]})
     if options.max_train_samples:
-        run.record(max_train_samples=min(options.max_train_samples, sources.samples))
-    is_grounded = options.domain_words == "grounded"
-    domain_words = (
-        ([e["word"] for e in table.entries] if table else start.tokenizer.concepts) if is_grounded else listed_words
-    )
-    if is_grounded and not domain_words:
-        raise VLGBertError("--domain_words grounded needs a table. Without one, give a file of words.")
-
-    def make_trainer(args: TrainingArguments, objective: Objective) -> AugmentedLagrangianTrainer:
-        return AugmentedLagrangianTrainer(
-            start.model,
-            args,
-            train_dataset=sources.sentences,
-            eval_dataset=sources.validation.sentences if sources.validation else (),
-            processing_class=start.tokenizer,
-            objective=objective,
-            domain_words=domain_words,
-            head_learning_rate=options.head_learning_rate,
-            table=start.table,
-            pairs=sources.pairs,
-            eval_pairs=sources.validation_pairs,
-        )
-
+        run.record(max_train_samples=min(options.max_train_samples, data.sample_count))
+    if options.domain_words == "grounded":
+        domain_words = _grounded_words(table, start)
+    make_trainer = partial(_make_trainer, start, data, options, domain_words)
     if options.dry_run:
-        return _dry_run(make_trainer, args, objective)
-    chooses_best = args.load_best_model_at_end and sources.validation and sources.validation.digests
-    others = [table and table.content_digest(), sorted(domain_words), sources.vision_revision, chooses_best]
-    run.begin(sources.digests, stored, others)
-    if start.has_new_masked_word_head and not any(map(checkpoints.is_whole, checkpoints.checkpoints(run.folder))):
-        _warm_up_head(make_trainer, start, args, objective, options.head_warmup_steps)
+        return time_steps(make_trainer, args, objective)
+
+    # Train.
+    validation_digests = args.load_best_model_at_end and data.validation and data.validation.digests
+    other_inputs = [table and table.content_digest(), sorted(domain_words), data.vision_revision, validation_digests]
+    run.begin(data.digests, stored, other_inputs)
+    resumes = any(map(checkpoints.is_complete, checkpoints.checkpoints(run.folder)))
+    if start.has_new_masked_word_head and not resumes:
+        warm_up_masked_word_head(make_trainer, start.model, args, objective, options.head_warmup_steps)
     trainer = make_trainer(args, objective)
-    start.table = table = None  # The terms have taken what they need of its hundreds of megabytes.
-    results = trainer.train(args.resume_from_checkpoint or True).metrics
-    if trainer.cut_sentences:
+    start.table = table = None  # The table takes hundreds of megabytes, and the terms have copied what they need.
+    runtime = trainer.train(args.resume_from_checkpoint or True).metrics["train_runtime"]
+    if trainer.truncated_sentences:
         log.warning(
-            f"Cut a sentence to {objective.max_seq_length} tokens {trainer.cut_sentences:,} time(s); "
-            "see --max_seq_length."
+            f"Truncated {trainer.truncated_sentences:,} sentence(s) to {objective.max_seq_length} tokens, "
+            "counted over all epochs. See --max_seq_length."
         )
-    scores = _final_scores(trainer) if sources.held_out else {}
+
+    # Score, and save.
+    scores = _final_scores(trainer) if data.validation_sources else {}
     results = {
         "steps": trainer.state.global_step,
-        "train_runtime": results["train_runtime"],
-        "cut_sentences": trainer.cut_sentences,
-        **({"skipped_files": sources.pairs.skipped} if sources.pairs else {}),
+        "train_runtime": runtime,
+        "cut_sentences": trainer.truncated_sentences,
+        **({"skipped_files": data.pairs.skipped} if data.pairs else {}),
         "multiplier_norm": trainer.multipliers.norm().item(),
         **{f"eval_{name}": value for name, value in scores.items()},
     }
     if args.should_save:
-        metrics = {name: value for name, value in scores.items() if name != "words"}
-        with run.finishing(
-            KIND,
-            start.model,
-            start.tokenizer,
-            grounding=start.model.config.grounding,
-            scheme=start.model.config.syntax_scheme,
-            from_scratch=options.from_scratch or not options.model_name_or_path,
-            vision_model=start.model.config.vision_model,
-            data=sources.described(),
-            steps=results["steps"],
-            language=language,
-            evaluation={"data": ", ".join(sources.held_out), "split": "validation", "metrics": metrics}
-            if metrics
-            else None,
-        ) as scratch:
-            if stored and (learnt := TrainingRows.load(stored).inherited()) != TrainingRows():
-                learnt.save(scratch)  # An encoder that was a classifier still knows those rows' labels.
-            folders.write_json(scratch / "all_results.json", results)
-            folders.write_json(scratch / "log_history.json", trainer.state.log_history)
-            save_file({"multipliers": trainer.multipliers.cpu()}, scratch / STATE_FILE)
-            plot_pretraining(trainer.state.log_history, scratch / "training.png")
+        manifest = _manifest(start, options, data, scores, trainer.state.global_step, language)
+        with run.finishing(KIND, start.model, start.tokenizer, **manifest) as folder:
+            _write_run_files(folder, trainer, results, stored)
     trainer.accelerator.wait_for_everyone()
     return results
 
 
-def _without_english(
-    language: str, options: PretrainSettings, sources: Sources, objective: Objective, given: Mapping[str, object]
-) -> Objective:
-    """Leave out what was made for English. It changes `options`."""
-    reason = f"The text's language is {language!r} (--language overrules that), so"
-    if options.grounding in (None, "paper") and not given.get("grounding") and not options.grounding_control:
-        log.warning(f"{reason} the English lookup table is left out.")
-        options.grounding = "none"
-    if objective.syntax_weight and sources.corpus and any(name.startswith("en_") for name in sources.corpus.parsers):
-        why = f"on text in the language {language!r}, which an English parser cannot read"
-        check_flags(given, [(True, why, "syntax_weight")])
-        log.warning(
-            f"{reason} the English parser's trees are left out, and the model learns masked words. "
-            "For trees, give a treebank, or a --spacy_model for that language."
-        )
-        return replace(objective, syntax_weight=0, masked_word_weight=objective.masked_word_weight or 1)
+def _fitted_to_model(objective: Objective, start: StartingModel) -> Objective:
+    """Return the objective with the input length and the number of visual words that the model really has."""
+    config = start.model.config
+    if config.positions < objective.max_seq_length:
+        log.warning(f"The model reads at most {config.positions} tokens, so --max_seq_length is capped at that.")
+        objective = replace(objective, max_seq_length=config.positions)
+    if objective.has_visual_input:
+        objective = replace(objective, visual_words=config.visual_words)
     return objective
 
 
-def _words_per_step(args: TrainingArguments, inputs: float) -> int:
-    """The table takes about as many lessons to learn, however long the corpus."""
-    steps = (
-        args.num_train_epochs * inputs / (args.train_batch_size * args.gradient_accumulation_steps * args.world_size)
+def _grounded_words(table: LookupTable | None, start: StartingModel) -> Collection[str]:
+    """Return the words of the lookup table, or without one those that the starting model was grounded in."""
+    words = [entry["word"] for entry in table.entries] if table else start.tokenizer.concepts
+    if not words:
+        raise VLGBertError("--domain_words grounded needs a lookup table. Without one, give a file of words.")
+    return words
+
+
+def _make_trainer(
+    start: StartingModel,
+    data: PretrainingData,
+    options: PretrainSettings,
+    domain_words: Collection[str],
+    args: TrainingArguments,
+    objective: Objective,
+) -> AugmentedLagrangianTrainer:
+    return AugmentedLagrangianTrainer(
+        start.model,
+        args,
+        train_dataset=data.sentences,
+        eval_dataset=data.validation.sentences if data.validation else (),
+        processing_class=start.tokenizer,
+        objective=objective,
+        domain_words=domain_words,
+        head_learning_rate=options.head_learning_rate,
+        table=start.table,
+        pairs=data.pairs,
+        eval_pairs=data.validation_pairs,
     )
-    wanted = _WORDS_PER_RUN / (args.max_steps if args.max_steps > 0 else steps)
-    return 8 * round(min(max(wanted, _FEWEST_WORDS), _MOST_WORDS) / 8)
-
-
-def _settings(recipe: str, overrides: dict[str, object]) -> dict[str, object]:
-    """The recipe under the user's flags, without those of its settings that the flags replace in another form."""
-    settings = load_recipe(recipe, "pretrain")
-    if overrides.get("pairs") or settings.get("pairs"):
-        settings.update(load_recipe(recipe, "pairs"))
-    if overrides.get("train_file"):
-        settings.pop("dataset_name", None)
-    if "num_train_epochs" in overrides:
-        settings.pop("max_steps", None)
-    settings.update(overrides)
-    if settings.get("from_scratch") or not settings.get("model_name_or_path"):
-        for name in ("distillation_weight", "word_space_weight"):
-            if overrides.get(name):
-                raise VLGBertError(f"--{name} needs a trained start as its teacher. Leave it out, or --from_scratch.")
-        if settings.get("distillation_weight"):
-            log.warning("A start from scratch has nothing to keep, so the recipe's distillation is off.")
-            settings["distillation_weight"] = 0
-        if settings.get("visual_weight"):
-            settings["word_space_weight"] = 0
-    if not settings.get("train_file") and not settings.get("dataset_name"):
-        settings["tag_weight"] = overrides.get("tag_weight", 0)  # Built-in text has no sentence ends to learn from.
-    if not settings.get("validation_file") and not settings.get("validation_pairs"):
-        if overrides.get("eval_strategy", "no") != "no":
-            raise VLGBertError("--eval_strategy needs --validation_file or --validation_pairs.")
-        settings["eval_strategy"] = "no"
-    if settings.get("load_best_model_at_end"):
-        of_text = "las" if settings.get("syntax_weight", 1) else "masked_word_loss"
-        of_pairs = "alignment_loss" if settings.get("joins_pairs") else "contrastive_loss"
-        settings.setdefault("metric_for_best_model", of_text if settings.get("validation_file") else of_pairs)
-    return settings
 
 
 def _final_scores(trainer: AugmentedLagrangianTrainer) -> dict[str, float]:
-    """The evaluation that training ended with, if it is of these weights; else a new one."""
-    last = [entry for entry in trainer.state.log_history if entry["step"] == trainer.state.global_step]
-    logged = {name: value for entry in last for name, value in entry.items() if name.startswith("eval_")}
+    """Return the validation scores of the final weights, reusing the last evaluation if it was of those weights."""
+    last_entries = [entry for entry in trainer.state.log_history if entry["step"] == trainer.state.global_step]
+    logged = {name: value for entry in last_entries for name, value in entry.items() if name.startswith("eval_")}
     scores = logged if logged and not trainer.args.load_best_model_at_end else trainer.evaluate()
     return {name.removeprefix("eval_"): value for name, value in scores.items()}
 
 
-def _listed_words(options: PretrainSettings, objective: Objective) -> Collection[str]:
-    if options.domain_words and not objective.masked_word_weight:
-        raise VLGBertError("--domain_words needs --masked_word_weight above 0.")
-    if options.domain_words in (None, "grounded"):
-        return ()
-    if words := [word for line in read_lines(str(options.domain_words)) for word in line.split()]:
-        return words
-    raise VLGBertError(f"{options.domain_words} holds no words.")
+def _manifest(
+    start: StartingModel,
+    options: PretrainSettings,
+    data: PretrainingData,
+    scores: Mapping[str, float],
+    steps: int,
+    language: str,
+) -> dict[str, object]:
+    """Return what the manifest and the card say about a pretrained model."""
+    config = start.model.config
+    metrics = {name: value for name, value in scores.items() if name != "words"}
+    evaluation = {"data": ", ".join(data.validation_sources), "split": "validation", "metrics": metrics}
+    return {
+        "grounding": config.grounding,
+        "scheme": config.syntax_scheme,
+        "from_scratch": options.from_scratch or not options.model_name_or_path,
+        "vision_model": config.vision_model,
+        "data": data.summary(),
+        "steps": steps,
+        "language": language,
+        "evaluation": evaluation if metrics else None,
+    }
 
 
-def _side_run(args: TrainingArguments, steps: int, folder: Path) -> TrainingArguments:
-    """The same settings for a short run that saves and evaluates nothing."""
-    side = copy.copy(args)
-    side.max_steps, side.output_dir, side.report_to = steps, str(folder), []
-    side.save_strategy = side.eval_strategy = "no"
-    side.load_best_model_at_end = side.eval_on_start = False
-    return side
-
-
-def _warm_up_head(
-    make_trainer: MakeTrainer, start: Start, args: TrainingArguments, objective: Objective, steps: int
+def _write_run_files(
+    folder: Path, trainer: AugmentedLagrangianTrainer, results: Mapping[str, float], stored: StoredModel | None
 ) -> None:
-    """A random head's gradients would undo what the encoder knows, so it first learns alone."""
-    if steps < 1:
-        return
-    log.info(f"The starting model has no masked-word head: warming one up for {steps} steps.")
-    frozen = [
-        parameter for part in start.model.children() if part is not start.model.cls for parameter in part.parameters()
-    ]
-    others: dict[str, Any] = {name: 0 for name, _, _ in _WEIGHTS if name != "masked_word_weight"}
-    for parameter in frozen:
-        parameter.requires_grad_(False)
-    with scratch_folder() as folder:
-        # The model stays wrapped for mixed precision: accelerate would not wrap it a second time.
-        make_trainer(_side_run(args, steps, folder), replace(objective, **others)).train()
-    for parameter in frozen:
-        parameter.requires_grad_(True)
-
-
-class _Stopwatch(TrainerCallback):
-    def __init__(self) -> None:
-        self.times: list[float] = []
-
-    def on_step_end(self, *_: object, **__: object) -> None:
-        self.times.append(time.perf_counter())
-
-
-def _dry_run(make_trainer: MakeTrainer, args: TrainingArguments, objective: Objective) -> dict[str, float]:
-    with scratch_folder() as folder:
-        trainer = make_trainer(_side_run(args, _DRY_RUN_STEPS, folder), objective)
-        trainer.add_callback(stopwatch := _Stopwatch())
-        trainer.train()
-    seconds = statistics.mean(np.diff(stopwatch.times).tolist())  # The first step also warms caches, and is left out.
-    steps = trainer.planned_steps(args)
-    log.info(
-        f"{seconds:.2f} s a step: {steps:,} steps would take about {steps * seconds / 3600:,.2f} hours, "
-        "without evaluation."
-    )
-    return {"seconds_per_step": seconds, "steps": steps, "projected_hours": steps * seconds / 3600}
+    """Write the results, the log, the multipliers and the plot beside the model."""
+    # An encoder that started from a classifier still knows the labels of that classifier's training rows.
+    if stored and (training_rows := TrainingRows.load(stored).inherited()) != TrainingRows():
+        training_rows.save(folder)
+    folders.write_json(folder / "all_results.json", results)
+    folders.write_json(folder / "log_history.json", trainer.state.log_history)
+    save_file({"multipliers": trainer.multipliers.cpu()}, folder / STATE_FILE)
+    plot_pretraining(trainer.state.log_history, folder / "training.png")

@@ -1,8 +1,8 @@
-"""Words on their own, which run through the encoder beside each batch to hold its space in a chosen shape."""
+"""Replay single words through the encoder beside each batch, to pull their embeddings towards fixed targets."""
 
 import math
 from collections.abc import Container, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from itertools import cycle
 
 import numpy as np
@@ -19,119 +19,150 @@ from vlgbert.training.batching import plan_packing
 from vlgbert.training.cpu_kernels import slot_multiple
 from vlgbert.training.terms import Batch, Row, Term
 
-_ODDS_PER_HOP = 0.85
-_KEPT_WORDS = 600
-_OTHER_WORDS, _OTHERS_SHARE = 4000, 0.08
-_HEAD_WEIGHT = 0.1
-_WORD_MARKS = "Ġ▁"  # How byte-level and SentencePiece vocabularies spell a space.
-WHOLE = -1
+_WEIGHT_PER_HOP = 0.85  # Each WordNet link from an ImageNet class multiplies a word's sampling weight by this.
+_GROUNDED_SAMPLE_SIZE = 600
+_MOST_UNGROUNDED_WORDS = 4000
+_UNGROUNDED_SHARE = 0.08  # Their share of the replayed words.
+_VISUAL_HEAD_WEIGHT = 0.1
+_SPACE_MARKS = "Ġ▁"  # How byte-level and SentencePiece vocabularies spell a leading space.
+MEAN_POOLED = -1
 
 
 @dataclass
 class ReplayExamples:
-    """Short inputs. Each may have a direction for its mean state, and a visual one for the piece at its position.
+    """Short inputs with targets for the encoder and the visual head. A target of all zeros adds no loss.
 
-    A row of zeros teaches nothing, and the position `WHOLE` is the mean state.
+    Args:
+        inputs: The token ids of each example.
+        sampling_weights: [n], proportional to how often each example is drawn.
+        embeddings: [n, hidden_size], unit-length targets for the mean of the last hidden states.
+        visual: [n, visual_size], unit-length targets for the visual head.
+        positions: [n], the token whose hidden state the visual head reads, or `MEAN_POOLED` for the mean.
     """
 
     inputs: list[list[int]]
-    odds: np.ndarray
-    states: np.ndarray
+    sampling_weights: np.ndarray
+    embeddings: np.ndarray
     visual: np.ndarray
     positions: np.ndarray
 
     def __add__(self, other: "ReplayExamples") -> "ReplayExamples":
-        arrays = (np.concatenate([getattr(self, own.name), getattr(other, own.name)]) for own in fields(self)[1:])
-        return ReplayExamples(self.inputs + other.inputs, *arrays)
+        return ReplayExamples(
+            self.inputs + other.inputs,
+            np.concatenate([self.sampling_weights, other.sampling_weights]),
+            np.concatenate([self.embeddings, other.embeddings]),
+            np.concatenate([self.visual, other.visual]),
+            np.concatenate([self.positions, other.positions]),
+        )
 
 
-def as_they_are(
-    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, words: Sequence[str], odds: np.ndarray
+def anchor_examples(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, words: Sequence[str], sampling_weights: np.ndarray
 ) -> ReplayExamples:
-    """ReplayExamples that would leave the model where it is."""
-    rows = encode_texts(tokenizer, words)[0]
-    states = in_batches(TorchBackend(model.eval()).vectors, tokenizer, rows, batch_budget(model.device))
-    states = functional.normalize(torch.from_numpy(states)).numpy()
-    visual = np.zeros((len(rows), model.config.visual_size), np.float32)
-    return ReplayExamples([row["input_ids"] for row in rows], odds, states, visual, np.full(len(rows), WHOLE))
+    """Return examples whose targets are the words' current embeddings, so that replay keeps them in place."""
+    encoded = encode_texts(tokenizer, words)[0]
+    embeddings = in_batches(TorchBackend(model.eval()).vectors, tokenizer, encoded, batch_budget(model.device))
+    return ReplayExamples(
+        inputs=[word["input_ids"] for word in encoded],
+        sampling_weights=sampling_weights,
+        embeddings=functional.normalize(torch.from_numpy(embeddings)).numpy(),
+        visual=np.zeros((len(encoded), model.config.visual_size), np.float32),
+        positions=np.full(len(encoded), MEAN_POOLED),
+    )
 
 
-def grounded_odds(tokenizer: PreTrainedTokenizerBase, words: Sequence[str], hops: Sequence[int]) -> np.ndarray:
-    """Words near a class have the truest vectors, and words of few pieces are the common ones."""
-    pieces = np.array([max(1, len(row["input_ids"]) - 2) for row in encode_texts(tokenizer, words)[0]])
-    odds = _ODDS_PER_HOP ** np.array(hops) / pieces
-    return odds / odds.sum() * (1 - _OTHERS_SHARE)
+def grounded_sampling_weights(
+    tokenizer: PreTrainedTokenizerBase, words: Sequence[str], hops: Sequence[int]
+) -> np.ndarray:
+    """Return how often to replay each grounded word.
+
+    Words near an ImageNet class have the most reliable vectors, and words of few tokens are the common ones, so both
+    are replayed more often.
+    """
+    token_counts = np.array([max(1, len(word["input_ids"]) - 2) for word in encode_texts(tokenizer, words)[0]])
+    weights = _WEIGHT_PER_HOP ** np.array(hops) / token_counts
+    return weights / weights.sum() * (1 - _UNGROUNDED_SHARE)
 
 
-def other_words(
+def ungrounded_word_examples(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, grounded: Container[str] = ()
 ) -> ReplayExamples:
-    """Whole words of the vocabulary that are not grounded, spread over its commoner half."""
+    """Return examples that keep ungrounded words in place, sampled evenly from the vocabulary's more frequent half."""
     vocabulary = tokenizer.get_vocab()
-    spellings = dict.fromkeys(piece.lstrip(_WORD_MARKS) for piece in sorted(vocabulary, key=vocabulary.get))
+    spellings = dict.fromkeys(token.lstrip(_SPACE_MARKS) for token in sorted(vocabulary, key=vocabulary.get))
     words = [word for word in spellings if word.isalpha() and word.isascii() and word.lower() not in grounded]
     words = words[: len(words) // 2 + 1]
-    words = words[:: math.ceil(len(words) / _OTHER_WORDS)]
-    return as_they_are(model, tokenizer, words, np.full(len(words), _OTHERS_SHARE / len(words)))
+    words = words[:: math.ceil(len(words) / _MOST_UNGROUNDED_WORDS)]
+    return anchor_examples(model, tokenizer, words, np.full(len(words), _UNGROUNDED_SHARE / len(words)))
 
 
 def grounded_word_examples(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> ReplayExamples:
-    """A sample of a grounded model's words, to be left as it has learnt them. That needs no table."""
-    if not (words := list(tokenizer.concepts)):  # It was trained as a control.
-        return other_words(model, tokenizer)
-    odds = grounded_odds(tokenizer, words, [concept["hops"] for concept in tokenizer.concepts.values()])
-    chosen = np.random.default_rng(0).choice(words, min(len(words), _KEPT_WORDS), replace=False, p=odds / odds.sum())
-    return as_they_are(model, tokenizer, chosen.tolist(), np.ones(len(chosen)))
+    """Return examples that keep a sample of a grounded model's words in place. This needs no lookup table."""
+    words = list(tokenizer.concepts)
+    if not words:  # A model that was trained with --grounding_control lists no grounded words.
+        return ungrounded_word_examples(model, tokenizer)
+    weights = grounded_sampling_weights(tokenizer, words, [concept["hops"] for concept in tokenizer.concepts.values()])
+    size = min(len(words), _GROUNDED_SAMPLE_SIZE)
+    sample = np.random.default_rng(0).choice(words, size, replace=False, p=weights / weights.sum())
+    return anchor_examples(model, tokenizer, sample.tolist(), np.ones(size))
 
 
 class ReplayTerm(Term[Row]):
-    """Draws each step's lessons from the seed and the step alone, and deals them out to its batches on all ranks."""
+    """The cosine distance of replayed examples from their targets.
+
+    A step's examples depend only on the seed and the step, and are divided among that step's batches on all ranks.
+
+    Attributes:
+        steps_apart: Examples are replayed once in this many steps.
+    """
 
     name = "word_space"
     steps_apart = 1
 
     def __init__(
-        self, model: PreTrainedModel, lessons: ReplayExamples, per_step: int, weight: float, args: TrainingArguments
+        self, model: PreTrainedModel, examples: ReplayExamples, per_step: int, weight: float, args: TrainingArguments
     ):
-        self._model, self._lessons, self.weight, self._args = model, lessons, weight, args
-        self._batches = args.gradient_accumulation_steps * args.world_size
-        self._per_batch = math.ceil(per_step / self._batches)
+        self._model, self._examples, self.weight, self._args = model, examples, weight, args
+        self._batches_per_step = args.gradient_accumulation_steps * args.world_size
+        self._per_batch = math.ceil(per_step / self._batches_per_step)
         self.before_step(0)
 
     def __getstate__(self) -> dict[str, object]:
-        return {}  # A loader's workers get a copy of each term, and need no model.
+        return {}  # Data loader workers get a copy of each term, and do not need the model.
 
     def before_step(self, step: int) -> None:
-        odds, generator = self._lessons.odds, np.random.default_rng([self._args.seed, step])
-        drawn = generator.choice(len(odds), (self._batches, self._per_batch), p=odds / odds.sum())
+        weights = self._examples.sampling_weights
+        generator = np.random.default_rng([self._args.seed, step])
+        indices = generator.choice(len(weights), (self._batches_per_step, self._per_batch), p=weights / weights.sum())
         self._is_due = step % self.steps_apart == 0
-        self._waiting = cycle(drawn[self._args.process_index :: self._args.world_size])
+        self._batch_indices = cycle(indices[self._args.process_index :: self._args.world_size])
 
     def count(self, batch: Batch) -> int:
-        return self._per_batch * self._is_due
+        return self._per_batch if self._is_due else 0
 
     def summed_loss(self, output: ModelOutput, batch: Batch) -> Tensor:
-        """One minus each cosine, from a pass of its own."""
+        """Return the summed cosine distances. The examples get their own forward pass, so `output` is not used."""
         if not self._is_due:
             return torch.zeros((), device=self._args.device)
-        lessons, drawn = self._lessons, next(self._waiting)
-        inputs = [lessons.inputs[index] for index in drawn]
+        examples, indices = self._examples, next(self._batch_indices)
+        inputs = [examples.inputs[index] for index in indices]
         lengths = list(map(len, inputs))
-        ids, packing, states, visual, positions = (
-            torch.from_numpy(array).to(self._args.device)
-            for array in (
-                pad(inputs, 0),
-                plan_packing(lengths, max(lengths), multiple=slot_multiple(self._args)),
-                *(array[drawn] for array in (lessons.states, lessons.visual, lessons.positions)),
-            )
-        )
-        pieces = self._model.base_model.encode(ids, None, None, packing).last_hidden_state.float()
-        means = pieces.sum(dim=1) / pieces.new_tensor(lengths)[:, None]  # Packing leaves padding at zero.
-        read = torch.where(positions[:, None] == WHOLE, means, pieces[range(len(drawn)), positions])
-        return _distance(functional.normalize(means), states) + _HEAD_WEIGHT * _distance(
-            self._model.visual(read), visual
-        )
+        input_ids = self._on_device(pad(inputs, 0))
+        packing = self._on_device(plan_packing(lengths, max(lengths), multiple=slot_multiple(self._args)))
+        hidden_states = self._model.base_model.encode(input_ids, None, None, packing).last_hidden_state.float()
+        # Packing leaves the hidden states of padding at zero, so the sum needs no mask.
+        means = hidden_states.sum(dim=1) / hidden_states.new_tensor(lengths)[:, None]
+        positions = self._on_device(examples.positions[indices])
+        at_positions = hidden_states[range(len(indices)), positions]
+        head_inputs = torch.where(positions[:, None] == MEAN_POOLED, means, at_positions)
+        embedding_loss = _cosine_distance(functional.normalize(means), self._on_device(examples.embeddings[indices]))
+        visual_loss = _cosine_distance(self._model.visual(head_inputs), self._on_device(examples.visual[indices]))
+        return embedding_loss + _VISUAL_HEAD_WEIGHT * visual_loss
+
+    def _on_device(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self._args.device)
 
 
-def _distance(directions: Tensor, targets: Tensor) -> Tensor:
-    return (targets.square() - directions * targets).sum()
+def _cosine_distance(unit_vectors: Tensor, targets: Tensor) -> Tensor:
+    """Return the sum of one minus the cosine over the unit-length targets. A target of all zeros adds nothing."""
+    return (targets.square() - unit_vectors * targets).sum()

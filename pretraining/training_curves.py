@@ -1,4 +1,4 @@
-"""The picture that a pretraining run leaves beside its model."""
+"""Plot the losses and scores of a pretraining run."""
 
 import math
 from collections.abc import Sequence
@@ -21,6 +21,7 @@ _PANELS = {
 
 
 def plot_pretraining(history: Sequence[dict[str, float]], path: Path) -> None:
+    """Write a plot of the Trainer's log history, with a panel for each kind of figure that it holds."""
     figure = Figure(figsize=(10, 6.5), layout="constrained")
     logged = {name for entry in history for name in entry}
     panels = {title: names for title, names in _PANELS.items() if logged.intersection(names)}

@@ -1,4 +1,4 @@
-"""All that a pretraining run reads: sentences with trees, pairs, and the held-out ones of each."""
+"""The data of a pretraining run: parsed sentences and pairs, for training and for validation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,15 +20,20 @@ from vlgbert.syntax.shards import Corpus
 
 
 @dataclass
-class Sources:
-    """`most` limits the training sentences, and the pictures or videos. A `taste` is enough to time a few steps."""
+class PretrainingData:
+    """Holds the data's settings. `open_text` and `open_pairs` then load the data into the last five fields.
+
+    Args:
+        max_samples: The most training sentences, and the most pictures or videos.
+        is_dry_run: Load only enough to time a few steps.
+    """
 
     text: TreeData
     paired: PairData
     objective: Objective
     args: TrainingArguments
-    most: int | None = None
-    taste: bool = False
+    max_samples: int | None = None
+    is_dry_run: bool = False
     corpus: Corpus | None = None
     validation: Corpus | None = None
     pairs: Pairs | None = None
@@ -39,76 +44,96 @@ class Sources:
         objective = self.objective
         needs_pairs = objective.joins_pairs or objective.contrastive_weight or objective.text_only
         if needs_pairs and not self.paired.pairs:
-            raise VLGBertError("This run learns from pictures or videos with texts. Name them with --pairs.")
+            raise VLGBertError("This run learns from texts paired with pictures or videos. Name them with --pairs.")
         if self.paired.pairs and not needs_pairs:
             raise VLGBertError("Nothing in this recipe reads --pairs. Add --contrastive_weight 1, or --joins_pairs.")
-        if not self.text.has_text and not self.paired.pairs:
-            raise VLGBertError("No text to train on. Name it with --train_file or --dataset_name.")
+        if not (self.text.has_text or self.text.built_in_text or self.paired.pairs):
+            raise VLGBertError(
+                "No text to train on. Name it with --train_file or --dataset_name, or try --built_in_text."
+            )
+
+    @property
+    def reads_built_in_text(self) -> bool:
+        """Whether WordNet's sentences are the text. A run on pairs uses them too, if it trains a parser."""
+        return not self.text.has_text and bool(self.text.built_in_text or self.objective.syntax_weight)
 
     def open_text(self) -> None:
-        """Pairs are only checked, since the table has yet to say which model sees them."""
+        """Load the corpora, parsing them if necessary, and check the pairs.
+
+        The pairs are loaded later, because the lookup table decides which vision model encodes them.
+        """
         self.paired.check()
         state = self.args.distributed_state
-        if self.objective.syntax_weight and not self.text.has_text:
-            log.info("No --train_file, so the trees are spaCy's, of WordNet's example sentences.")
+        if self.reads_built_in_text:
+            log.info("There is no --train_file, so the text is WordNet's example sentences, parsed by spaCy.")
             self.text.train_file = [str(built_in_text(BUILT_IN_SENTENCES))]
-        # With a stated number of steps, timing needs no more than a taste of a corpus that takes days to parse.
-        self.corpus = self.text.training_corpus(state, 1 if self.taste and self.args.max_steps > 0 else None)
+        # Parsing can take days. With --max_steps, a dry run need not know the corpus's size, so one shard is enough.
+        max_shards = 1 if self.is_dry_run and self.args.max_steps > 0 else None
+        self.corpus = self.text.training_corpus(state, max_shards)
         self.validation = self.text.validation_corpus(state)
         if self.corpus and self.validation and self.objective.syntax_weight:
             one_scheme({"the training corpus": self.corpus.scheme, "--validation_file": self.validation.scheme})
 
     def open_pairs(self, vision_model: str | None) -> None:
+        """Load the pairs, computing the visual features that are not yet cached."""
         paired, args = self.paired, self.args
         store = FeatureStore(vision_model, args.device, paired.trust_remote_code)
         self.vision_revision = store.revision
-        self.pairs = (
-            paired.taste(store, args, self.most) if self.taste else paired.open("train", store, args, self.most)
-        )
-        if paired.validation_pairs and not self.taste:
+        if self.is_dry_run:
+            self.pairs = paired.open_for_timing(store, args, self.max_samples)
+            return
+        self.pairs = paired.open("train", store, args, self.max_samples)
+        if paired.validation_pairs:
             self.validation_pairs = paired.open("dev", store, args)
 
     @property
     def sentences(self) -> Sequence[Sentence]:
-        return self.corpus.sentences.select(range(len(self.corpus.sentences))[: self.most]) if self.corpus else ()
+        """The training sentences."""
+        if not self.corpus:
+            return ()
+        return self.corpus.sentences.select(range(len(self.corpus.sentences))[: self.max_samples])
 
     @property
     def language(self) -> str:
-        return guess_language([" ".join(own["words"]) for own in self.corpus.sample(200)]) if self.corpus else ENGLISH
+        """The language of the training text, guessed from a sample."""
+        if not self.corpus:
+            return ENGLISH
+        return guess_language([" ".join(sentence["words"]) for sentence in self.corpus.sample(200)])
 
     @property
-    def inputs(self) -> float:
-        """About how many an epoch has."""
+    def inputs_per_epoch(self) -> float:
+        """The approximate number of inputs in an epoch."""
         return len(self.sentences) / self.objective.sentences_per_input + len(self.pairs.captions if self.pairs else ())
 
     @property
-    def samples(self) -> int:
-        """The larger of the two counts that `most` limits."""
+    def sample_count(self) -> int:
+        """The number of training sentences or of pictures and videos, whichever is larger."""
         return max(len(self.sentences), len({scene.file for scene in self.pairs.scenes}) if self.pairs else 0)
 
     @property
     def digests(self) -> list[str]:
-        """What changes when the training data does."""
+        """Digests of the training data's content."""
         digests = self.corpus.digests if self.corpus else []
         if not self.pairs:
             return digests
         scenes = [(scene.file.name, scene.start, scene.stop) for scene in self.pairs.scenes]
-        return [*digests, folders.digest([scenes, [(own.text, own.scene) for own in self.pairs.captions]])]
+        return [*digests, folders.digest([scenes, [(caption.text, caption.scene) for caption in self.pairs.captions]])]
 
-    def described(self) -> dict[str, object]:
-        """For the card."""
+    def summary(self) -> dict[str, object]:
+        """Return what the card says about the training data."""
         corpus, pairs = self.corpus, self.pairs
-        found = {
+        summary = {
             "sources": corpus.sources if corpus else [],
             "sentences": len(self.sentences),
             "parsers": corpus.parsers if corpus else [],
         }
         if pairs:
             names = list(map(public_name, self.paired.pairs or ()))
-            found["pairs"] = {"sources": names, "texts": len(pairs.captions), "scenes": len(pairs.scenes)}
-        return found
+            summary["pairs"] = {"sources": names, "texts": len(pairs.captions), "scenes": len(pairs.scenes)}
+        return summary
 
     @property
-    def held_out(self) -> list[str]:
+    def validation_sources(self) -> list[str]:
+        """The public names of the validation files."""
         names = map(public_name, self.paired.validation_pairs or ())
         return [*(self.validation.sources if self.validation else ()), *names]

@@ -1,1 +1,1 @@
-"""The one Trainer: terms, batching, resuming and recipes. It knows no task."""
+"""The Trainer that every task shares, with its loss terms, batching, checkpoints and recipes."""

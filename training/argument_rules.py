@@ -1,4 +1,4 @@
-"""When each of transformers' `TrainingArguments` has no effect on our Trainer."""
+"""The rules that say when one of transformers' `TrainingArguments` has no effect on our Trainer."""
 
 from transformers import TrainingArguments
 
@@ -16,9 +16,10 @@ _WORKERS = "dataloader_persistent_workers dataloader_multiprocessing_context dat
 
 
 def argument_rules(args: TrainingArguments, publishes: bool) -> list[Rule]:
+    """Return the rules for these arguments. `publishes` says whether the user asked for --push_to_hub."""
     optimiser, schedule = (getattr(name, "value", name) for name in (args.optim, args.lr_scheduler_type))
     evaluates_by_step = args.eval_strategy == "steps"
-    recomputes = args.gradient_checkpointing or getattr(args, "activation_checkpointing", False)
+    checkpoints_gradients = args.gradient_checkpointing or getattr(args, "activation_checkpointing", False)
     return [
         (True, "here, since vlgbert scores a model with its own code", _PREDICTION_LOOP),
         (
@@ -50,7 +51,7 @@ def argument_rules(args: TrainingArguments, publishes: bool) -> list[Rule]:
         ),
         (not optimiser.startswith(("galore", "apollo")), f"with --optim {optimiser}", "optim_target_modules"),
         (
-            not recomputes,
+            not checkpoints_gradients,
             "without --gradient_checkpointing",
             "gradient_checkpointing_kwargs activation_checkpointing_kwargs",
         ),

@@ -1,4 +1,4 @@
-"""Batches without padding work, with each term's targets."""
+"""Build batches that pack inputs end to end, so that no work goes into padding, and add each term's targets."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,23 +16,35 @@ _LONG_ROW = 1024
 
 
 def plan_packing(lengths: Sequence[int], padded_length: int, long_rows: bool = False, multiple: int = 1) -> np.ndarray:
-    """The `packing` of `VLGBertModel.encode`: rows about as long as the longest input, and nearly full.
+    """Return the `packing` argument of `VLGBertModel.encode`, which lays the inputs end to end in nearly full rows.
 
-    `long_rows` leave next to no slot empty, but suit only attention that skips what the mask hides.
-    The number of slots is rounded up to about a `multiple`.
+    Args:
+        lengths: The number of tokens in each input.
+        padded_length: The length of the padded batch, whose flattened positions the result holds.
+        long_rows: Make long rows, which leave almost no slot empty. That pays only if attention skips masked
+            positions. Otherwise a row is about as long as the longest input.
+        multiple: Round the number of slots up to about a multiple of this.
+
+    Returns:
+        [rows, slots], with -1 in empty slots.
     """
     row_length = max(*lengths, _LONG_ROW * long_rows)
     rows: list[list[int]] = [[] for _ in range(max(1, sum(lengths) // row_length))]
     for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
         min(rows, key=len).extend(range(index * padded_length, index * padded_length + lengths[index]))
     packing = pad(rows, -1)
-    spare = -packing.shape[1] % max(1, multiple // len(rows))
-    return np.pad(packing, ((0, 0), (0, spare)), constant_values=-1)
+    extra_slots = -packing.shape[1] % max(1, multiple // len(rows))
+    return np.pad(packing, ((0, 0), (0, extra_slots)), constant_values=-1)
 
 
 @dataclass
 class Collator(Generic[Row]):
-    """`inputs` pads rows into the encoder's inputs."""
+    """Turns examples into a batch: the encoder's inputs, their packing, and the targets of each term.
+
+    Args:
+        inputs: Pads the examples into the encoder's inputs.
+        long_rows, multiple: As in `plan_packing`.
+    """
 
     inputs: Callable[[Sequence[Row]], dict[str, np.ndarray]]
     terms: Sequence[Term[Row]]
@@ -47,6 +59,7 @@ class Collator(Generic[Row]):
         inputs: Callable[[Sequence[Row]], dict[str, np.ndarray]],
         terms: Sequence[Term[Row]],
     ) -> Self:
+        """Return a collator whose packing is the fastest for this model and device."""
         return cls(inputs, terms, attends_per_input(model, args), slot_multiple(args))
 
     def __call__(self, rows: Sequence[Row]) -> Batch:

@@ -1,4 +1,4 @@
-"""The Trainer's hooks into transformers' loop."""
+"""The callbacks through which our Trainer joins transformers' training loop."""
 
 from collections.abc import Callable
 
@@ -9,14 +9,17 @@ from vlgbert.logs import log, progress
 
 
 class StepHooks(TrainerCallback):
-    """`before_step` says whether to save and stop after this optimiser step."""
+    """Calls the Trainer before and after each optimiser step, and after each save.
+
+    `before_step` returns whether to save and stop once this optimiser step is done.
+    """
 
     def __init__(self, before_step: Callable[[], bool], after_step: Callable[[], None], after_save: Callable[[], None]):
         self._before_step, self._after_step, self._after_save = before_step, after_step, after_save
-        self._is_stopping = self._is_cut_short = False
+        self._is_stopping = self._stops_mid_epoch = False
 
     def on_step_begin(self, args: TrainingArguments, state: TrainerState, *_: object, **__: object) -> None:
-        # Dropout then depends on the step alone, whatever drew random numbers before a resume.
+        # Dropout must depend only on the step, so that a resumed run draws the same masks as an uninterrupted one.
         torch.manual_seed(hash((args.seed, state.global_step, args.process_index)))
 
     def on_pre_optimizer_step(self, *_: object, **__: object) -> None:
@@ -30,19 +33,21 @@ class StepHooks(TrainerCallback):
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
         ends_epoch = state.epoch % 1 == 0 or state.global_step >= state.max_steps
-        self._is_cut_short = self._is_stopping and not ends_epoch
+        self._stops_mid_epoch = self._is_stopping and not ends_epoch
         if self._is_stopping:
             control.should_save = control.should_training_stop = True
         if ends_epoch and args.save_strategy == "epoch":
-            control.should_save = False  # The epoch's end saves. Saving twice would open a whole checkpoint again.
+            # The end of the epoch saves anyway, and a second save would rewrite a complete checkpoint.
+            control.should_save = False
 
     def on_epoch_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: object) -> None:
-        if self._is_cut_short:  # An unbroken run would not evaluate here, and might then keep another best.
+        # An uninterrupted run would not evaluate here, so doing so could change which checkpoint is the best.
+        if self._stops_mid_epoch:
             control.should_save = control.should_evaluate = False
 
 
 class Progress(TrainerCallback):
-    """transformers prints its logs to standard output, which here is kept for results."""
+    """Shows progress and logs on standard error. transformers would print them to standard output, among results."""
 
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, *_: object, **__: object) -> None:
         self._bar = progress(None, "Training", "steps", state.max_steps, state.global_step)

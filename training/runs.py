@@ -1,4 +1,4 @@
-"""The life of a training command's output folder, from its first check to publishing."""
+"""Manage a training run's settings and its output folder: lock the folder, resume in it, and save the result."""
 
 import json
 import os
@@ -27,9 +27,9 @@ from vlgbert.training.trainer import use_one_gpu
 from vlgbert.unused_flags import Rule, check_flags
 
 _STARTED = "started.json"
-# What that file holds beside the settings. Version 0.1.0 recorded only the first.
-_CONTENTS = _DATA, _START, _OTHER_INPUTS = "data", "starting model", "other inputs"
-# Settings that leave the weights as they are. They may differ on resuming, and stay off the card.
+# The keys of the digests that this file holds beside the settings. Version 0.1.0 recorded only the first.
+_DIGESTS = _DATA, _START, _OTHER_INPUTS = "data", "starting model", "other inputs"
+# Prefixes of the settings that do not affect the weights. They may change on resuming, and are left off the card.
 _INCIDENTAL = (
     *("hub_", "push_to_hub", "overwrite", "log", "disable_tqdm", "dataloader_", "report_to", "run_name", "save_"),
     *("resume_from", "output_dir", "num_proc", "ddp_", "eval_steps", "license", "do_", "dry_run"),
@@ -38,34 +38,37 @@ _INCIDENTAL = (
 
 @dataclass
 class RunSettings:
-    """What both training commands take beside `TrainingArguments`."""
+    """The settings that `pretrain` and `finetune` share, beside `TrainingArguments`."""
 
     model_name_or_path: str | None = flag(None, "The checkpoint to start from: a folder or a Hub id.")
-    head_learning_rate: float | None = flag(None, "The rate for the heads; by default --learning_rate.")
-    dropout: float | None = flag(None, "Dropout on hidden states; by default the checkpoint's.")
-    attention_dropout: float | None = flag(None, "Dropout on attention; 0 lets a CPU use the fused kernel.")
-    max_train_samples: int | None = flag(None, "Train on this many rows or sentences only.")
-    license: str = flag("apache-2.0", "The licence to state on the card, as the Hub lists it.")
-    overwrite: bool = flag(False, "Replace a finished result, or a run begun with other settings.")
+    head_learning_rate: float | None = flag(None, "The learning rate of the heads; if unset, --learning_rate.")
+    dropout: float | None = flag(None, "The dropout rate of hidden states; if unset, the checkpoint's.")
+    attention_dropout: float | None = flag(
+        None, "The dropout rate of attention. With 0, a CPU can use fused attention."
+    )
+    max_train_samples: int | None = flag(None, "Train on at most this many rows or sentences.")
+    license: str = flag("apache-2.0", "The licence to state on the model card, by its id on the Hub.")
+    overwrite: bool = flag(False, "Replace a finished result, or an unfinished run that has other settings.")
     language: str | None = flag(None, "The text's ISO 639 code, such as en or af. By default it is guessed.")
 
     def __post_init__(self) -> None:
         if self.max_train_samples is not None and self.max_train_samples < 1:
             raise VLGBertError("--max_train_samples must be at least 1.")
-        if not (listed := hub_license(self.license)):
+        if not (licence_id := hub_license(self.license)):
             raise VLGBertError(
-                f"The Hub knows no licence {self.license!r}. Give --license as it lists them: "
-                "apache-2.0, mit, cc-by-nc-4.0 and so on, or other."
+                f"The Hub knows no licence {self.license!r}. Give --license one of its ids, "
+                "such as apache-2.0, mit, cc-by-nc-4.0 or other."
             )
-        self.license = listed
+        self.license = licence_id
         if self.language is not None and not re.fullmatch("[a-z]{2,3}", self.language):
             raise VLGBertError(
-                f"--language takes a code of two or three small letters, such as en, not {self.language!r}."
+                f"--language takes a code of two or three lower-case letters, such as en, not {self.language!r}."
             )
         if not all(0 <= rate < 1 for rate in self.dropout_config("bert").values()):
             raise VLGBertError("--dropout and --attention_dropout must be at least 0 and under 1.")
 
     def dropout_config(self, backbone: str) -> dict[str, float]:
+        """Return the dropout rates that are set, under the names that this backbone's config uses."""
         rates = {"hidden_dropout_prob": self.dropout, "attention_probs_dropout_prob": self.attention_dropout}
         if backbone == "modernbert":
             rates.update(mlp_dropout=self.dropout, attention_dropout=self.attention_dropout)
@@ -73,23 +76,28 @@ class RunSettings:
 
 
 def with_precision(settings: dict[str, Any], folder: Path, start: str | None) -> dict[str, Any]:
-    """Unless the user has chosen: what an unfinished run in `folder` began with, or else bfloat16 where it pays."""
+    """Return the settings with a precision added, unless the user has chosen one.
+
+    An unfinished run in `folder` keeps the precision that it began with. A new run uses bfloat16 where that is faster.
+    """
     if {"bf16", "fp16", "tf32"} & set(settings) or os.environ.get("ACCELERATE_MIXED_PRECISION", "no") != "no":
         return settings
     if checkpoints.checkpoints(folder) and (folder / _STARTED).exists() and not settings.get("overwrite"):
-        return {**settings, **{name: on for name, on in folders.read_json(folder / _STARTED).items() if name == "bf16"}}
+        earlier = folders.read_json(folder / _STARTED)
+        return {**settings, "bf16": earlier["bf16"]} if "bf16" in earlier else settings
     device = torch.device("cpu") if settings.get("use_cpu") else default_device()
-    return (
-        {**settings, "bf16": True} if gains_from_bfloat16(device, StoredModel(start) if start else None) else settings
-    )
+    is_faster = gains_from_bfloat16(device, StoredModel(start) if start else None)
+    return {**settings, "bf16": True} if is_faster else settings
 
 
 def default_device() -> torch.device:
+    """Return the accelerator if there is one, and otherwise the CPU."""
     return torch.accelerator.is_available() and torch.accelerator.current_accelerator() or torch.device("cpu")
 
 
 def training_arguments(settings: Mapping[str, object], folder: str | Path) -> TrainingArguments:
-    # transformers takes bfloat16 on a CPU only when it is told that the CPU is meant.
+    """Return the `TrainingArguments` among the settings, for a run that writes to `folder`."""
+    # transformers accepts bfloat16 on a CPU only with `use_cpu`.
     on_cpu = {"use_cpu": True} if settings.get("bf16") and default_device().type == "cpu" else {}
     args = fill(TrainingArguments, {**machine_defaults(), **settings, **on_cpu, "output_dir": str(folder)})
     use_one_gpu(args)
@@ -103,17 +111,22 @@ def _precision(args: TrainingArguments) -> str:
 
 
 def machine_defaults() -> dict[str, object]:
+    """Return our defaults for the `TrainingArguments` that affect only speed and reporting."""
     return {
         "dataloader_pin_memory": torch.cuda.is_available(),
         "accelerator_config": {"non_blocking": torch.cuda.is_available()},
-        "logging_nan_inf_filter": False,  # It makes the host wait for each batch, and such a loss stops the run anyway.
+        # The filter makes the host wait for each batch, and a loss that is not finite stops the run anyway.
+        "logging_nan_inf_filter": False,
         "ddp_find_unused_parameters": False,
         "report_to": "none",
     }
 
 
 class Run:
-    """Refuses what would lose a result, and remembers the settings so that the same command resumes."""
+    """One training run. It protects earlier results, and records its settings so that the same command can resume it.
+
+    Enter `claiming` first. Inside it, call `begin` before training, and enter `finishing` to save.
+    """
 
     def __init__(
         self, args: TrainingArguments, options: RunSettings, settings: dict[str, object], keeps_checkpoints: bool
@@ -127,39 +140,44 @@ class Run:
         self._keeps_checkpoints = keeps_checkpoints
         self.args, self._options, self.folder = args, options, Path(args.output_dir)
         self.settings = {
-            name: _plain(value) for name, value in sorted(settings.items()) if not name.startswith(_INCIDENTAL)
+            name: _as_json(value) for name, value in sorted(settings.items()) if not name.startswith(_INCIDENTAL)
         }
         self.settings["processes"] = args.world_size
         self._recorded: dict[str, object] = {}
         self._unused: set[str] = set()
         self._base_license: str | None = None
-        # Trainer's own pushes would upload a pickle and leave the code out.
+        # We push the model ourselves, because transformers would upload a pickle and leave out the code.
         self._repo_id = (args.hub_model_id or self.folder.resolve().name) if args.push_to_hub else None
         self._token, args.push_to_hub, args.hub_token = args.hub_token, False, None
 
     def record(self, **settings: object) -> None:
-        """Override what the manifest and the card say ran. Resuming still compares the settings that were asked for."""
-        self._recorded.update({name: _plain(value) for name, value in settings.items()})
+        """Record the values that settings really had, for the manifest and the card.
 
-    def check_flags(self, given: Mapping[str, object], rules: Iterable[Rule] = ()) -> None:
-        """Refuse a flag of the user's that has no effect, and keep a recipe's such setting off the manifest and card.
-
-        The rules for `TrainingArguments` always apply, so call this once `args` are settled.
+        Resuming still compares the values that the user asked for.
         """
-        self._unused |= check_flags(given, [*rules, *argument_rules(self.args, bool(self._repo_id))])
-        if self.args.max_steps > 0:  # As in transformers it overrides the epochs, so that it can end any command line.
+        self._recorded.update({name: _as_json(value) for name, value in settings.items()})
+
+    def check_flags(self, user_flags: Mapping[str, object], rules: Iterable[Rule] = ()) -> None:
+        """Refuse a user's flag that has no effect. A recipe's setting that has none is left off the manifest and card.
+
+        The rules for `TrainingArguments` always apply, so call this only when `args` are final.
+        """
+        self._unused |= check_flags(user_flags, [*rules, *argument_rules(self.args, bool(self._repo_id))])
+        # As in transformers, --max_steps overrides the epochs without an error, so it can be added to any command.
+        if self.args.max_steps > 0:
             self._unused.add("num_train_epochs")
 
     @contextmanager
     def claiming(self, inputs: Iterable[str | Path | None]) -> Iterator[None]:
-        """The first rank locks and checks the folder for all, and all refuse it together."""
-        with ExitStack() as held:
+        """Lock and check the output folder. The first rank does this, and every rank raises if it fails."""
+        with ExitStack() as stack:
             refusal = None
             try:
                 if self.args.process_index == 0:
                     sources = [self._options.model_name_or_path, *inputs]
-                    held.enter_context(folders.claimed(self.folder, self._options.overwrite, _STARTED, sources))
-                    if _START in (earlier := self._begun_with()):  # An older record waits for `check_flags`.
+                    stack.enter_context(folders.claimed(self.folder, self._options.overwrite, _STARTED, sources))
+                    # A record of version 0.1.0 may hold unused settings, so only `begin` can compare it.
+                    if _START in (earlier := self._earlier_record()):
                         self._resumes(earlier, self.settings)
                     if self._repo_id:
                         check_access(self._repo_id, self._token, self.args.hub_private_repo)
@@ -169,11 +187,12 @@ class Run:
                 raise VLGBertError(refusal)
             yield
 
-    def _begun_with(self) -> dict[str, object]:
+    def _earlier_record(self) -> dict[str, object]:
         return folders.read_json(self.folder / _STARTED) if (self.folder / _STARTED).exists() else {}
 
     def _resumes(self, earlier: Mapping[str, object], current: Mapping[str, object]) -> bool:
-        names = {*current, *set(earlier).difference(_CONTENTS)} - self._unused
+        """Return whether the two records agree. Raise if they differ and starting again would lose checkpoints."""
+        names = {*current, *set(earlier).difference(_DIGESTS)} - self._unused
         changed = sorted(name for name in names if earlier.get(name) != current.get(name))
         if changed and checkpoints.checkpoints(self.folder) and not self._options.overwrite:
             raise VLGBertError(
@@ -183,7 +202,9 @@ class Run:
         return not changed
 
     def begin(self, data: object, start: StoredModel | None = None, other_inputs: object = None) -> None:
-        """Refuse to resume from other inputs. Call once they have passed their checks, and the start is loaded.
+        """Record the run's inputs, and refuse to resume an unfinished run whose inputs were different.
+
+        Call this after the inputs have passed their checks and the starting model is loaded.
 
         Args:
             data: Identifies the content of the training data, which may have changed under the same names.
@@ -192,22 +213,23 @@ class Run:
         """
         name = self._options.model_name_or_path
         base = start if not name or (start and start.name == str(name)) else StoredModel(name)
-        start, weights = start or base, not self.settings.get("from_scratch")
+        start = start or base
+        uses_weights = not self.settings.get("from_scratch")
         self._base_license = base.license if base else None
         current = {
             **self.settings,
             _DATA: folders.digest(data),
-            _START: start and start.content_digest(weights),
+            _START: start and start.content_digest(uses_weights),
             _OTHER_INPUTS: folders.digest(other_inputs),
         }
-        earlier = self._begun_with()
+        earlier = self._earlier_record()
         if earlier and _START not in earlier:
-            # With no digest on record, the start is known to be the same only if its files are older than the run.
+            # Without a recorded digest, the starting model counts as unchanged only if its files predate the run.
             begun = (self.folder / _STARTED).stat().st_mtime_ns
-            is_same = not start or all(path.stat().st_mtime_ns <= begun for path in start.loaded_files(weights))
+            is_same = not start or all(path.stat().st_mtime_ns <= begun for path in start.loaded_files(uses_weights))
             earlier = {_OTHER_INPUTS: current[_OTHER_INPUTS], _START: is_same and current[_START], **earlier}
         resumes = self._resumes(earlier, current)
-        log.info(f"Training on {self._hardware()}." + " --bf16 false keeps to fp32." * self.args.bf16)
+        log.info(f"Training on {self._hardware()}." + (" For fp32, pass --bf16 false." if self.args.bf16 else ""))
         self.args.distributed_state.wait_for_everyone()
         if self.args.should_save and not resumes:
             for checkpoint in checkpoints.checkpoints(self.folder):
@@ -223,7 +245,7 @@ class Run:
     ) -> Iterator[Path]:
         """Yield a folder for further files, then save the model and its card, and publish if asked."""
         base = self._options.model_name_or_path
-        ran = {name: value for name, value in self.settings.items() if name not in self._unused} | self._recorded
+        used = {name: value for name, value in self.settings.items() if name not in self._unused} | self._recorded
         with folders.staged(self.folder) as scratch:
             yield scratch
             model.save_pretrained(scratch)
@@ -235,7 +257,7 @@ class Run:
                 base_model=public_name(base) if base else None,
                 base_license=self._base_license,
                 license=self._options.license,
-                settings={name: _public(value) for name, value in sorted(ran.items())},
+                settings={name: _public(value) for name, value in sorted(used.items())},
                 hardware=self._hardware(),
                 **manifest,
             )
@@ -259,13 +281,17 @@ class Run:
         return f"{self.args.world_size} x {name}{threads}, in {_precision(self.args)}"
 
 
-def _plain(value: object) -> object:
-    """As JSON would keep it, and the same whether one file came from Python or as a list from the command line."""
+def _as_json(value: object) -> object:
+    """Return a setting as JSON would store it.
+
+    A list of one item becomes that item, because the command line gives a list where Python may give a single file.
+    """
     stored = json.loads(json.dumps(value, default=str))
     return stored[0] if isinstance(stored, list) and len(stored) == 1 else stored
 
 
 def _public(value: object) -> object:
+    """Return a setting without local paths and access tokens, so that it can be published."""
     if isinstance(value, list):
         return list(map(_public, value))
     if isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""The one Trainer: a sum of terms, averaged over the whole optimiser step, that stops and resumes exactly."""
+"""The Trainer that every task shares. Its loss is a sum of terms, and a resumed run equals an uninterrupted one."""
 
 import inspect
 import math
@@ -28,46 +28,49 @@ from vlgbert.training.callbacks import Progress, StepHooks
 from vlgbert.training.cpu_kernels import cpu_kernels
 from vlgbert.training.terms import Batch, Term
 
-STATE_FILE = "multipliers.safetensors"  # Named for the first state that a term kept.
+STATE_FILE = "multipliers.safetensors"  # It holds the state of every term, not only the multipliers.
 Item = TypeVar("Item")
 
 
 def _leave_process_group(worker_id: int) -> None:
-    """Launchers send SIGTERM to a rank's whole group, and a loader's death would end the rank before it saves."""
+    """Move a data loader's worker out of its rank's process group.
+
+    Launchers send SIGTERM to the whole group, and the death of a worker would end the rank before it has saved.
+    """
     if hasattr(os, "setpgrp"):
         os.setpgrp()
 
 
 def use_one_gpu(args: TrainingArguments) -> None:
-    """Keep a single process to the first GPU. transformers would split its batches, which packed ones do not bear."""
+    """Restrict a single process to the first GPU, because `DataParallel` cannot split a packed batch."""
     if args.n_gpu > 1:
         log.info(f"Using the first of {args.n_gpu} GPUs. `accelerate launch` pretrains or fine-tunes on all of them.")
         args._n_gpu = 1  # There is no public setting, and transformers' own Trainer does the same.
 
 
 def own_share(count: int, args: TrainingArguments) -> range:
-    """This rank's part of `count` items. Unlike a distributed loader, it repeats none to even the ranks out."""
+    """Return the indices of this rank's share of `count` items. Unlike a distributed sampler, it repeats none."""
     return range(args.process_index, count, args.world_size)
 
 
 def in_own_precision(args: TrainingArguments) -> torch.autocast:
-    """For a run's passes outside its Trainer."""
+    """Return an autocast context in the run's precision, for forward passes outside the Trainer."""
     return torch.autocast(args.device.type, torch.bfloat16, enabled=args.bf16)
 
 
-def from_all_ranks(own: list[Item]) -> list[Item]:
-    """Put back in order what each rank computed for its `own_share`."""
-    shares = gather_object([own])
+def from_all_ranks(results: list[Item]) -> list[Item]:
+    """Gather the results that each rank computed for its `own_share`, and return them in the items' order."""
+    shares = gather_object([results])
     return [shares[index % len(shares)][index // len(shares)] for index in range(sum(map(len, shares)))]
 
 
 class Trainer(transformers.Trainer):
-    """Other arguments are those of `transformers.Trainer`.
+    """Minimises a weighted sum of terms. Arguments not listed here are those of `transformers.Trainer`.
 
     Args:
-        terms: What to add up. The collator must give each its `targets`, as `batching.Collator` does.
-        score: From an evaluation set to its scores, called on every rank.
-        head_learning_rate: The rate for what lies above the encoder.
+        terms: The terms of the loss. The collator must add each term's `targets`, as `batching.Collator` does.
+        score: Returns the scores of an evaluation set. It is called on every rank.
+        head_learning_rate: The learning rate of all parameters outside the encoder.
     """
 
     loss_is_scaled_for_ga = True
@@ -90,14 +93,14 @@ class Trainer(transformers.Trainer):
         self._input_names = set(inspect.signature(model.forward).parameters)
         self._step_loss = torch.zeros((), device=self.args.device)
         self._step_counts: dict[str, Tensor] = {}
-        self._since_log: dict[str, Tensor] = {}  # Each logged sum, beside its count.
+        self._since_log: dict[str, Tensor] = {}  # For each logged name, its sum and its count.
         self.add_callback(StepHooks(self._before_optimizer_step, self._after_optimizer_step, self._after_save))
         self.remove_callback(transformers.PrinterCallback)
         if self.pop_callback(transformers.ProgressCallback):
             self.add_callback(Progress)
 
-    def total(self, tensor: Tensor) -> Tensor:
-        """The sum over all ranks."""
+    def sum_over_ranks(self, tensor: Tensor) -> Tensor:
+        """Return the sum of a tensor over all ranks."""
         return self.accelerator.reduce(tensor.to(self.args.device), reduction="sum")
 
     def get_train_dataloader(self) -> DataLoader:
@@ -106,6 +109,7 @@ class Trainer(transformers.Trainer):
         return loader
 
     def new_train_dataloader(self) -> DataLoaderShard:
+        """Return the training data loader. Subclasses override this in place of `get_train_dataloader`."""
         return super().get_train_dataloader()
 
     def _counts(self, batches: Sequence[Batch]) -> Tensor:
@@ -114,7 +118,7 @@ class Trainer(transformers.Trainer):
 
     def get_batch_samples(self, epoch_iterator: Iterator[Batch], num_batches: int, device: object) -> tuple[list, None]:
         batches = list(islice(epoch_iterator, num_batches))
-        counts = self.total(self._counts(batches)).clamp(min=1)
+        counts = self.sum_over_ranks(self._counts(batches)).clamp(min=1)
         self._step_counts = {term.name: count for term, count in zip(self.terms, counts, strict=True)}
         for term in self.terms:
             term.before_step(self.state.global_step)
@@ -123,6 +127,7 @@ class Trainer(transformers.Trainer):
     def run_model(
         self, model: Callable[..., transformers.utils.ModelOutput], batch: Batch
     ) -> transformers.utils.ModelOutput:
+        """Call the model with those entries of the batch that its `forward` names."""
         return model(**{name: tensor for name, tensor in batch.items() if name in self._input_names})
 
     def compute_loss(
@@ -137,13 +142,14 @@ class Trainer(transformers.Trainer):
             for name, value in logs.items():
                 self._since_log[name] = self._since_log.get(name, 0) + torch.stack([value.detach().float(), count])
         self._step_loss += loss.detach()
-        loss = loss * self.args.world_size  # DDP averages the ranks' gradients; shares must add up.
+        loss = loss * self.args.world_size  # DDP averages the ranks' gradients, but we need their sum.
         return (loss, {}) if return_outputs else loss
 
     def _before_optimizer_step(self) -> bool:
-        # One exchange, so that every rank stops at the same step for either reason.
-        own = torch.stack([self._step_loss, self._step_loss.new_full((), self._got_signal)])
-        loss, signals = self.total(own).tolist()
+        """Return whether any rank has received SIGTERM, and raise if the step's loss is not finite."""
+        # The ranks exchange both values at once, so that they all stop at the same step.
+        loss_and_signal = torch.stack([self._step_loss, self._step_loss.new_full((), self._got_signal)])
+        loss, signals = self.sum_over_ranks(loss_and_signal).tolist()
         self._step_loss.zero_()
         if not math.isfinite(loss):
             raise _diverged(f"The loss is {loss} at step {self.state.global_step + 1}")
@@ -157,7 +163,7 @@ class Trainer(transformers.Trainer):
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if self._since_log and ("loss" in logs or "train_loss" in logs):
-            sums = self.total(torch.stack([*self._since_log.values()])).tolist()
+            sums = self.sum_over_ranks(torch.stack([*self._since_log.values()])).tolist()
             logs.update(
                 {name: value / max(1, count) for name, (value, count) in zip(self._since_log, sums, strict=True)}
             )
@@ -192,18 +198,18 @@ class Trainer(transformers.Trainer):
     def train(
         self, resume_from_checkpoint: str | Path | bool | None = None, *args: object, **kwargs: object
     ) -> TrainOutput:
-        """As `Trainer.train`. `resume_from_checkpoint=True` takes the newest whole checkpoint, if there is one."""
+        """Train the model. With `resume_from_checkpoint=True`, resume from the newest complete checkpoint, if any."""
         start = resume_from_checkpoint
         if start is True:
-            start = checkpoints.newest_whole(self.args.output_dir)
+            start = checkpoints.newest_complete(self.args.output_dir)
         if start:
-            if not checkpoints.is_whole(Path(start)):
-                raise VLGBertError(f"{start} is not a whole checkpoint.")
+            if not checkpoints.is_complete(Path(start)):
+                raise VLGBertError(f"{start} is not a complete checkpoint.")
             log.info(f"Resuming from {start}.")
             if Path(start, STATE_FILE).exists():
                 self.load_state_dict(load_file(Path(start, STATE_FILE)))
             state = TrainerState.load_from_json(Path(start, "trainer_state.json"))
-            if state.global_step >= self.planned_steps(self.args):  # Trainer would take one step more.
+            if state.global_step >= self.planned_steps(self.args):  # transformers would take an extra step.
                 self.state: TrainerState = state
                 best = state.best_model_checkpoint if self.args.load_best_model_at_end else None
                 self._load_from_checkpoint(best or str(start))  # No public method loads without training.
@@ -211,18 +217,22 @@ class Trainer(transformers.Trainer):
         with self._saving_on_sigterm(), self._pruning_checkpoints_ourselves(), cpu_kernels(self.model, self.args):
             result = super().train(start and str(start), *args, **kwargs)
         if self.is_stopping:
-            log.warning(f"Stopped by SIGTERM and saved step {self.state.global_step}. Run the same command to go on.")
+            log.warning(f"Stopped by SIGTERM and saved step {self.state.global_step}. Run the same command to resume.")
             raise SystemExit(128 + signal.SIGTERM)
         self._check_weights()
         return result
 
     def planned_steps(self, args: TrainingArguments) -> int:
+        """Return the number of optimiser steps that a whole run with these arguments takes."""
         per_epoch = math.ceil(len(self.get_train_dataloader()) / args.gradient_accumulation_steps)
         return args.max_steps if args.max_steps > 0 else math.ceil(args.num_train_epochs * per_epoch)
 
     @contextmanager
     def _pruning_checkpoints_ourselves(self) -> Iterator[None]:
-        """Trainer would delete old ones before the new one is whole, and after a stop keep only the best."""
+        """Keep transformers from deleting checkpoints, which `_after_save` does instead.
+
+        transformers deletes old checkpoints before the new one is complete, and after a stop it keeps only the best.
+        """
         self._checkpoint_limit, self.args.save_total_limit = self.args.save_total_limit, None
         try:
             yield
@@ -245,7 +255,7 @@ class Trainer(transformers.Trainer):
             raise _diverged(f"The weights are not finite after step {self.state.global_step}")
 
     def state_dict(self) -> dict[str, Tensor]:
-        """What training keeps outside the model and the optimiser. Every rank must ask."""
+        """Return the training state outside the model and the optimiser. Every rank must call this."""
         return {name: tensor.cpu() for term in self.terms for name, tensor in term.state_dict().items()}
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
@@ -253,7 +263,7 @@ class Trainer(transformers.Trainer):
             term.load_state_dict(state)
 
     def save_model(self, output_dir: str | None = None, *args: object, **kwargs: object) -> None:
-        """Saving a checkpoint begins here, and ends in `_after_save`."""
+        """Save the model. This is the first step of saving a checkpoint, and `_after_save` is the last."""
         self._check_weights()
         self._saving = Path(output_dir or self.args.output_dir)
         if self.args.should_save:
@@ -270,7 +280,7 @@ class Trainer(transformers.Trainer):
         self.accelerator.wait_for_everyone()
 
 
-def _diverged(finding: str) -> VLGBertError:
+def _diverged(symptom: str) -> VLGBertError:
     return VLGBertError(
-        f"{finding}, so training stopped; saved checkpoints are untouched. Lower --learning_rate, or leave fp16 off."
+        f"{symptom}, so training stopped. Saved checkpoints are unchanged. Lower --learning_rate, or turn --fp16 off."
     )

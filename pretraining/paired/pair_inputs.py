@@ -1,11 +1,11 @@
-"""A pair as an input: its text alone, or followed by a second segment that may or may not be its own."""
+"""Turn pairs into training examples: a text alone, or a text with a second segment that may belong to another pair."""
 
 import numpy as np
 from transformers import PreTrainedTokenizerBase
 
 from vlgbert.errors import VLGBertError
 from vlgbert.parsing_vlgbert import Pieces, count_pieces, encode_words
-from vlgbert.pretraining.inputs import PretrainingExample, fitting
+from vlgbert.pretraining.inputs import PretrainingExample, truncate
 from vlgbert.pretraining.objective import Objective
 from vlgbert.pretraining.paired.pairs import Caption, Pairs
 from vlgbert.segmentation_vlgbert import split_words
@@ -13,51 +13,56 @@ from vlgbert.training.terms import IGNORED
 
 
 class PairInputs:
-    """`[CLS] text [SEP] scene [SEP]`, where the scene's places hold `[MASK]` until the model puts its features there.
+    """One example for each caption. With `joins_pairs` its form is `[CLS] text [SEP] visual input [SEP]`.
 
-    A text-only twin has the following text in the scene's place.
+    The positions of the visual input hold `[MASK]`, which the model replaces with the visual features. A text-only
+    twin has the next text there instead.
     """
 
     def __init__(self, pairs: Pairs, tokenizer: PreTrainedTokenizerBase, objective: Objective):
         self._pairs, self._tokenizer, self._objective = pairs, tokenizer, objective
-        self._one_source = pairs.captions[-1].source == 0
+        self._has_one_source = pairs.captions[-1].source == 0
         if objective.joins_pairs and objective.text_only and not any(caption.follower for caption in pairs.captions):
             raise VLGBertError("--text_only predicts the next sentence, but no picture or video here has two texts.")
 
     def __len__(self) -> int:
         return len(self._pairs.captions)
 
-    def forest(self, index: int, generator: np.random.Generator) -> PretrainingExample:
+    def example(self, index: int, generator: np.random.Generator) -> PretrainingExample:
+        """Return the example of one caption. With an alignment loss, half of the second segments are negatives."""
         caption, objective = self._pairs.captions[index], self._objective
-        forest, room = PretrainingExample(scene=caption.scene), objective.max_seq_length - 2
-        half = (room - 1) // 2
-        second: Pieces = []
+        example = PretrainingExample(visual_input=caption.scene)
+        max_tokens = objective.max_seq_length - 2
+        max_second_tokens = (max_tokens - 1) // 2
+        second_segment: Pieces = []
         features = np.empty((0, 0))
         if objective.joins_pairs and (caption.follower or not objective.text_only):
-            forest.belongs = int(not objective.alignment_weight or generator.random() < 0.5)
-            partner = caption if forest.belongs else self._stranger(caption, generator)
+            example.is_aligned = int(not objective.alignment_weight or generator.random() < 0.5)
+            partner = caption if example.is_aligned else self._draw_negative(caption, generator)
             if objective.text_only:
-                text = caption.follower if forest.belongs else partner.follower or partner.text
-                second = fitting(self._words(str(text)), half)
+                text = partner.follower or partner.text
+                second_segment = truncate(self._encode(text), max_second_tokens)
             else:
-                features = self._pairs.scenes[partner.scene].features()[: min(objective.max_scene_length, half)]
-                second = [[self._tokenizer.mask_token_id]] * len(features)
-            second = [[self._tokenizer.sep_token_id], *second]
-        words = self._words(caption.text)
-        forest.words = fitting(words, room - count_pieces(second))
-        forest.is_cut = forest.words != words
-        forest.second_start = count_pieces(forest.words) + 2 if second else None
-        forest.seen = dict(enumerate(features, start=forest.second_start or 0))
-        forest.words += second
-        forest.heads = forest.relations = [IGNORED] * len(forest.words)
-        return forest
+                max_features = min(objective.max_scene_length, max_second_tokens)
+                features = self._pairs.scenes[partner.scene].features()[:max_features]
+                second_segment = [[self._tokenizer.mask_token_id]] * len(features)
+            second_segment = [[self._tokenizer.sep_token_id], *second_segment]
+        words = self._encode(caption.text)
+        example.words = truncate(words, max_tokens - count_pieces(second_segment))
+        example.is_truncated = example.words != words
+        example.second_segment_start = count_pieces(example.words) + 2 if second_segment else None
+        example.visual_features = dict(enumerate(features, start=example.second_segment_start or 0))
+        example.words += second_segment
+        example.heads = example.relations = [IGNORED] * len(example.words)
+        return example
 
-    def _words(self, text: str) -> Pieces:
-        return encode_words(self._tokenizer, [[text[start:end] for start, end in split_words(text)] or [text]])[0]
+    def _encode(self, text: str) -> Pieces:
+        words = [text[start:end] for start, end in split_words(text)] or [text]
+        return encode_words(self._tokenizer, [words])[0]
 
-    def _stranger(self, caption: Caption, generator: np.random.Generator) -> Caption:
-        """Of another picture or video; or, where one video is all there is, of another stretch."""
+    def _draw_negative(self, caption: Caption, generator: np.random.Generator) -> Caption:
+        """Return a random caption of another picture or video, or of another segment if there is only one video."""
         while True:
             other = self._pairs.captions[generator.integers(len(self))]
-            if other.source != caption.source or (self._one_source and other.scene != caption.scene):
+            if other.source != caption.source or (self._has_one_source and other.scene != caption.scene):
                 return other

@@ -1,4 +1,4 @@
-"""Texts with what they show, as pretraining reads them. Texts are held in memory, and features stay on disk."""
+"""Texts paired with pictures or video segments. The texts are held in memory, and the visual features stay on disk."""
 
 import math
 from collections import defaultdict
@@ -14,23 +14,26 @@ from vlgbert.multimodal.pair_reader import Pair
 from vlgbert.multimodal.videos import CLIP_SECONDS
 
 
-class Scene(NamedTuple):
-    """A picture, or a stretch of a video's clips."""
+class VisualInput(NamedTuple):
+    """A picture, or the clips of a video from `start` to `stop`. `file` holds the cached features."""
 
     file: Path
     start: int = 0
     stop: int | None = None
 
     def features(self) -> np.ndarray:
-        """[clips times regions, width]."""
+        """Return the feature vectors, as [clips * regions, feature_size]."""
         return np.concatenate(np.load(self.file, mmap_mode="r")[self.start : self.stop], dtype=np.float32)
 
 
 @dataclass
 class Caption:
-    """`scene` indexes `Pairs.scenes`, and `source` numbers its picture or video.
+    """One text of a picture or a video segment.
 
-    `follower` is another caption of the picture, or what is said next in the video.
+    Args:
+        scene: The index of its visual input in `Pairs`.
+        source: The index of the picture or the whole video that it comes from.
+        follower: Another caption of the same picture, or what is said next in the video.
     """
 
     text: str
@@ -41,51 +44,59 @@ class Caption:
 
 @dataclass
 class Pairs:
+    """All captions, their visual inputs, and the number of files that could not be read."""
+
     captions: list[Caption] = field(default_factory=list)
-    scenes: list[Scene] = field(default_factory=list)
+    scenes: list[VisualInput] = field(default_factory=list)
     skipped: int = 0
 
     @classmethod
-    def collect(cls, found: Iterable[tuple[Pair, Path | None]]) -> "Pairs":
-        """From each pair and its file of features, if it could be read."""
-        pairs, late, skipped = cls(), 0, set()
-        numbers: dict[Scene, int] = {}
+    def collect(cls, encoded_pairs: Iterable[tuple[Pair, Path | None]]) -> "Pairs":
+        """Return the `Pairs` of these pairs. Each comes with its file of features, or None if it was unreadable."""
+        pairs = cls()
+        late_subtitles = 0
+        skipped = set()
+        indices: dict[VisualInput, int] = {}
         by_source: dict[tuple[object, bool], list[Caption]] = defaultdict(list)
-        for pair, file in found:
+        for pair, file in encoded_pairs:
             if file is None:
                 skipped.add(pair.seen.name)
                 continue
             is_timed = bool(pair.video_id or pair.times)
-            for text, scene in zip(pair.texts, _scenes(pair, file), strict=True):
+            for text, scene in zip(pair.texts, _visual_inputs(pair, file), strict=True):
                 if scene is None:
-                    late += 1
+                    late_subtitles += 1
                 else:
-                    number = numbers.setdefault(scene, len(numbers))
-                    by_source[pair.video_id or file, is_timed].append(Caption(text, number, 0))
-        for source, ((_, is_timed), own) in enumerate(by_source.items()):
-            texts = [caption.text for caption in own]
-            after = texts[0] if len(own) > 1 and not is_timed else None
-            for caption, follower in zip(own, [*texts[1:], after], strict=True):
+                    index = indices.setdefault(scene, len(indices))
+                    by_source[pair.video_id or file, is_timed].append(Caption(text, index, 0))
+        for source, ((_, is_timed), captions) in enumerate(by_source.items()):
+            texts = [caption.text for caption in captions]
+            # A picture's last caption is followed by its first, but nothing follows a video's last subtitle.
+            after_last = texts[0] if len(captions) > 1 and not is_timed else None
+            for caption, follower in zip(captions, [*texts[1:], after_last], strict=True):
                 caption.source, caption.follower = source, follower
-            pairs.captions += own
-        if late:
-            log.warning(f"Left out {late:,} subtitle(s) that begin after their video has ended.")
-        pairs.scenes, pairs.skipped = list(numbers), len(skipped)
+            pairs.captions += captions
+        if late_subtitles:
+            log.warning(f"Left out {late_subtitles:,} subtitle(s) that begin after their video has ended.")
+        pairs.scenes, pairs.skipped = list(indices), len(skipped)
         return pairs
 
     @property
-    def width(self) -> int:
+    def feature_size(self) -> int:
+        """The length of one feature vector."""
         return self.scenes[0].features().shape[1]
 
-    def some_scenes(self, most: int) -> np.ndarray:
-        """The numbers of up to `most` scenes, in an order that the data alone decides."""
-        return np.random.default_rng(0).permutation(len(self.scenes))[:most]
+    def sample_visual_inputs(self, limit: int) -> np.ndarray:
+        """Return the indices of up to `limit` random visual inputs. The sample does not depend on the run's seed."""
+        return np.random.default_rng(0).permutation(len(self.scenes))[:limit]
 
 
-def _scenes(pair: Pair, file: Path) -> list[Scene | None]:
-    """For each text, the clips that it overlaps."""
+def _visual_inputs(pair: Pair, file: Path) -> list[VisualInput | None]:
+    """Return each text's visual input: the picture, the clips that it overlaps, or None if the video has ended."""
     if pair.times is None:
-        return [Scene(file)] * len(pair.texts)
+        return [VisualInput(file)] * len(pair.texts)
     clips = len(np.load(file, mmap_mode="r"))
     spans = [(max(0, int(start / CLIP_SECONDS)), math.ceil(end / CLIP_SECONDS)) for start, end in pair.times]
-    return [Scene(file, start, min(max(stop, start + 1), clips)) if start < clips else None for start, stop in spans]
+    return [
+        VisualInput(file, start, min(max(stop, start + 1), clips)) if start < clips else None for start, stop in spans
+    ]

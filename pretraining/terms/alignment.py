@@ -1,4 +1,4 @@
-"""Whether an input's second segment is its text's own: a picture, a stretch of video, or a twin's next sentence."""
+"""Predict whether an input's second segment (a picture, a video segment or a next sentence) belongs to its text."""
 
 from collections.abc import Sequence
 
@@ -13,16 +13,18 @@ from vlgbert.training.terms import IGNORED, Batch
 
 
 class AlignmentTerm(PretrainingTerm):
+    """The binary cross-entropy of that prediction."""
+
     name = head = "alignment"
-    matches = True
+    needs_pairs = True
 
     def targets(self, rows: Sequence[PretrainingExample]) -> dict[str, np.ndarray]:
-        return {"belongs": np.array([forest.belongs for forest in rows])}
+        return {"is_aligned": np.array([example.is_aligned for example in rows])}
 
     def count(self, batch: Batch) -> Tensor:
-        return (batch["belongs"] != IGNORED).sum()
+        return (batch["is_aligned"] != IGNORED).sum()
 
     def loss_and_logs(self, output: ModelOutput, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        logits, belongs = output.extra["alignment_logits"].float(), batch["belongs"]
-        loss = functional.binary_cross_entropy_with_logits(logits, belongs.float(), belongs != IGNORED, reduction="sum")
-        return loss, {"alignment_loss": loss, "alignment_accuracy": ((logits > 0) == belongs).sum()}
+        logits, labels = output.extra["alignment_logits"].float(), batch["is_aligned"]
+        loss = functional.binary_cross_entropy_with_logits(logits, labels.float(), labels != IGNORED, reduction="sum")
+        return loss, {"alignment_loss": loss, "alignment_accuracy": ((logits > 0) == labels).sum()}

@@ -1,4 +1,4 @@
-"""The paper's loss (Eq. 4) and its multipliers (Eq. 8)."""
+"""The paper's augmented Lagrangian loss (Eq. 4), and the update of its multipliers (Eq. 8)."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,12 +12,14 @@ from transformers.utils import ModelOutput
 
 from vlgbert.parsing_vlgbert import pad
 from vlgbert.pretraining.inputs import PretrainingExample
-from vlgbert.pretraining.objective import PretrainingTerm, Setup
+from vlgbert.pretraining.objective import PretrainingTerm, TermContext
 from vlgbert.training.terms import IGNORED, Batch, summed_cross_entropy
 
 
 def residual(arc_logits: Tensor, heads: Tensor) -> Tensor:
-    """Eq. 7, g = A - M, with A = softmax(logits) of Eq. 2 and row i of M one-hot at word i's head.
+    """Return the residual of Eq. 7, g = A - M.
+
+    A is the softmax of the logits (Eq. 2), and row i of M is one-hot at the head of word i.
 
     Args:
         arc_logits: [batch, words, 1 + words], minus infinity in padding columns.
@@ -30,7 +32,7 @@ def residual(arc_logits: Tensor, heads: Tensor) -> Tensor:
 
 @dataclass
 class Sums:
-    """Sums over the words of a batch. The caller divides by the words of the whole optimiser step."""
+    """The parts of Eq. 4, summed over a batch's words. The caller divides by the words of the whole optimiser step."""
 
     total: Tensor
     task: Tensor
@@ -39,37 +41,40 @@ class Sums:
 
 
 def augmented_lagrangian(arc_logits: Tensor, heads: Tensor, multipliers: Tensor, mu: float, task_loss: str) -> Sums:
-    """Eq. 4: L = L_task + sum_j lambda_j sum_i (A - M)_ij + mu/2 |A - M|^2.
+    """Return Eq. 4: L = L_task + sum_j lambda_j sum_i (A - M)_ij + mu/2 |A - M|^2.
 
-    L_task is Eq. 5, 1/2 |A - M|^2, for `"frobenius"`, and otherwise the heads' cross-entropy.
+    L_task is Eq. 5, 1/2 |A - M|^2, for `"frobenius"`, and otherwise the cross-entropy of each word's head.
     """
     difference = residual(arc_logits, heads)
     violation = difference.square().sum()
     column_sums = functional.pad(difference.sum(dim=(0, 1)), (0, len(multipliers) - difference.shape[-1]))
     task = violation / 2 if task_loss == "frobenius" else summed_cross_entropy(arc_logits, heads)
-    # A product and a sum, since autocast would run a dot product in half precision.
+    # This is a product and a sum, because autocast would run a dot product in half precision.
     total = task + (multipliers * column_sums).sum() + mu / 2 * violation
     return Sums(total, task, violation, column_sums)
 
 
 def updated_multipliers(multipliers: Tensor, column_sums: Tensor, words: Tensor, mu: float, limit: float) -> Tensor:
-    """Eq. 8: lambda_j += mu * mean_i (A - M)_ij, then held within [-limit, limit]."""
+    """Return the multipliers after Eq. 8, lambda_j += mu * mean_i (A - M)_ij, clipped to [-limit, limit]."""
     return (multipliers + mu * column_sums / words.clamp(min=1)).clamp(-limit, limit)
 
 
 class LagrangianTerm(PretrainingTerm):
-    """Eq. 4 as the loss, and Eq. 8 after each optimiser step. The multipliers are fp32, and equal on all ranks."""
+    """Uses Eq. 4 as the loss, and applies Eq. 8 after each optimiser step.
+
+    The multipliers stay in fp32, and are equal on all ranks.
+    """
 
     name = head = "syntax"
 
-    def __init__(self, setup: Setup):
-        super().__init__(setup)
-        self._objective, self._step = setup.objective, 0
-        self.multipliers = torch.zeros(setup.model.config.max_position_embeddings, device=setup.args.device)
+    def __init__(self, context: TermContext):
+        super().__init__(context)
+        self._objective, self._step = context.objective, 0
+        self.multipliers = torch.zeros(context.model.config.max_position_embeddings, device=context.args.device)
         self._column_sums = torch.zeros_like(self.multipliers)
 
     def targets(self, rows: Sequence[PretrainingExample]) -> dict[str, np.ndarray]:
-        return {"heads": pad([forest.heads for forest in rows], IGNORED)}
+        return {"heads": pad([example.heads for example in rows], IGNORED)}
 
     def count(self, batch: Batch) -> Tensor:
         return (batch["heads"] != IGNORED).sum()

@@ -1,4 +1,4 @@
-"""BERT's 80/10/10 masking, and the domain-specific choice of pieces of Yun et al. (2021), appendix A.1."""
+"""Masked language modelling, with the domain-specific masking of Yun et al. (2021), appendix A.1."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -9,43 +9,48 @@ from transformers.utils import ModelOutput
 
 from vlgbert.parsing_vlgbert import encode_words, pad
 from vlgbert.pretraining.inputs import PretrainingExample
-from vlgbert.pretraining.objective import PretrainingTerm, Setup
+from vlgbert.pretraining.objective import PretrainingTerm, TermContext
 from vlgbert.training.terms import IGNORED, Batch, summed_cross_entropy
 
-_DOMAIN_ODDS = 0.80 / 0.15
+_DOMAIN_ODDS = 0.80 / 0.15  # How much more likely a domain word's tokens are to be chosen than other tokens.
 
 
 class MaskedWordTerm(PretrainingTerm):
+    """As in BERT, 80% of the chosen tokens become `[MASK]`, 10% become a random token, and 10% stay unchanged."""
+
     name, head = "masked_word", "cls"
 
-    def __init__(self, setup: Setup):
-        super().__init__(setup)
-        tokenizer, domain_words = setup.tokenizer, setup.domain_words
-        self._probability = setup.objective.mask_probability
+    def __init__(self, context: TermContext):
+        super().__init__(context)
+        tokenizer, domain_words = context.tokenizer, context.domain_words
+        self._probability = context.objective.mask_probability
         self._mask_id = tokenizer.mask_token_id
-        self._structure_ids = [tokenizer.sep_token_id, tokenizer.mask_token_id]  # In a pair; no text gives these.
+        # These are never chosen. They occur only in pairs, where they separate the segments and mark visual input.
+        self._structure_ids = [tokenizer.sep_token_id, tokenizer.mask_token_id]
         self._ordinary_ids = np.setdiff1d(np.arange(len(tokenizer)), tokenizer.all_special_ids)
-        self._domain = set(map(tuple, encode_words(tokenizer, [list(domain_words)])[0])) - {(tokenizer.unk_token_id,)}
+        encoded = encode_words(tokenizer, [list(domain_words)])[0]
+        self._domain = set(map(tuple, encoded)) - {(tokenizer.unk_token_id,)}
 
-    def prepare(self, forest: PretrainingExample, generator: np.random.Generator) -> None:
-        """Corrupt the words, and keep for each token the id to predict or `IGNORED`."""
-        words = forest.words
-        pieces = np.array([piece for word in words for piece in word])
+    def prepare(self, example: PretrainingExample, generator: np.random.Generator) -> None:
+        """Mask the example's tokens, and store for each token the id to predict, or `IGNORED`."""
+        words = example.words
+        tokens = np.array([token for word in words for token in word])
         odds = np.array([_DOMAIN_ODDS if tuple(word) in self._domain else 1.0 for word in words for _ in word])
-        odds[np.isin(pieces, self._structure_ids)] = 0
-        # Rounding at random keeps the share exact on short inputs too.
+        odds[np.isin(tokens, self._structure_ids)] = 0
+        # Rounding at random keeps the expected share exact, even on short inputs.
         count = int(self._probability * np.count_nonzero(odds) + generator.random())
-        chosen = generator.choice(len(pieces), count, replace=False, p=odds / odds.sum())
-        targets = np.full(len(pieces), IGNORED)
-        targets[chosen] = pieces[chosen]
-        lot = generator.random(count)
-        pieces[chosen[lot < 0.8]] = self._mask_id
-        pieces[chosen[lot >= 0.9]] = generator.choice(self._ordinary_ids, int((lot >= 0.9).sum()))
-        corrupted = iter(pieces.tolist())
-        forest.words, forest.drawn[self.name] = [list(islice(corrupted, len(word))) for word in words], targets.tolist()
+        chosen = generator.choice(len(tokens), count, replace=False, p=odds / odds.sum())
+        targets = np.full(len(tokens), IGNORED)
+        targets[chosen] = tokens[chosen]
+        draws = generator.random(count)
+        tokens[chosen[draws < 0.8]] = self._mask_id
+        tokens[chosen[draws >= 0.9]] = generator.choice(self._ordinary_ids, int((draws >= 0.9).sum()))
+        corrupted = iter(tokens.tolist())
+        example.words = [list(islice(corrupted, len(word))) for word in words]
+        example.term_targets[self.name] = targets.tolist()
 
     def targets(self, rows: Sequence[PretrainingExample]) -> dict[str, np.ndarray]:
-        targets = pad([[IGNORED, *forest.drawn[self.name], IGNORED] for forest in rows], IGNORED).ravel()
+        targets = pad([[IGNORED, *example.term_targets[self.name], IGNORED] for example in rows], IGNORED).ravel()
         return {"masked_positions": np.flatnonzero(targets != IGNORED), "masked_targets": targets[targets != IGNORED]}
 
     def count(self, batch: Batch) -> int:

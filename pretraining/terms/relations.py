@@ -1,4 +1,4 @@
-"""The name of each true arc."""
+"""Predict the dependency relation of each gold arc."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from vlgbert.training.terms import IGNORED, Batch, summed_cross_entropy
 
 
 class RelationTerm(PretrainingTerm):
-    """It stands beside Eq. 4, so it takes that term's weight too, and is a mean over the same words."""
+    """The relations' cross-entropy. Like Eq. 4, it is scaled by --syntax_weight and averaged over the parsed words."""
 
     name, head = "relation", "syntax"
 
@@ -27,7 +27,7 @@ class RelationTerm(PretrainingTerm):
         return bool(model.config.syntax_relations)
 
     def targets(self, rows: Sequence[PretrainingExample]) -> dict[str, np.ndarray]:
-        return {"relations": pad([forest.relations for forest in rows], IGNORED)}
+        return {"relations": pad([example.relations for example in rows], IGNORED)}
 
     def count(self, batch: Batch) -> Tensor:
         return (batch["heads"] != IGNORED).sum()

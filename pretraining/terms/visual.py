@@ -1,4 +1,4 @@
-"""A word's visual vector, from its state in the training text."""
+"""Predict each grounded word's visual vector from its hidden state in the training text."""
 
 from collections.abc import Sequence
 
@@ -9,47 +9,57 @@ from transformers.utils import ModelOutput
 from vlgbert.grounding.table import unit
 from vlgbert.parsing_vlgbert import count_pieces, encode_words
 from vlgbert.pretraining.inputs import PretrainingExample
-from vlgbert.pretraining.objective import PretrainingTerm, Setup
+from vlgbert.pretraining.objective import PretrainingTerm, TermContext
 from vlgbert.pretraining.terms.contrastive import ContrastiveTerm
 from vlgbert.training.terms import Batch
 
-_MOST_RIVAL_ODDS = 0.25
+_MOST_ODDS_OF_OTHER_SENSES = 0.25
 
 
 class VisualTerm(PretrainingTerm):
-    """One minus the cosine with the table's. Text has no sense tags, so only words with one usual sense count."""
+    """The cosine distance between the visual head's vector and the lookup table's.
+
+    The text has no word sense tags, so only words with one dominant sense are trained on.
+    """
 
     name = head = "visual"
 
-    def __init__(self, setup: Setup):
-        super().__init__(setup)
-        self._head, self._vectors = setup.model.visual, {}
-        if (table := setup.table) is None:
-            # Unless pairs teach it, nothing is left to, and it must go on fitting the encoder.
-            self._head.requires_grad_(bool(ContrastiveTerm.weight_in(setup.objective)))
+    def __init__(self, context: TermContext):
+        super().__init__(context)
+        table, tokenizer = context.table, context.tokenizer
+        self._head = context.model.visual
+        self._vectors: dict[tuple[int, ...], np.ndarray] = {}  # By the word's token ids.
+        if table is None:
+            # Only pairs could train the head now. Without them it is frozen, so that it still fits the encoder.
+            self._head.requires_grad_(bool(ContrastiveTerm.weight_in(context.objective)))
             return
-        odds = {word: sum(rival["odds"] for rival in table.rivals.get(word, ())) for word in table.concepts}
-        words = [word for word in odds if odds[word] <= _MOST_RIVAL_ODDS]
-        for word, pieces in zip(words, encode_words(setup.tokenizer, [words])[0], strict=True):
-            if setup.tokenizer.unk_token_id not in pieces:
-                self._vectors[tuple(pieces)] = unit(table.vectors[table.row(word)])
+        words = [
+            word
+            for word in table.concepts
+            if sum(sense["odds"] for sense in table.rivals.get(word, ())) <= _MOST_ODDS_OF_OTHER_SENSES
+        ]
+        for word, token_ids in zip(words, encode_words(tokenizer, [words])[0], strict=True):
+            if tokenizer.unk_token_id not in token_ids:
+                self._vectors[tuple(token_ids)] = unit(table.vectors[table.row(word)])
 
     def __getstate__(self) -> dict[str, object]:
-        return {"_vectors": self._vectors}  # A loader's workers need no head.
+        return {"_vectors": self._vectors}  # Data loader workers get a copy of each term, and do not need the head.
 
     def targets(self, rows: Sequence[PretrainingExample]) -> dict[str, np.ndarray]:
-        found = [
-            (row, 1 + count_pieces(forest.words[:place]), self._vectors[tuple(word)])
-            for row, forest in enumerate(rows)
-            for place, word in enumerate(forest.words)
-            if tuple(word) in self._vectors
-        ]
-        places = np.array([own[:2] for own in found], int).reshape(-1, 2)
-        return {"visual_places": places, "visual_targets": np.array([own[2] for own in found], np.float32)}
+        positions, vectors = [], []
+        for row, example in enumerate(rows):
+            for index, word in enumerate(example.words):
+                if tuple(word) in self._vectors:
+                    positions.append((row, 1 + count_pieces(example.words[:index])))  # The word's first token.
+                    vectors.append(self._vectors[tuple(word)])
+        return {
+            "grounded_positions": np.array(positions, int).reshape(-1, 2),
+            "visual_targets": np.array(vectors, np.float32),
+        }
 
     def count(self, batch: Batch) -> int:
-        return len(batch["visual_places"])
+        return len(batch["grounded_positions"])
 
     def summed_loss(self, output: ModelOutput, batch: Batch) -> Tensor:
-        predicted = self._head(output.last_hidden_state[tuple(batch["visual_places"].T)])
+        predicted = self._head(output.last_hidden_state[tuple(batch["grounded_positions"].T)])
         return len(predicted) - (predicted * batch["visual_targets"].view_as(predicted)).sum()

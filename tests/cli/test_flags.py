@@ -11,7 +11,7 @@ from transformers import TrainingArguments
 import vlgbert
 from vlgbert.cli.main import main
 from vlgbert.hub.folders import read_manifest
-from vlgbert.pretraining.training_data import Sources
+from vlgbert.pretraining.training_data import PretrainingData
 from vlgbert.training.batching import plan_packing
 
 
@@ -20,13 +20,14 @@ from vlgbert.training.batching import plan_packing
     [
         ({"vision_model": "resnet18.a1_in1k"}, "--vision_model has no effect without --pairs.*vlgbert ground"),
         ({"caption_column": "a"}, "--caption_column has no effect without --pairs"),
+        ({"built_in_text": True}, "--built_in_text has no effect with --train_file"),
         ({"streaming": True}, "--streaming has no effect without --dataset_name"),
         ({"spacy_model": "en_core_web_md"}, "--spacy_model has no effect when there is no raw text"),
-        ({"syntax_weight": 0, "masked_word_weight": 1, "mu": 1}, "--mu has no effect when no trees"),
+        ({"syntax_weight": 0, "masked_word_weight": 1, "mu": 1}, "--mu has no effect when no parser is trained"),
         ({"mu_max": 3}, "--mu_max has no effect without --mu_growth"),
         ({"mask_probability": 0.3}, "--mask_probability has no effect"),
         ({"reset_syntax_head": True}, "--reset_syntax_head has no effect"),
-        ({"visual_weight": 1}, "--visual_weight has no effect without a table"),
+        ({"visual_weight": 1}, "--visual_weight has no effect without a lookup table"),
         ({"grounding": "paper", "visual_weight": 0}, "--grounding has no effect"),
         ({"grounding": "paper", "from_scratch": True, "visual_share": 0.5}, "--visual_share has no effect"),
         ({"hub_model_id": "a/b"}, "--hub_model_id has no effect without --push_to_hub"),
@@ -39,7 +40,7 @@ from vlgbert.training.batching import plan_packing
 def test_pretraining_refuses_an_unused_flag_before_it_reads_any_text(
     pretraining, tmp_path, monkeypatch, flags, message
 ):
-    monkeypatch.delattr(Sources, "open_text")
+    monkeypatch.delattr(PretrainingData, "open_text")
     with pytest.raises(vlgbert.VLGBertError, match=message):
         vlgbert.pretrain(tmp_path / "out", **{**pretraining, **flags})
     assert not (tmp_path / "out").exists()
@@ -89,7 +90,7 @@ def test_each_name_in_a_rule_is_a_flag(pretraining, tmp_path, monkeypatch):
         lambda _, rules: names.update(name for rule in rules for name in rule[2].split()) or set(),
     )
     vlgbert.pretrain(tmp_path, max_steps=1, **pretraining)
-    flags = {name for own in (vlgbert.pretrain, vlgbert.prepare) for name in inspect.signature(own).parameters}
+    flags = {name for command in (vlgbert.pretrain, vlgbert.prepare) for name in inspect.signature(command).parameters}
     # Some of transformers' flags come and go between its releases.
     unknown = {name for name in names - flags if name not in inspect.signature(TrainingArguments).parameters}
     assert len(names) > 80 and all(name.startswith(("trackio", "activation", "dataloader", "ddp")) for name in unknown)

@@ -91,8 +91,8 @@ print(kinds)
 
 
 def test_bf16_outlasts_the_warming_up_of_a_head(pretraining, tmp_path):
-    own = {"masked_word_weight": 1, "distillation_weight": 0, "max_steps": 2, "bf16": True, "use_cpu": True}
-    settings = json.dumps({**pretraining, **own, "head_warmup_steps": 3, "validation_file": None})
+    flags = {"masked_word_weight": 1, "distillation_weight": 0, "max_steps": 2, "bf16": True, "use_cpu": True}
+    settings = json.dumps({**pretraining, **flags, "head_warmup_steps": 3, "validation_file": None})
     assert toys.run("-c", AFTER_WARMING_UP, tmp_path, settings).stdout.strip() == "{torch.bfloat16}"
 
 
@@ -129,7 +129,7 @@ def test_sigkill_during_a_save_then_sigterm_then_the_same_result(pretraining, tm
     folder = tmp_path / "broken"
     command = ["pretrain", "--output_dir", str(folder), *toys.as_flags(settings)]
     assert toys.run("-c", KILLED_WHILE_SAVING, *command, check=False).returncode == -signal.SIGKILL
-    assert [checkpoints.is_whole(path) for path in checkpoints.checkpoints(folder)] == [True, False]
+    assert [checkpoints.is_complete(path) for path in checkpoints.checkpoints(folder)] == [True, False]
     with pytest.raises(vlgbert.VLGBertError, match="differs in its mu"):
         vlgbert.pretrain(folder, **{**settings, "mu": 2})
 
@@ -139,7 +139,7 @@ def test_sigkill_during_a_save_then_sigterm_then_the_same_result(pretraining, tm
             time.sleep(0.01)
         os.killpg(process.pid, signal.SIGTERM)
     assert process.returncode == 128 + signal.SIGTERM and not (folder / "vlgbert.json").exists()
-    stopped_at = int(checkpoints.newest_whole(folder).name.split("-")[1])
+    stopped_at = int(checkpoints.newest_complete(folder).name.split("-")[1])
 
     read, read_item = [], InputPlan.__getitem__
     monkeypatch.setattr(InputPlan, "__getitem__", lambda plan, index: read.append(index) or read_item(plan, index))
@@ -182,7 +182,7 @@ def test_a_non_finite_loss_stops_before_it_reaches_the_multipliers(pretraining, 
     monkeypatch.setattr(Trainer, "run_model", poisoned)
     with pytest.raises(vlgbert.VLGBertError, match="loss is nan at step 4"):
         vlgbert.pretrain(tmp_path, max_steps=9, save_steps=3, mu=1, **pretraining)
-    assert torch.equal(trainers[-1].multipliers.cpu(), state(checkpoints.newest_whole(tmp_path))["multipliers"])
+    assert torch.equal(trainers[-1].multipliers.cpu(), state(checkpoints.newest_complete(tmp_path))["multipliers"])
     assert not (tmp_path / "vlgbert.json").exists()
 
 
@@ -210,7 +210,7 @@ def test_fine_tuning_agrees_across_ranks_and_after_a_stop(finetuning, tmp_path, 
         stop = lambda term, step: step == 18 and signal.raise_signal(signal.SIGTERM)  # noqa: E731
         patch.setattr(Term, "before_step", stop)
         vlgbert.finetune(tmp_path / "stopped", **settings)
-    assert checkpoints.newest_whole(tmp_path / "stopped").name == "checkpoint-19"
+    assert checkpoints.newest_complete(tmp_path / "stopped").name == "checkpoint-19"
     for name in ("stopped", "unbroken"):
         vlgbert.finetune(tmp_path / name, **settings)
     torch.testing.assert_close(state(tmp_path / "stopped"), state(tmp_path / "unbroken"), atol=0, rtol=0)

@@ -6,9 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import toys
+from transformers import TrainingArguments
 
 import vlgbert
+from vlgbert.classification import finetune
 from vlgbert.hub.stored import StoredModel
+from vlgbert.pretraining import pretrain_settings
+from vlgbert.training.flags import setting_names
 
 QUIET_USER = """
 import csv, json, logging, sys
@@ -43,9 +47,18 @@ def test_threads_get_the_answers_that_they_would_alone(model, request):
         assert list(pool.map(lambda job: job(), jobs * 25)) == alone * 25
 
 
-def test_functions_name_their_settings():
-    for function, name in ((vlgbert.pretrain, "mu"), (vlgbert.finetune, "test_file"), (vlgbert.probe, "pooling")):
-        assert name in inspect.signature(function).parameters
+@pytest.mark.parametrize(
+    ("function", "classes"), [(vlgbert.pretrain, pretrain_settings.SETTINGS), (vlgbert.finetune, finetune.SETTINGS)]
+)
+def test_a_training_function_names_exactly_the_fields_of_its_settings(function, classes):
+    parameters = inspect.signature(function).parameters
+    settings = set(parameters) - {"output_dir", "recipe", "training_args"}
+    assert settings == setting_names([cls for cls in classes if cls is not TrainingArguments])
+    assert {parameters[name].default for name in settings} == {None}  # Any other default would override the recipe.
+
+
+def test_probe_names_its_settings():
+    assert "pooling" in inspect.signature(vlgbert.probe).parameters
 
 
 def test_a_stored_model_says_what_it_is(bert, pretrained, classifier, table_folder):

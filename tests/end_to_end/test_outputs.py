@@ -143,7 +143,7 @@ def test_the_slurm_file_s_launcher_waits_for_a_slow_save(pretraining, tmp_path, 
         while not (tmp_path / "training").exists() and launcher.poll() is None:
             time.sleep(0.05)
         launcher.terminate()
-    assert checkpoints.newest_whole(tmp_path / "out")
+    assert checkpoints.newest_complete(tmp_path / "out")
 
 
 def test_cache_keys_follow_our_rules_and_the_models(bert, vit, tmp_path, monkeypatch):

@@ -44,7 +44,7 @@ def test_equation_2_cuts_w_to_the_words_and_masks_padding():
     head = VLGBertSyntaxHead(config).eval()
     w = torch.tensor([[1, 2, 5, 99, 99], [6, 1, 3, 99, 99]]).log()
     head.arcs.columns.weight.data = w.T
-    # [CLS], word 1, its second piece, word 2.
+    # [CLS], word 1, its second token, word 2.
     states = torch.tensor([[[9.0, 9], [1, 0], [9, 9], [0, 1]]])
     logits, _ = head(states, torch.tensor([[1, 3, 0]]))
     assert logits.softmax(-1)[0, :2].detach().numpy() == pytest.approx(
@@ -52,7 +52,7 @@ def test_equation_2_cuts_w_to_the_words_and_masks_padding():
     )
 
 
-def test_equation_2_over_tokens_takes_the_columns_of_each_word_s_first_piece():
+def test_equation_2_over_tokens_takes_the_columns_of_each_word_s_first_token():
     sizes = {"hidden_size": 2, "num_attention_heads": 1, "max_position_embeddings": 5}
     head = VLGBertSyntaxHead(vlgbert.VLGBertConfig(**sizes, syntax_head="tokenwise")).eval()
     head.arcs.columns.weight.data = torch.tensor([[1, 2, 99, 5, 99], [6, 1, 99, 3, 99]]).log().T

@@ -54,7 +54,7 @@ def quickly(bert, photos):
     return {**flags, "max_seq_length": 32, "eval_strategy": "no", "disable_tqdm": True}
 
 
-def test_regions_come_surest_first_whatever_the_batch(detr):
+def test_regions_come_most_confident_first_whatever_the_batch(detr):
     pictures = [Image.effect_noise((40, 32), 90).convert("RGB"), Image.new("RGB", (64, 64), "red")]
     regions = Detector(StoredModel(detr)).vectors(pictures, CPU)
     inputs = DetrImageProcessor(do_resize=False)(pictures[0], return_tensors="pt")
@@ -65,25 +65,31 @@ def test_regions_come_surest_first_whatever_the_batch(detr):
     )
 
 
-def test_twins_read_the_same_texts_and_half_of_the_partners_are_strangers(photos, vit, bert):
+def test_twins_read_the_same_texts_and_half_of_the_partners_are_negatives(photos, vit, bert):
     tokenizer = vlgbert.VLGBertTokenizer.from_pretrained(bert)
     pairs = Pairs.collect(FeatureStore(vit, CPU).each(PairReader().read(photos[0])))
 
-    def epochs(**own):
-        objective = vlgbert.Objective(joins_pairs=True, alignment_weight=1, **own)
-        plan = InputPlan((), tokenizer, None, 256, 1, seed=0, others=PairInputs(pairs, tokenizer, objective))
+    def epochs(**settings):
+        objective = vlgbert.Objective(joins_pairs=True, alignment_weight=1, **settings)
+        plan = InputPlan((), tokenizer, None, 256, 1, seed=0, extra_examples=PairInputs(pairs, tokenizer, objective))
         return [plan[index][0] for index in range(5 * len(plan))]
 
     seeing, blind = epochs(), epochs(text_only=True)
-    assert set(Counter(forest.scene for forest in seeing).values()) == {10}
-    assert 0.4 < np.mean([forest.belongs for forest in seeing]) < 0.6
-    for forest, twin in zip(seeing, blind, strict=True):
-        assert forest.words[:3] == twin.words[:3] and forest.words[2] == [tokenizer.sep_token_id]
-        assert np.array_equal(forest.seen[4], pairs.scenes[forest.scene].features()[0]) == bool(forest.belongs)
-        assert not twin.seen and len(twin.words) == 5 and (twin.words[4] == twin.words[1] or not twin.belongs)
+    assert set(Counter(example.visual_input for example in seeing).values()) == {10}
+    assert 0.4 < np.mean([example.is_aligned for example in seeing]) < 0.6
+    for example, twin in zip(seeing, blind, strict=True):
+        assert example.words[:3] == twin.words[:3] and example.words[2] == [tokenizer.sep_token_id]
+        assert np.array_equal(example.visual_features[4], pairs.scenes[example.visual_input].features()[0]) == bool(
+            example.is_aligned
+        )
+        assert (
+            not twin.visual_features
+            and len(twin.words) == 5
+            and (twin.words[4] == twin.words[1] or not twin.is_aligned)
+        )
 
 
-def test_packing_leaves_scenes_where_they_are():
+def test_packing_leaves_visual_features_where_they_are():
     torch.manual_seed(0)
     config = vlgbert.VLGBertConfig(vocab_size=9, extra_heads=["scene"], scene_size=3, syntax_head=None, **toys.SIZES)
     model, mask = vlgbert.VLGBertForSyntaxPrediction(config).eval(), torch.tensor([[1, 1, 1, 0, 0], [1] * 5])
@@ -98,13 +104,13 @@ def test_packing_leaves_scenes_where_they_are():
 @pytest.mark.parametrize("recipe", ["visualbert", "videobert"])
 @pytest.mark.parametrize("text_only", [False, True])
 def test_both_models_and_their_twins_learn_to_match(quickly, detr, vit, tmp_path, recipe, text_only):
-    own = (
+    settings = (
         {"vision_model": detr}
         if recipe == "visualbert"
         else {"vision_model": vit, "visual_words": 8, "visual_word_weight": 0.1}
     )
-    own = {} if text_only else own
-    own.update(
+    settings = {} if text_only else settings
+    settings.update(
         max_steps=80,
         head_warmup_steps=2 if recipe == "visualbert" else 0,
         mask_probability=0.05,
@@ -114,8 +120,10 @@ def test_both_models_and_their_twins_learn_to_match(quickly, detr, vit, tmp_path
         dropout=0,
         attention_dropout=0,
     )
-    results = vlgbert.pretrain(tmp_path, recipe=recipe, text_only=text_only, masked_word_weight=0.1, **quickly, **own)
-    # A quarter of the strangers show the same thing, so 87.5% is all that can be had.
+    results = vlgbert.pretrain(
+        tmp_path, recipe=recipe, text_only=text_only, masked_word_weight=0.1, **quickly, **settings
+    )
+    # A quarter of the negatives show the same thing, so 87.5% is all that can be had.
     assert results["eval_alignment_accuracy"] > 0.7
     assert not BertModel.from_pretrained(tmp_path, output_loading_info=True)[1]["missing_keys"]
     assert ("scene.rows.weight" in load_file(tmp_path / "model.safetensors")) != text_only
@@ -126,13 +134,13 @@ def test_both_models_and_their_twins_learn_to_match(quickly, detr, vit, tmp_path
 
 
 def test_two_ranks_resume_and_finetune(quickly, vit, pretraining, finetuning, tmp_path):
-    own = {"recipe": "videobert", "vision_model": vit, "visual_words": 6, "max_steps": 4, "save_steps": 2}
-    own.update(quickly, train_file=pretraining["train_file"], dropout=0, attention_dropout=0, learning_rate=1e-3)
-    flags = toys.as_flags({**own, "output_dir": tmp_path / "two", "per_device_train_batch_size": 2})
+    settings = {"recipe": "videobert", "vision_model": vit, "visual_words": 6, "max_steps": 4, "save_steps": 2}
+    settings.update(quickly, train_file=pretraining["train_file"], dropout=0, attention_dropout=0, learning_rate=1e-3)
+    flags = toys.as_flags({**settings, "output_dir": tmp_path / "two", "per_device_train_batch_size": 2})
     two = json.loads(toys.run_on_two_ranks("run_pretraining.py", *flags).stdout)
-    own.update(per_device_train_batch_size=4)
-    one = vlgbert.pretrain(tmp_path / "one", save_total_limit=2, **own)
-    vlgbert.pretrain(tmp_path / "resumed", resume_from_checkpoint=str(tmp_path / "one/checkpoint-2"), **own)
+    settings.update(per_device_train_batch_size=4)
+    one = vlgbert.pretrain(tmp_path / "one", save_total_limit=2, **settings)
+    vlgbert.pretrain(tmp_path / "resumed", resume_from_checkpoint=str(tmp_path / "one/checkpoint-2"), **settings)
     assert two["eval_alignment_loss"] == pytest.approx(one["eval_alignment_loss"], abs=1e-4)
     weights = [
         load_file(tmp_path / name / "model.safetensors")["scene.rows.weight"] for name in ("one", "two", "resumed")
@@ -147,11 +155,11 @@ def test_two_ranks_resume_and_finetune(quickly, vit, pretraining, finetuning, tm
 
 @pytest.fixture(scope="module")
 def contrasted(home, quickly, table_folder, vit):
-    own = {"grounding": str(table_folder), "vision_model": vit, "learning_rate": 3e-3, "max_steps": 40}
-    own.update(per_device_train_batch_size=16, distillation_weight=0)
+    settings = {"grounding": str(table_folder), "vision_model": vit, "learning_rate": 3e-3, "max_steps": 40}
+    settings.update(per_device_train_batch_size=16, distillation_weight=0)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(training_data, "BUILT_IN_SENTENCES", 20)
-        return home / "contrasted", vlgbert.pretrain(home / "contrasted", recipe="laptop", **quickly, **own)
+        return home / "contrasted", vlgbert.pretrain(home / "contrasted", recipe="laptop", **quickly, **settings)
 
 
 def matched(capsys, *arguments):
@@ -206,13 +214,13 @@ def test_with_no_pair_seen_a_class_row_is_named_for_its_class(pretrained, vit, t
         ({"recipe": "laptop", "vision_model": "owner/other", "syntax_weight": 0}, "space is that of vit"),
     ],
 )
-def test_wrong_settings_are_told(quickly, pretrained, tmp_path, flags, message):
+def test_wrong_settings_are_reported(quickly, pretrained, tmp_path, flags, message):
     with pytest.raises(vlgbert.VLGBertError, match=message):
         vlgbert.pretrain(tmp_path, **{**quickly, "model_name_or_path": str(pretrained), **flags})
 
 
 def test_a_dry_run_counts_every_pair_and_looks_at_few(quickly, vit, tmp_path, monkeypatch):
     monkeypatch.setenv("VLGBERT_CACHE", str(tmp_path / "cache"))
-    own = {"pairs": str(toys.picture_folder(tmp_path / "many", 80)), "vision_model": vit, "dry_run": True}
-    assert vlgbert.pretrain(tmp_path / "out", recipe="visualbert", **{**quickly, **own})["steps"] == 10 * 160 / 16
+    settings = {"pairs": str(toys.picture_folder(tmp_path / "many", 80)), "vision_model": vit, "dry_run": True}
+    assert vlgbert.pretrain(tmp_path / "out", recipe="visualbert", **{**quickly, **settings})["steps"] == 10 * 160 / 16
     assert len(list(tmp_path.glob("cache/*/*/*.npy"))) == 16

@@ -7,6 +7,9 @@ from huggingface_hub import ModelCard
 from safetensors.torch import load_file
 
 import vlgbert
+from vlgbert.cli.main import main
+from vlgbert.pretraining.objective import PretrainingTerm
+from vlgbert.pretraining.terms import TERMS
 
 
 def stored(folder, name="config.json"):
@@ -127,6 +130,33 @@ def test_cut_sentences_are_counted(pretraining, tmp_path):
     )
 
 
+class ShrinkingTerm(PretrainingTerm):
+    """The weight of shrinking the hidden states by 100%."""
+
+    name = "shrinking"
+
+    def summed_loss(self, output, batch):
+        return output.last_hidden_state.square().mean(dim=(1, 2)).sum()
+
+
+def test_a_term_in_the_list_gets_a_flag_for_its_weight(pretraining, tmp_path, capsys, request):
+    settings = {**pretraining, "max_steps": 1, "masked_word_weight": 1, "head_warmup_steps": 1}
+    with pytest.raises(vlgbert.VLGBertError, match="Unknown setting.*shrinking_weight"):
+        vlgbert.pretrain(tmp_path, shrinking_weight=1, **settings)
+    TERMS.append(ShrinkingTerm)
+    request.addfinalizer(TERMS.pop)
+    with pytest.raises(SystemExit):
+        main(["pretrain", "--help-all"])
+    assert ShrinkingTerm.__doc__ in " ".join(capsys.readouterr().out.split())
+    with pytest.raises(vlgbert.VLGBertError, match="--shrinking_weight must be at least 0"):
+        vlgbert.pretrain(tmp_path, shrinking_weight=-1, **settings)
+    vlgbert.pretrain(tmp_path / "off", **settings)
+    assert main(["pretrain", *toys.as_flags({**settings, "output_dir": tmp_path / "on", "shrinking_weight": 3})]) == 0
+    off, on = (stored(tmp_path / name, "log_history.json")[-1] for name in ("off", "on"))
+    (shrinking_loss,) = {entry.get("shrinking_loss") for entry in stored(tmp_path / "on", "log_history.json")} - {None}
+    assert on["train_loss"] - off["train_loss"] == pytest.approx(3 * shrinking_loss, rel=1e-3)
+
+
 def test_schemes_are_never_mixed_unasked(pretraining, pretrained, tmp_path):
     (tmp_path / "raw.txt").write_text("The dog sleeps in the house.")
     raw = {**pretraining, "train_file": tmp_path / "raw.txt", "max_steps": 1}
@@ -144,9 +174,10 @@ def test_schemes_are_never_mixed_unasked(pretraining, pretrained, tmp_path):
     [
         ({"recipe": "huge"}, "paper, base, laptop"),
         ({"mu": -1}, "--mu must be at least 0"),
+        ({"train_file": None}, "No text to train on.*--built_in_text"),
         ({"epochs": 1}, "Unknown setting.*epochs"),
         ({"syntax_weight": 0, "masked_word_weight": 0}, "Nothing to learn"),
-        ({"from_scratch": True, "distillation_weight": 1}, "trained start as its teacher"),
+        ({"from_scratch": True, "distillation_weight": 1}, "pretrained model as its teacher"),
         ({"grounding_control": "shuffled"}, "needs a table"),
     ],
 )
