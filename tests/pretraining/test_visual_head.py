@@ -8,13 +8,14 @@ import pytest
 import torch
 import toys
 from safetensors.torch import load_file
+from scipy.linalg import orthogonal_procrustes
 from transformers import TrainingArguments
 
 import vlgbert
 from vlgbert.cli.main import main
 from vlgbert.grounding.table import unit
-from vlgbert.pretraining.replay import WHOLE, ReplayExamples, ReplayTerm
-from vlgbert.pretraining.terms.word_space import moved_states
+from vlgbert.pretraining.replay import MEAN_POOLED, ReplayExamples, ReplayTerm
+from vlgbert.pretraining.terms.word_space import target_embeddings
 
 TEXTS = ["the old dog sleeps", "banana", "a shiny guitar falls on the truck"]
 
@@ -40,44 +41,48 @@ def drift(first, second):
 def test_the_encoder_and_its_head_learn_the_table(pretraining, small_table, tmp_path):
     table = vlgbert.LookupTable.load(small_table)
     words = list(table.concepts)
-    wanted, found = table.vectors[list(map(table.row, words))], {}
+    wanted, scores = table.vectors[list(map(table.row, words))], {}
     for name, control in (("real", None), ("shuffled", "shuffled")):
-        own = {"grounding": str(small_table), "grounding_control": control, "max_steps": 100, "words_per_step": 64}
-        vlgbert.pretrain(tmp_path / name, **{**pretraining, **own, "eval_strategy": "no"})
+        flags = {"grounding": str(small_table), "grounding_control": control, "max_steps": 100, "words_per_step": 64}
+        vlgbert.pretrain(tmp_path / name, **{**pretraining, **flags, "eval_strategy": "no"})
         model = vlgbert.Predictor(tmp_path / name)
         agreement = np.corrcoef(cosines(model.embed(words)), cosines(wanted))[0, 1]
-        found[name] = agreement, (model.embed(words, "visual") * wanted).sum(axis=1).mean()
+        scores[name] = agreement, (model.embed(words, "visual") * wanted).sum(axis=1).mean()
         assert len(model.tokenizer) == len(toys.VOCABULARY) and bool(model.tokenizer.concepts) == (not control)
-    assert (np.array(found["real"]) > np.array(found["shuffled"]) + 0.15).all(), found
+    assert (np.array(scores["real"]) > np.array(scores["shuffled"]) + 0.15).all(), scores
 
 
-def test_moved_states_lie_between_the_two_spaces_in_the_encoder_s_own():
+def test_target_embeddings_blend_each_embedding_with_its_rotated_visual_vector():
     generator = np.random.default_rng(0)
     states, visual = unit(generator.normal(size=(200, 16))), unit(generator.normal(size=(200, 12)))
-    moved = moved_states(states, visual, np.ones(200))
-    assert (moved * states).sum(axis=1).mean() > 0.6
-    assert all(np.corrcoef(cosines(moved), cosines(own))[0, 1] > 0.35 for own in (states, visual))
+    moved = target_embeddings(states, visual, np.ones(200))
+    # These vectors are nearly centred and white already, so the rotation and the blend alone predict the result.
+    padded = np.pad(visual, ((0, 0), (0, 4)))
+    expected = unit(0.4 * states + 0.6 * padded @ orthogonal_procrustes(padded, states)[0])
+    assert (moved * expected).sum(axis=1).min() > 0.95
+    assert (moved * states).sum(axis=1).mean() == pytest.approx((expected * states).sum(axis=1).mean(), abs=0.01)
+    assert all(np.corrcoef(cosines(moved), cosines(space))[0, 1] > 0.35 for space in (states, visual))
     turned = visual @ np.linalg.qr(generator.normal(size=(12, 12)))[0]
-    assert moved_states(states, turned, np.ones(200)) == pytest.approx(moved, abs=1e-4)
+    assert target_embeddings(states, turned, np.ones(200)) == pytest.approx(moved, abs=1e-4)
 
 
-@pytest.mark.parametrize("position", [WHOLE, 2])
-def test_a_lesson_s_loss_by_hand(predictor, position, tmp_path):
+@pytest.mark.parametrize("position", [MEAN_POOLED, 2])
+def test_a_replayed_example_s_loss_by_hand(predictor, position, tmp_path):
     model, ids = copy.deepcopy(predictor.model), predictor.tokenizer("the shiny dog")["input_ids"]
     state, visual = np.eye(32, dtype="f")[[3]], np.eye(24, dtype="f")[[5]]
-    lesson = ReplayExamples([ids], np.ones(1), state, visual, np.array([position]))
-    silent = ReplayExamples([ids * 2], np.ones(1), 0 * state, 0 * visual, np.array([WHOLE]))
-    pieces = model.bert(torch.tensor([ids])).last_hidden_state[0]
-    read = model.visual.linear(pieces.mean(dim=0) if position == WHOLE else pieces[position])
-    expected = 1 - pieces.mean(dim=0)[3] / pieces.mean(dim=0).norm() + 0.1 * (1 - read[5] / read.norm())
-    term = ReplayTerm(model, lesson + silent, 8, 1, TrainingArguments(tmp_path, use_cpu=True, seed=0))
+    example = ReplayExamples([ids], np.ones(1), state, visual, np.array([position]))
+    silent = ReplayExamples([ids * 2], np.ones(1), 0 * state, 0 * visual, np.array([MEAN_POOLED]))
+    hidden_states = model.bert(torch.tensor([ids])).last_hidden_state[0]
+    read = model.visual.linear(hidden_states.mean(dim=0) if position == MEAN_POOLED else hidden_states[position])
+    expected = 1 - hidden_states.mean(dim=0)[3] / hidden_states.mean(dim=0).norm() + 0.1 * (1 - read[5] / read.norm())
+    term = ReplayTerm(model, example + silent, 8, 1, TrainingArguments(tmp_path, use_cpu=True, seed=0))
     taught = (np.random.default_rng([0, 0]).choice(2, 8, p=[0.5, 0.5]) == 0).sum()
     assert 0 < taught < 8 and term.summed_loss(None, {}).item() == pytest.approx(taught * expected.item(), rel=1e-4)
 
 
 def test_a_step_teaches_the_same_however_it_is_split(pretraining, small_table, tmp_path):
-    own = {"grounding": str(small_table), "max_steps": 3, "dropout": 0, "logging_steps": 1, "words_per_step": 16}
-    settings = {**pretraining, **own}
+    flags = {"grounding": str(small_table), "max_steps": 3, "dropout": 0, "logging_steps": 1, "words_per_step": 16}
+    settings = {**pretraining, **flags}
     vlgbert.pretrain(tmp_path / "whole", per_device_train_batch_size=8, **settings)
     split = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2, "dataloader_num_workers": 1}
     toys.run_on_two_ranks("run_pretraining.py", "--output_dir", tmp_path / "split", *toys.as_flags(settings | split))
@@ -87,10 +92,10 @@ def test_a_step_teaches_the_same_however_it_is_split(pretraining, small_table, t
 
 
 def test_fine_tuning_keeps_the_words_and_the_head(finetuning, pretrained, tmp_path):
-    for name, own in (("kept", {}), ("dropped", {"visual_weight": 0})):
-        vlgbert.finetune(tmp_path / name, first_fit=False, **{**finetuning, "num_train_epochs": 3}, **own)
+    for name, flags in (("kept", {}), ("dropped", {"visual_weight": 0})):
+        vlgbert.finetune(tmp_path / name, first_fit=False, **{**finetuning, "num_train_epochs": 3}, **flags)
     assert drift(pretrained, tmp_path / "kept") < drift(pretrained, tmp_path / "dropped") / 2
-    before, after = (load_file(own / "model.safetensors") for own in (pretrained, tmp_path / "kept"))
+    before, after = (load_file(folder / "model.safetensors") for folder in (pretrained, tmp_path / "kept"))
     assert torch.equal(before["visual.linear.weight"], after["visual.linear.weight"])
     with pytest.raises(vlgbert.VLGBertError, match="no visual head"):
         vlgbert.Predictor(tmp_path / "dropped").embed("dog", "visual")
@@ -102,12 +107,12 @@ def test_further_pretraining_keeps_them_without_the_table(pretraining, pretraine
     vlgbert.pretrain(tmp_path / "kept", **further)
     vlgbert.pretrain(tmp_path / "dropped", visual_weight=0, **further)
     assert drift(pretrained, tmp_path / "kept") < drift(pretrained, tmp_path / "dropped") / 2
-    before, after = (load_file(own / "model.safetensors") for own in (pretrained, tmp_path / "kept"))
+    before, after = (load_file(folder / "model.safetensors") for folder in (pretrained, tmp_path / "kept"))
     assert torch.equal(before["visual.linear.weight"], after["visual.linear.weight"])
 
 
 @pytest.mark.parametrize(
-    ("own", "has_tokens", "has_head"),
+    ("flags", "has_tokens", "has_head"),
     [
         ({"visual_share": 0.25, "visual_weight": 0}, True, False),
         ({"grounding_control": "tokens_only"}, True, False),
@@ -116,8 +121,10 @@ def test_further_pretraining_keeps_them_without_the_table(pretraining, pretraine
         ({"syntax_weight": 0}, False, True),
     ],
 )
-def test_rows_and_head_switch_on_and_off_alone(pretraining, table_folder, tmp_path, own, has_tokens, has_head):
-    vlgbert.pretrain(tmp_path, **{**pretraining, "grounding": str(table_folder), "max_steps": 1, **own})
+def test_embedding_initialisation_and_head_switch_on_and_off_alone(
+    pretraining, table_folder, tmp_path, flags, has_tokens, has_head
+):
+    vlgbert.pretrain(tmp_path, **{**pretraining, "grounding": str(table_folder), "max_steps": 1, **flags})
     model = vlgbert.Predictor(tmp_path)
     assert (len(model.tokenizer) > len(toys.VOCABULARY), "visual" in model.stored.heads) == (has_tokens, has_head)
     assert bool(model.config.grounding) == (has_tokens or has_head)
