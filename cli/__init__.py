@@ -1,1 +1,1 @@
-"""The `vlgbert` command."""
+"""The `vlgbert` command: its flags, and the printing of its results."""

@@ -1,23 +1,15 @@
-"""`vlgbert demo`: every stage, on WordNet's own text."""
+"""`vlgbert demo`."""
 
 import argparse
-import csv
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from vlgbert.logs import log
-
-_EXAMPLE = "a small striped fish with a long tail that lives among rocks in warm seas"
-_SECOND_EXAMPLE = "a wooden box with a lid, used to carry bread and apples to the market"
-_SEED = 42
-_SENTENCES, _HELD_OUT_SENTENCES = 2000, 200
-_ROWS_PER_CLASS, _TEST_ROWS = 200, 300
+from vlgbert.workflows.demo_stages import run_demo
 
 
 def demo(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
-    parser.add_argument("--output_dir", default="runs/demo", help="Where the stages go (runs/demo).")
+    parser.add_argument("--output_dir", default="runs/demo", help="The folder for all stages (default: runs/demo).")
     parser.add_argument("--overwrite", action="store_true", help="Redo finished stages. By default they are kept.")
     flags = vars(parser.parse_args(arguments))
     results = run_demo(**flags)
@@ -38,61 +30,4 @@ def demo(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
         "or with AG News:\n"
         f"  vlgbert finetune --recipe laptop --model_name_or_path {encoder} --dataset_name fancyzhx/ag_news"
         " --max_train_samples 2000 --output_dir runs/ag_news"
-    )
-
-
-def run_demo(output_dir: str | Path = "runs/demo", *, overwrite: bool = False) -> dict[str, Any]:
-    """Write `grounding/`, `pretrained/`, `classifier/` and `report.html`. Finished stages are kept."""
-    from vlgbert.classification.finetune import finetune
-    from vlgbert.cli.resources import set_up
-    from vlgbert.explain.methods import explain_texts
-    from vlgbert.grounding.ground import ground
-    from vlgbert.hub import folders
-    from vlgbert.inference.writers import text_output
-    from vlgbert.pretraining.pretrain import pretrain
-    from vlgbert.reports.rendering import render
-
-    set_up()
-    folder = Path(output_dir)
-    table, encoder, classifier, data = (folder / name for name in ("grounding", "pretrained", "classifier", "data"))
-    if not data.exists():
-        with folders.replacing(data) as scratch:
-            _write_data(scratch)
-    common: dict[str, Any] = {"overwrite": True, "seed": _SEED, "num_train_epochs": 1}
-    text: dict[str, Any] = {"train_file": data / "sentences.txt", "validation_file": data / "held-out-sentences.txt"}
-    rows: dict[str, Any] = {"train_file": data / "train.csv", "test_file": data / "test.csv"}
-    stages = {
-        table: lambda: ground(table, overwrite=True),
-        encoder: lambda: pretrain(encoder, grounding=str(table), recipe="laptop", **text, **common),
-        classifier: lambda: finetune(classifier, model_name_or_path=str(encoder), recipe="laptop", **rows, **common),
-    }
-    for number, (stage, build) in enumerate(stages.items(), start=1):
-        overwrite = overwrite or not folders.is_finished(stage)  # What follows a new stage is out of date.
-        log.info(f"\n[{number}/4] {stage}" + ("" if overwrite else " is finished already; --overwrite redoes it."))
-        if overwrite:
-            build()
-    log.info(f"\n[4/4] {folder / 'report.html'}")
-    explanations = explain_texts(classifier, [_EXAMPLE, _SECOND_EXAMPLE])
-    with text_output(folder / "report.html") as page:
-        page.write(render(explanations))
-    return {
-        "pretrained": folders.read_json(encoder / "all_results.json"),
-        "classifier": folders.read_json(classifier / "test_results.json"),
-        "explanation": explanations[0],
-    }
-
-
-def _write_data(folder: Path) -> None:
-    from vlgbert.grounding.wordnet_text import definitions, example_sentences
-
-    folder.mkdir()
-    rows = definitions(_ROWS_PER_CLASS, _SEED)
-    test, train = rows[:_TEST_ROWS], rows[_TEST_ROWS:]
-    for name, part in (("test", test), ("train", train)):
-        with (folder / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows([("text", "label"), *part])
-    sentences = example_sentences(_SENTENCES + _HELD_OUT_SENTENCES, _SEED)
-    (folder / "held-out-sentences.txt").write_text("\n".join(sentences[_SENTENCES:]), encoding="utf-8")
-    (folder / "sentences.txt").write_text(
-        "\n".join([*sentences[:_SENTENCES], *(text for text, _ in train)]), encoding="utf-8"
     )

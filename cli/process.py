@@ -1,4 +1,4 @@
-"""Settings for the whole process, which only a command may make."""
+"""Speed settings that affect the whole process. Commands apply them, and the library never does."""
 
 import atexit
 import ctypes
@@ -9,7 +9,10 @@ import sys
 
 
 def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks. Mapping the embedding gradient anew costs a seventh of each CPU step."""
+    """Make glibc reuse large freed blocks of memory.
+
+    Otherwise, mapping new memory for the embeddings' gradient takes a seventh of each training step on a CPU.
+    """
     if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max = -1, -4
         ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
@@ -17,16 +20,16 @@ def keep_freed_memory() -> None:
 
 
 def share_cores() -> None:
-    """Call before numpy or torch is imported, which is when they read these."""
+    """Limit OpenMP to the cores that this process may use. Call this before importing numpy or torch."""
     from loky import cpu_count
 
-    if cpu_count() < (os.cpu_count() or 1):  # Affinity or a container's quota, which torch does not see.
+    if cpu_count() < (os.cpu_count() or 1):  # torch does not see CPU affinity or a container's quota.
         os.environ.setdefault("OMP_NUM_THREADS", str(cpu_count()))
     # A thread that spins while it waits holds the core that another run's thread needs.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 def collect_seldom() -> None:
-    """Searching the libraries' lasting objects for cycles takes a quarter of a start and an exit."""
+    """Run the garbage collector less often. Scanning the libraries' objects takes a quarter of start-up and exit."""
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

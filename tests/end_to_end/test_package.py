@@ -6,8 +6,8 @@ import toys
 
 import vlgbert
 from vlgbert.cli.main import COMMANDS, main
-from vlgbert.cli.resources import ensure
 from vlgbert.grounding.wordnet_text import CLASSES, definitions
+from vlgbert.workflows.installing import ensure
 
 FOLDERS = [path.parent.name for path in toys.ROOT.glob("*/__init__.py") if path.parent.name != "benchmarks"]
 

@@ -4,10 +4,10 @@ import pytest
 import toys
 
 import vlgbert
-from vlgbert.cli import demo
 from vlgbert.cli.main import main
 from vlgbert.grounding import ground
 from vlgbert.training import flags
+from vlgbert.workflows import demo_stages
 
 CHECK = toys.DATA.parent / "released" / "check.py"
 
@@ -20,7 +20,7 @@ def test_every_release_s_folders_names_and_flags_still_work():
 
 def test_the_demo_at_a_tiny_size(bert, vit, tmp_path, monkeypatch, capsys):
     for name, size in {"_SENTENCES": 30, "_HELD_OUT_SENTENCES": 5, "_ROWS_PER_CLASS": 8, "_TEST_ROWS": 12}.items():
-        monkeypatch.setattr(demo, name, size)
+        monkeypatch.setattr(demo_stages, name, size)
     tiny_table = {"vision_model": vit, "tokenizer_name": bert, "text_model": bert, "max_words": 300}
     monkeypatch.setattr(ground.ground, "__kwdefaults__", {**ground.ground.__kwdefaults__, **tiny_table})
     tiny_recipe = f"[pretrain]\nmodel_name_or_path = '{bert}'\nmax_seq_length = 64\n[finetune]\nmax_steps = 2"

@@ -1,0 +1,1 @@
+"""Tasks that span several stages: installing resources, the demo, and building the released models."""
