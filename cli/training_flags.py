@@ -140,7 +140,7 @@ def _short_help(parser: argparse.ArgumentParser, command_help: CommandHelp) -> s
     short = argparse.ArgumentParser(
         parser.prog,
         usage=_USAGE,
-        description=textwrap.fill(parser.description, _WIDTH),
+        description=textwrap.fill(parser.description or "", _WIDTH),
         epilog="\n\n".join(sections) + f"\n{names}",
         formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, max_help_position=28, width=_WIDTH),
         add_help=False,
