@@ -1,4 +1,4 @@
-"""Read a long text in windows, and pool their logits into the text's. It needs only numpy, so exports carry it too."""
+"""Read a long text in windows, and pool their logits. This needs only numpy, so ONNX exports carry a copy."""
 
 import math
 import unicodedata
@@ -13,7 +13,7 @@ NOTHING_TO_READ = "the text is empty, or holds nothing that the model can read"
 Pooling = Literal["softmax", "max", "mean"]
 
 _STOPS = (".", "!", "?", "...", "…", "。", "！", "？", "؟", "।", '."', '!"', '?"', ".)", "\n", "\n\n")
-# In tokens. A shorter sentence is likely an abbreviation, and joins the next one.
+# These lengths are in tokens. A "sentence" under the shortest likely ends in an abbreviation, and joins the next one.
 _SHORTEST_SENTENCE = 5
 _USUAL_SENTENCE = 24
 _LONG_WINDOW = 128
@@ -26,7 +26,7 @@ class Windows:
     Args:
         pooling: With `"mean"`, windows are as long as they may be, and their logits are averaged. That suits
             articles and reviews. Otherwise each sentence is a window, which suits a request inside a longer message.
-            With `"softmax"`, a window weighs more the more it is like some class. With `"max"`, each label takes
+            With `"softmax"`, a window's weight grows with its highest logit. With `"max"`, each label takes
             its highest logit, so that different sentences can give different labels.
         frame_ids: The special tokens that the tokenizer puts around a text or a pair. Every window repeats them.
         stop_ids: The tokens that end a sentence.
@@ -39,15 +39,15 @@ class Windows:
 
     @classmethod
     def of(cls, tokenizer: Callable[..., Mapping[str, Any]], longest: int, pooling: Pooling) -> Self:
-        """Find the special tokens and the stops by trying the tokenizer."""
-        word, *stopped = tokenizer(["a", *(f"a{stop}" for stop in _STOPS)], add_special_tokens=False)["input_ids"]
+        """Return the windows for a tokenizer, whose special tokens and full stops are found by encoding examples."""
+        word, *with_stops = tokenizer(["a", *(f"a{stop}" for stop in _STOPS)], add_special_tokens=False)["input_ids"]
         (framed,) = tokenizer([("a", "a")])["input_ids"]
-        stops = {ids[-1] for ids in stopped} - {*word, getattr(tokenizer, "unk_token_id", None)}
+        stops = {ids[-1] for ids in with_stops} - {*word, getattr(tokenizer, "unk_token_id", None)}
         return cls(longest, pooling, sorted(set(framed) - set(word)), sorted(stops))
 
     @classmethod
     def of_model(cls, config: object, tokenizer: Any) -> Self:
-        """Return a configuration's windows. Without any, take the mean over the longest that the tokenizer allows."""
+        """Return a configuration's windows. The default is the mean over the longest that the tokenizer allows."""
         stored = getattr(config, "text_windows", None)
         return cls(**stored) if stored else cls.of(tokenizer, tokenizer.model_max_length, "mean")
 
@@ -57,11 +57,15 @@ class Windows:
             return [range(len(ids))]
         frame, (*shorter, longer) = self._frame_and_texts(ids)
         room = self.longest - len(frame)
-        # Of a pair, the shorter text stands beside each part of the longer one.
-        parts = [_even_parts(text, room // 2) for text in shorter]
-        parts.append(self._split(ids, longer, room - sum(max(map(len, own)) for own in parts)))
-        count = max(map(len, parts))
-        return [sorted(chain(frame, *(own[index * len(own) // count] for own in parts))) for index in range(count)]
+        # In a pair, the shorter text is repeated beside each part of the longer one.
+        parts_by_text = [_even_parts(text, room // 2) for text in shorter]
+        room -= sum(max(map(len, parts)) for parts in parts_by_text)
+        parts_by_text.append(self._split(ids, longer, room))
+        count = max(map(len, parts_by_text))
+        return [
+            sorted(chain(frame, *(parts[index * len(parts) // count] for parts in parts_by_text)))
+            for index in range(count)
+        ]
 
     def weights(self, logits: np.ndarray) -> np.ndarray:
         """Return each window's share in each label's logit. Both arrays are [windows, labels]."""
@@ -69,11 +73,11 @@ class Windows:
             return np.full_like(logits, 1 / len(logits))
         if self.pooling == "max":
             return (np.arange(len(logits))[:, None] == logits.argmax(axis=0)).astype(logits.dtype)
-        # Standard scores, so that a temperature cannot change the label. One window that stands out decides, and
-        # many alike are averaged. Among more windows the softmax is sharper, or their number would drown that one.
-        likeness = logits.max(axis=1, keepdims=True)
+        # The logits are standardised, so that a temperature cannot change the label. A window that stands out decides
+        # alone, and similar ones are averaged. The softmax sharpens as windows are added, or they would outvote it.
+        top_logits = logits.max(axis=1, keepdims=True)
         sharpness = max(1, math.log(len(logits)) / 3)
-        weights = np.exp(sharpness * (likeness - likeness.max()) / (likeness.std() + 1e-9))
+        weights = np.exp(sharpness * (top_logits - top_logits.max()) / (top_logits.std() + 1e-9))
         return np.broadcast_to(weights / weights.sum(), logits.shape).copy()
 
     def pool(self, logits: np.ndarray) -> np.ndarray:
@@ -83,13 +87,15 @@ class Windows:
     def _frame_and_texts(self, ids: Sequence[int]) -> tuple[list[int], list[range]]:
         """Return the positions of the special tokens, and those of the one or two texts, the longer one last."""
         runs = groupby(range(len(ids)), lambda position: ids[position] in self.frame_ids)
-        texts = [range(own[0], own[-1] + 1) for is_frame, run in runs if not is_frame and (own := list(run))]
-        if len(texts) > 2:  # A special token that the text itself holds is read as part of it.
+        text_runs = [list(run) for is_frame, run in runs if not is_frame]
+        texts = [range(run[0], run[-1] + 1) for run in text_runs]
+        if len(texts) > 2:  # A special token inside the text is read as part of the text.
             texts[1:] = [range(texts[1].start, texts[-1].stop)]
         frame = [position for position in range(len(ids)) if not any(position in text for text in texts)]
         return frame, sorted(texts, key=len)
 
     def _split(self, ids: Sequence[int], text: range, room: int) -> list[range]:
+        """Split the positions of one text into windows of at most `room` tokens."""
         if self.pooling == "mean":
             return _even_parts(text, room)
         edges = [text.start]
@@ -97,20 +103,21 @@ class Windows:
             follows_stop = ids[position - 1] in self.stop_ids and ids[position] not in self.stop_ids
             if follows_stop and position - edges[-1] >= _SHORTEST_SENTENCE:
                 edges.append(position)
-        # A model that reads long texts whole may have learnt from such, and then finds no sentence like a class.
+        # A model with long windows may have learnt from long texts, and then no single sentence resembles a class.
         windows = _even_parts(text, room) if room > _LONG_WINDOW else []
         for sentence in (range(*ends) for ends in pairwise([*edges, text.stop])):
             if len(sentence) <= min(room, 2 * _USUAL_SENTENCE):
                 windows.append(sentence)
                 continue
-            # Without punctuation any cut may fall inside the request, so these windows overlap by half.
+            # Without punctuation, any cut may split the words that decide the label, so windows overlap by half.
             halves = _even_parts(sentence, max(1, min(room, _USUAL_SENTENCE) // 2))
             windows += [range(first.start, second.stop) for first, second in pairwise(halves)] if room > 1 else halves
         return windows
 
 
-def _even_parts(text: range, most: int) -> list[range]:
-    count = math.ceil(len(text) / max(1, most))
+def _even_parts(text: range, max_length: int) -> list[range]:
+    """Split a range into as few parts of nearly equal length as `max_length` allows."""
+    count = math.ceil(len(text) / max(1, max_length))
     return [text[index * len(text) // count : (index + 1) * len(text) // count] for index in range(count)]
 
 
@@ -118,7 +125,7 @@ def is_readable(ids: Sequence[int], frame_ids: Sequence[int], tokenizer: Any) ->
     """Return False for a text with no tokens, or with nothing but unknown tokens and punctuation."""
     tokens = set(ids).difference(frame_ids)
     if tokenizer.unk_token_id not in tokens and len(tokens) > _SHORTEST_SENTENCE:
-        return True  # Decoding every text would cost an export some of its speed.
+        return True  # Decoding every text would slow an ONNX export down.
     known = "".join(tokenizer.decode(list(tokens - {tokenizer.unk_token_id})).split())
     if tokenizer.unk_token_id not in tokens:
         return bool(known)

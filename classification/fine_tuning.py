@@ -28,7 +28,7 @@ from vlgbert.training.terms import Term
 
 @dataclass(frozen=True)
 class FineTuning:
-    """How a fine-tuning run went. `out_of_fold` has each training row's logits, where the rows were cross-validated."""
+    """The outcome of fine-tuning. `out_of_fold` has each training row's logits, if the rows were cross-validated."""
 
     steps: int
     runtime: float
@@ -36,8 +36,15 @@ class FineTuning:
 
 
 @dataclass(frozen=True)
-class _Curriculum:
-    """What the classifier and its cross-validation copies train on. `windows` has each training row's inputs."""
+class _TrainingSetup:
+    """The data and the losses that the classifier shares with its cross-validation copies.
+
+    Args:
+        windows: For each training row, the inputs of its windows.
+        names: The classes' names or descriptions, as extra training rows.
+        replay: Grounded words whose embeddings must stay as they are, if the model has a visual head.
+        has_pair_term: Whether to add the contrastive loss on pairs of rows.
+    """
 
     windows: list[list[LabelledRow]]
     names: list[LabelledRow]
@@ -46,6 +53,7 @@ class _Curriculum:
     options: FinetuneSettings
 
     def rows(self, is_chosen: np.ndarray | None = None) -> list[LabelledRow]:
+        """Return the inputs of the chosen training rows, by default of all, followed by the class names."""
         chosen = self.windows if is_chosen is None else [self.windows[row] for row in np.flatnonzero(is_chosen)]
         return [*(window for row in chosen for window in row), *self.names]
 
@@ -53,7 +61,9 @@ class _Curriculum:
         self, classifier: Classifier, rows: Sequence[LabelledRow], validation: Sequence[LabelledRow] = ()
     ) -> ClassifierTrainer:
         model, args, options = classifier.model, classifier.args, self.options
-        terms: list[Term[LabelledRow]] = [AuxiliarySyntaxTerm(options.syntax_weight)] * has_head(model, "syntax")
+        terms: list[Term[LabelledRow]] = []
+        if has_head(model, "syntax"):
+            terms.append(AuxiliarySyntaxTerm(options.syntax_weight))
         if self.replay:
             terms.append(
                 GroundedWordsTerm(model, self.replay, HYPERPARAMETERS.replayed_words, options.visual_weight, args)
@@ -73,59 +83,65 @@ def fine_tune(
     add_trees: AddTrees,
     plan_epochs: Callable[[int], None],
 ) -> FineTuning:
-    """Train the classifier in place, resuming where a checkpoint exists.
+    """Train the classifier in place, resuming from a checkpoint if there is one.
 
-    After a probe and without validation rows, the head is then fitted again, and two copies are cross-validated.
+    If there was a linear probe and there are no validation rows, the head is refitted afterwards, and two copies of
+    the model are fine-tuned for cross-validation.
     """
     model, tokenizer, args, task = classifier.model, classifier.tokenizer, classifier.args, classifier.task
-    key_windows, windows = fitted.key_windows if fitted else {}, classifier.windows
-    from_few_rows = bool(fitted and not fitted.probe.earlier and len(data.train) < HYPERPARAMETERS.few_rows)
-    curriculum = _Curriculum(
+    key_windows = fitted.key_windows if fitted else {}
+    windows = classifier.windows
+    has_few_rows = bool(fitted and not fitted.probe.earlier and len(data.train) < HYPERPARAMETERS.few_rows)
+    setup = _TrainingSetup(
         [training_windows(row, tokenizer, windows, key_windows.get(index)) for index, row in enumerate(data.train)],
         names=list(data.names.values()) if fitted and task.is_exclusive else [],
         replay=grounded_word_examples(model, tokenizer) if has_head(model, "visual") else None,
-        has_pair_term=from_few_rows and task.is_exclusive,
+        has_pair_term=has_few_rows and task.is_exclusive,
         options=options,
     )
-    rows, untuned = curriculum.rows(), classifier.copy_to("cpu") if fitted and not data.validation else None
+    rows = setup.rows()
+    untuned = classifier.copy_to("cpu") if fitted and not data.validation else None
     plan_epochs(len(rows))
     if fitted:
         classifier.set_head(_softened(fitted.probe.fit(fitted.embeddings), task))
     if has_head(model, "syntax"):
         add_trees(model, tokenizer, rows_for_trees(rows), args)
-    trainer = curriculum.trainer(classifier, rows, data.validation)
+    trainer = setup.trainer(classifier, rows, data.validation)
     runtime = trainer.train(args.resume_from_checkpoint or True).metrics["train_runtime"]
     if not (fitted and untuned):
         return FineTuning(trainer.state.global_step, runtime)
-    # The copies' heads are fitted again after training, so this one must be too, or their scores would not be its own.
+    # The copies' heads are refitted after training. This one must be too, or their scores would not describe it.
     embeddings = _embed_training_rows(classifier, data, fitted)
-    classifier.set_head(head := fitted.probe.fit(embeddings, start=classifier.get_head()))
-    out_of_fold = _cross_validate(untuned, data, fitted, curriculum, head(embeddings.rows).numpy())
+    head = fitted.probe.fit(embeddings, start=classifier.get_head())
+    classifier.set_head(head)
+    out_of_fold = _cross_validate(untuned, data, fitted, setup, head(embeddings.rows).numpy())
     return FineTuning(trainer.state.global_step, runtime, out_of_fold)
 
 
 def _cross_validate(
-    untuned: Classifier, data: EncodedSplits, fitted: FittedProbe, curriculum: _Curriculum, final_logits: np.ndarray
+    untuned: Classifier, data: EncodedSplits, fitted: FittedProbe, setup: _TrainingSetup, final_logits: np.ndarray
 ) -> np.ndarray:
-    """Return each training row's logits from a fine-tuned copy that has not learnt it.
+    """Return each training row's logits from a fine-tuned copy that was not trained on that row.
 
-    An encoder for each fold would cost eight runs. Two are tuned instead, each on half the folds. For each of its
-    other folds, a copy gets a head from all rows outside that fold.
+    Fine-tuning an encoder for each fold would take eight runs. Instead, two copies are each fine-tuned on half of the
+    folds. To score one of the other folds, a copy's head is refitted on all rows outside that fold.
     """
     args, probe, logits = _half_run(untuned.args), fitted.probe, np.zeros(final_logits.shape)
     for half in (0, 1):
-        is_held = data.folds % 2 == half
-        log.info(f"Fine-tuning a copy on {(~is_held).sum():,} of the rows, to score it on the others.")
+        is_held_out = data.folds % 2 == half
+        is_trained = ~is_held_out
+        log.info(f"Fine-tuning a copy on {is_trained.sum():,} of the rows, to score it on the others.")
         set_seed(args.seed)
-        twin = replace(untuned.copy_to(args.device), args=args)
-        twin.set_head(_softened(probe.fit(fitted.embeddings, torch.from_numpy(~is_held)), twin.task))
-        curriculum.trainer(twin, curriculum.rows(~is_held)).train()
-        embeddings, trained = _embed_training_rows(twin, data, fitted), twin.get_head()
-        found = probe.out_of_fold(embeddings, data.folds, data.folds[is_held], trained)[is_held]
-        if twin.task.is_exclusive:  # The temperature is fitted on these, so they must be on the final model's scale.
-            in_sample = probe.fit(embeddings, start=trained)(embeddings.rows).numpy()
-            found *= final_logits[~is_held].std(axis=1).mean() / in_sample[~is_held].std(axis=1).mean()
-        logits[is_held] = twin.label.unscale(found)
+        clone = replace(untuned.copy_to(args.device), args=args)
+        clone.set_head(_softened(probe.fit(fitted.embeddings, torch.from_numpy(is_trained)), clone.task))
+        setup.trainer(clone, setup.rows(is_trained)).train()
+        embeddings, tuned_head = _embed_training_rows(clone, data, fitted), clone.get_head()
+        held_out_logits = probe.out_of_fold(embeddings, data.folds, data.folds[is_held_out], tuned_head)[is_held_out]
+        if clone.task.is_exclusive:
+            # The temperature is fitted on these logits, so they must be on the final model's scale.
+            in_sample = probe.fit(embeddings, start=tuned_head)(embeddings.rows).numpy()
+            held_out_logits *= final_logits[is_trained].std(axis=1).mean() / in_sample[is_trained].std(axis=1).mean()
+        logits[is_held_out] = clone.label.unscale(held_out_logits)
     shutil.rmtree(args.output_dir, ignore_errors=True)
     return logits
 
@@ -134,18 +150,20 @@ def _half_run(args: TrainingArguments) -> TrainingArguments:
     """Return the arguments for a copy that trains on half the rows, and neither logs nor saves."""
     half = copy.copy(args)
     half.save_strategy, half.logging_strategy = type(args.save_strategy)("no"), type(args.logging_strategy)("no")
-    half.max_steps, half.report_to = (args.max_steps + 1) // 2 or -1, []
-    half.output_dir = str(Path(args.output_dir, ".partial-half"))  # SIGTERM saves there, and nothing resumes it.
+    half.max_steps = (args.max_steps + 1) // 2 or -1  # With -1, the number of epochs decides.
+    half.report_to = []
+    half.output_dir = str(Path(args.output_dir, ".partial-half"))  # SIGTERM saves here, but nothing resumes it.
     return half
 
 
 def _embed_training_rows(classifier: Classifier, data: EncodedSplits, fitted: FittedProbe) -> Embeddings:
-    by_window = classifier.embed_windows(data.train, windows := classifier.windows)
+    windows = classifier.windows
+    by_window = classifier.embed_windows(data.train, windows)
     return row_embeddings(by_window, classifier.embed_names(data.names), fitted.key_windows, windows)
 
 
 def _softened(head: LinearHead, task: Task) -> LinearHead:
-    """Return a less confident head, from which fine-tuning can learn."""
+    """Return a less confident head, which leaves fine-tuning some loss to learn from."""
     divisor = HYPERPARAMETERS.head_softening if task.is_exclusive else 1.0
     if not task.has_classes:  # Ridge regression's weights can be so large that any step overshoots.
         divisor = max(1, float(head.weight.norm()) / FixedLength.length)

@@ -10,27 +10,31 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
+from vlgbert.architectures_vlgbert import first_position_id
 from vlgbert.corpora.schema import Schema
 from vlgbert.corpora.tasks import REGRESSION, SINGLE_LABEL
 from vlgbert.errors import VLGBertError, first_line, hub_failure
 from vlgbert.hub import cache, folders
 
-_UNLIMITED = int(1e30)  # As transformers writes it.
-# These count positions from after their padding id.
-_LIKE_ROBERTA = ("roberta", "camembert", "data2vec-text", "esm", "ibert", "longformer", "luke", "mpnet", "xmod")
+_UNLIMITED = int(1e30)  # The `model_max_length` that transformers gives a tokenizer without a limit.
 # The files from which a model and its tokenizer are built. Of each group, transformers reads the first that exists.
-_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
-_DEFINITION = (("config.json",), ("tokenizer_config.json",), ("tokenizer.json", "vocab.*"), ("concepts.json",))
+_WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
+_CONFIG_AND_TOKENIZER_FILES = (
+    ("config.json",),
+    ("tokenizer_config.json",),
+    ("tokenizer.json", "vocab.*"),
+    ("concepts.json",),
+)
 
 
 @contextmanager
 def loading(name: str | Path) -> Iterator[None]:
-    """Turn a library's failure to load `name` into a line for the user."""
+    """Turn a library's failure to load `name` into a one-line message for the user."""
     try:
         yield
     except VLGBertError:
         raise
-    except Exception as error:  # Files, safetensors and the Hub's client share no narrower base.
+    except Exception as error:  # Files, safetensors and the Hub's client share no narrower base class.
         if "trust_remote_code" in str(error):
             raise VLGBertError(
                 f"{name} needs to run code of its own. If you trust it, pass --trust_remote_code."
@@ -38,24 +42,24 @@ def loading(name: str | Path) -> Iterator[None]:
         if Path(name).exists():
             raise VLGBertError(f"Cannot load {name}. ({first_line(error)})") from error
         cause = hub_failure(error) or f"({first_line(error)})"
-        raise VLGBertError(f"Cannot load {name}, which is no folder here. {cause}") from error
+        raise VLGBertError(f"Cannot load {name}, which is not a local folder. {cause}") from error
 
 
 def split_revision(name: str | Path) -> tuple[str, str | None]:
-    """Split `user/name@revision`. A folder's name is left whole."""
+    """Split `user/name@revision` into the repository and the revision. The name of a local folder is not split."""
     repo_id, _, revision = (str(name), "", "") if Path(name).exists() else str(name).partition("@")
     return repo_id, revision or None
 
 
 def hub_license(name: str) -> str | None:
-    """The Hub's own spelling of a licence, or None if it is not on the Hub's list."""
+    """Return the Hub's spelling of a licence, or None if it is not on the Hub's list."""
     listed = (resources.files("vlgbert.hub") / "templates" / "licenses.txt").read_text(encoding="utf-8").split()
     spelling = "-".join(name.lower().split())
     return spelling if spelling in listed else None
 
 
 def stored_file(name: str | Path, file: str) -> Path | None:
-    """A file of a folder or of a Hub repository, or None if it has none of that name."""
+    """Return the path of a file in a folder or a Hub repository, or None if there is no such file."""
     if Path(name).exists():
         return Path(name, file) if Path(name, file).is_file() else None
     with loading(name):
@@ -83,14 +87,15 @@ def _other_branches(repo_id: str, revision: str | None) -> str:
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:
+    """Return a file's size and modification time, or None if it does not exist."""
     return (path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else None
 
 
 class StoredModel:
-    """Any transformers checkpoint, or an export. None of its code runs, and no weight is loaded.
+    """A description of any transformers checkpoint or ONNX export. None of its code is run, and no weight is loaded.
 
-    It stays with the version that it opened. On the Hub that is one commit, and in a folder a file that has changed
-    since is refused. Give the loaders this object, not its name, for them to do the same.
+    It is pinned to the version that it opened. On the Hub, it reads all files from one commit. In a folder, it refuses
+    a file that has changed since. Pass the loaders this object rather than its name, so that they do the same.
     """
 
     def __init__(self, name: str | Path):
@@ -120,11 +125,11 @@ class StoredModel:
 
     @property
     def location(self) -> tuple[str, str | None]:
-        """The name and the revision under which `from_pretrained` finds this very version."""
+        """The name and the revision under which `from_pretrained` finds exactly this version."""
         return self._repo_id, self._commit
 
     def file(self, name: str) -> Path | None:
-        """One of its files, or None if it has none of that name."""
+        """Return the path of one of the model's files, or None if there is no such file."""
         if self._commit:
             with loading(self.name):
                 return self._hub_file(name)
@@ -138,26 +143,29 @@ class StoredModel:
     def _hub_file(self, name: str) -> Path | None:
         from huggingface_hub import constants, errors, try_to_load_from_cache
 
-        # A commit never changes, so what the cache knows of it holds, even that a file is absent.
-        if (known := try_to_load_from_cache(self._repo_id, name, revision=self._commit)) is not None:
-            return Path(known) if isinstance(known, str) else None
+        # A commit never changes, so the cache can be trusted, even when it says that a file is absent.
+        if (cached := try_to_load_from_cache(self._repo_id, name, revision=self._commit)) is not None:
+            return Path(cached) if isinstance(cached, str) else None
         try:
             return _download(self._repo_id, self._commit, name)
         except errors.LocalEntryNotFoundError:
-            # Without the Hub, a cached model still loads, unless it lacks a file that it is known to have.
-            has_manifest = self.is_ours and not constants.HF_HUB_OFFLINE
-            if name in ("config.json", *[folders.MANIFEST] * has_manifest, *self.manifest.get("files", ())):
+            # When the Hub cannot be reached, a cached model still loads, unless a file that it must have is not cached.
+            required = ["config.json", *self.manifest.get("files", ())]
+            if self.is_ours and not constants.HF_HUB_OFFLINE:
+                required.append(folders.MANIFEST)
+            if name in required:
                 raise
             return None
 
     def check_unchanged(self, *names: str) -> None:
-        """Refuse a folder in which the model's files, or those named, are no longer the ones that were opened."""
-        own = [name for pattern in chain(_WEIGHTS, *_DEFINITION) for name in fnmatch.filter(self._stamps, pattern)]
-        if any(_stamp(self._folder / name) != self._stamps[name] for name in (*own, *names)):
+        """Raise an error if the model's files, or those in `names`, have changed since the folder was opened."""
+        patterns = chain(_WEIGHT_FILES, *_CONFIG_AND_TOKENIZER_FILES)
+        model_files = [name for pattern in patterns for name in fnmatch.filter(self._stamps, pattern)]
+        if any(_stamp(self._folder / name) != self._stamps[name] for name in (*model_files, *names)):
             raise VLGBertError(f"{self.name} has changed since it was opened. Load it again.")
 
     def read(self, file: str) -> dict[str, Any]:
-        """One of its JSON files, read only once; empty if it has none."""
+        """Return the contents of one of the model's JSON files, or {} if there is none. Each file is read only once."""
         if file not in self._json:
             with loading(self.name):
                 self._json[file] = folders.read_json(path) if (path := self.file(file)) else {}
@@ -165,17 +173,23 @@ class StoredModel:
 
     @property
     def revision(self) -> object:
-        """What changes when its files do."""
+        """A value that changes whenever the model's files do."""
         return [self._repo_id, self._commit] if self._commit else cache.stamps(self.name)
 
     def loaded_files(self, weights: bool = True) -> list[Path]:
-        """Return the files of its configuration, tokenizer and weights. Ask once they are loaded, and so downloaded."""
-        groups = (*_DEFINITION, *[_WEIGHTS] * weights)
-        found = ([sorted(self._folder.glob(pattern)) for pattern in group] for group in groups)
-        return [path for options in found for path in next(filter(None, options), []) if path.is_file()]
+        """Return the files of the configuration, the tokenizer and the weights.
+
+        Call this after loading the model, because only files that have been downloaded are found.
+        """
+        groups = [*_CONFIG_AND_TOKENIZER_FILES, _WEIGHT_FILES] if weights else _CONFIG_AND_TOKENIZER_FILES
+        files: list[Path] = []
+        for patterns in groups:
+            matches = (sorted(self._folder.glob(pattern)) for pattern in patterns)
+            files += next(filter(None, matches), [])
+        return [path for path in files if path.is_file()]
 
     def content_digest(self, weights: bool = True) -> str:
-        """Return a digest of `loaded_files`, which a new date or a new card leaves as it is."""
+        """Return a digest of `loaded_files`, which does not depend on their dates or on the model card."""
         digests = {}
         for path in self.loaded_files(weights):
             with path.open("rb") as file:
@@ -185,61 +199,66 @@ class StoredModel:
 
     @cached_property
     def license(self) -> str | None:
-        """As its card states it, if that is one that the Hub lists."""
+        """The licence that the model card states, if the Hub lists it."""
         from huggingface_hub.repocard import metadata_load
 
         stated = None
-        with suppress(Exception):  # Anyone's card, which may be missing or malformed.
+        with suppress(Exception):  # The card may be anyone's, so it may be missing or malformed.
             stated = metadata_load(self.file(folders.CARD))["license"]
         return hub_license(stated) if isinstance(stated, str) else None
 
     @property
     def architecture(self) -> str:
+        """The checkpoint's `model_type`."""
         return self.config.get("model_type", "")
 
     @property
     def is_ours(self) -> bool:
+        """Whether the model is a VLG-BERT."""
         return self.architecture == "vlgbert"
 
     @property
     def backbone(self) -> str:
+        """The `model_type` of the encoder, which for a VLG-BERT is the one that it was built on."""
         return self.config.get("backbone", "bert") if self.is_ours else self.architecture
 
     @property
     def width(self) -> int:
+        """The size of the hidden states."""
         return self.config.get("hidden_size") or self.config.get("dim") or self.config.get("n_embd") or 768
 
     @property
     def positions(self) -> int:
-        """The most tokens that its weights allow in one input; 0 if it does not say."""
-        is_shifted = any(family in self.backbone.split("-") or family == self.backbone for family in _LIKE_ROBERTA)
+        """The maximum number of tokens that the weights allow in one input, or 0 or less if it is not stated."""
         count = self.config.get("max_position_embeddings") or self.config.get("n_positions", 0)
-        return count - (self.config.get("pad_token_id", 1) + 1 if is_shifted else 0)
+        return count - first_position_id(self.backbone, self.config.get("pad_token_id", 1))
 
     @property
     def kind(self) -> Literal["export", "classifier", "encoder"]:
-        return "export" if self.config.get("exported") else "classifier" if "label" in self.heads else "encoder"
+        if self.config.get("exported"):
+            return "export"
+        return "classifier" if "label" in self.heads else "encoder"
 
     @property
     def heads(self) -> set[str]:
-        """`label`, and those of `HEADS`, by name."""
+        """The names of the model's heads from `HEADS`, and `label` if it is a sequence classifier."""
         config = self.config
         classifies = any(name.endswith("SequenceClassification") for name in config.get("architectures") or ())
-        has = {"label": classifies, "syntax": config.get("syntax_head"), "cls": config.get("masked_word_head")}
-        return {*filter(has.get, has), *(config.get("extra_heads") or ())}
+        is_present = {"label": classifies, "syntax": config.get("syntax_head"), "cls": config.get("masked_word_head")}
+        return {*filter(is_present.get, is_present), *(config.get("extra_heads") or ())}
 
     @property
     def vision_model(self) -> str | None:
-        """The one in whose space the visual head's vectors lie."""
+        """The name of the vision model in whose space the visual head's vectors lie."""
         return (self.config.get("grounding") or {}).get("vision_model") or self.config.get("vision_model")
 
     @cached_property
     def longest_input(self) -> int:
-        """The tokens that it reads of a text."""
+        """The maximum number of tokens in one input, which the tokenizer may set lower than the weights do."""
         return self.cap(self._tokenizer_limit)
 
     def cap(self, length: int) -> int:
-        """`length`, or as much of it as the model has positions for."""
+        """Return `length`, or the number of positions that the model has if that is smaller."""
         return min(length, self.positions if self.positions > 0 else self._tokenizer_limit)
 
     @property
@@ -248,7 +267,7 @@ class StoredModel:
 
     @cached_property
     def schema(self) -> Schema:
-        """What a classifier's training file settled."""
+        """The task, the classes and the columns of a classifier's training file."""
         names = self.config.get("id2label") or {str(i): f"LABEL_{i}" for i in range(self.config.get("num_labels", 2))}
         return Schema(
             text_columns=tuple(self.config.get("text_columns") or ()),

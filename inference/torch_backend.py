@@ -11,7 +11,7 @@ from transformers import AutoModelForSequenceClassification, PreTrainedModel, Pr
 from transformers.utils import ModelOutput
 
 from vlgbert.errors import VLGBertError
-from vlgbert.heads_vlgbert import Head, mean_state, torch_scorer
+from vlgbert.heads_vlgbert import has_head, heads_of, mean_state, torch_scorer
 from vlgbert.hub.loading import choose_device, gains_from_bfloat16, load_complete
 from vlgbert.hub.stored import StoredModel
 from vlgbert.inference.encoding import GPU_TOKENS, Encoded, in_batches
@@ -19,67 +19,80 @@ from vlgbert.logs import log
 from vlgbert.modeling_vlgbert import VLGBertForSequenceClassification, VLGBertForSyntaxPrediction
 from vlgbert.parsing_vlgbert import Scores
 
-_CPU_TOKENS = 1024  # In one batch: few enough for a core's caches.
+_CPU_TOKENS = 1024  # The tokens in one batch, which are few enough to stay in a core's caches.
 
 
 def on_device(inputs: dict[str, np.ndarray], model: PreTrainedModel) -> dict[str, torch.Tensor]:
+    """Return the inputs as tensors on the model's device."""
     return {name: torch.from_numpy(array).to(model.device) for name, array in inputs.items()}
 
 
 def batch_budget(device: torch.device) -> int:
+    """Return the maximum number of tokens in one batch on this device."""
     return _CPU_TOKENS if device.type == "cpu" else GPU_TOKENS
 
 
 def compute_logits(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, rows: Sequence[Encoded]) -> np.ndarray:
+    """Return a classifier's logits for each row."""
     return in_batches(TorchBackend(model).logits, tokenizer, rows, batch_budget(model.device)).astype(float)
+
+
+def all_heads_options(model: PreTrainedModel) -> dict[str, bool]:
+    """Return the arguments that make `forward` return `last_hidden_state` and `extra`.
+
+    Our classifier must be asked for them, and our pretraining model always returns them.
+    """
+    return {"output_extra": True} if isinstance(model, VLGBertForSequenceClassification) else {}
 
 
 def output_layer(model: PreTrainedModel) -> nn.Linear:
     """Return the linear layer that gives a sequence classifier's logits."""
-    parts = [model.base_model, *(head for head in model.children() if isinstance(head, Head))]
-    others = {layer for part in parts for layer in part.modules()}
-    layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear) and layer not in others]
+    inner_modules = {module for part in (model.base_model, *heads_of(model)) for module in part.modules()}
+    layers = [module for module in model.modules() if isinstance(module, nn.Linear) and module not in inner_modules]
     if not layers or layers[-1].out_features != model.config.num_labels:
         raise VLGBertError(f"{model.name_or_path} does not end in a linear layer, so it cannot be calibrated.")
     return layers[-1]
 
 
-def _back_to_fp32(_encoder: nn.Module, _given: object, output: ModelOutput) -> ModelOutput:
-    return type(output)(**{name: own.float() if torch.is_tensor(own) else own for name, own in output.items()})
+def _back_to_fp32(_encoder: nn.Module, _inputs: object, output: ModelOutput) -> ModelOutput:
+    return type(output)(**{name: value.float() if torch.is_tensor(value) else value for name, value in output.items()})
 
 
 def _with_bfloat16_encoder(model: PreTrainedModel) -> PreTrainedModel:
-    """A copy. Its heads stay in fp32, since bfloat16 would round scores to two digits."""
-    halved = {id(own): nn.Parameter(own.detach().bfloat16()) for own in model.base_model.parameters()}
-    twin = copy.deepcopy(model, halved)
-    twin.base_model.register_forward_hook(_back_to_fp32)
-    return twin
+    """Return a copy whose encoder runs in bfloat16. Its heads stay in fp32, or scores would have only two digits."""
+    converted = {id(weight): nn.Parameter(weight.detach().bfloat16()) for weight in model.base_model.parameters()}
+    bfloat16_model = copy.deepcopy(model, memo=converted)
+    bfloat16_model.base_model.register_forward_hook(_back_to_fp32)
+    return bfloat16_model
 
 
 class TorchBackend:
-    """With `bf16`, labels and trees come from a copy of `model`."""
+    """Run a model on batches of numpy arrays. With `bf16`, labels and trees come from a bfloat16 copy of it."""
 
     def __init__(self, model: PreTrainedModel, bf16: bool = False):
         self.model, self.bf16 = model, bf16
-        self.parses = getattr(model, "syntax", None) is not None
+        self.parses = has_head(model, "syntax")
 
     @classmethod
     def load(
         cls, stored: StoredModel, device: str | None, trust_remote_code: bool, bf16: bool | None = False
     ) -> "TorchBackend":
+        """Load a stored model. With `bf16=None`, a VLG-BERT runs in bfloat16 wherever that is faster."""
         if stored.is_ours:
-            own = VLGBertForSequenceClassification if "label" in stored.heads else VLGBertForSyntaxPrediction
-            model = load_complete(own, stored)
+            model_class = VLGBertForSequenceClassification if "label" in stored.heads else VLGBertForSyntaxPrediction
+            model = load_complete(model_class, stored)
         else:
             model = load_complete(AutoModelForSequenceClassification, stored, trust_remote_code=trust_remote_code)
         model = model.to(choose_device(device)).eval()
-        return cls(model, stored.is_ours and gains_from_bfloat16(model.device, stored) if bf16 is None else bf16)
+        if bf16 is None:
+            bf16 = stored.is_ours and gains_from_bfloat16(model.device, stored)
+        return cls(model, bf16)
 
     @cached_property
-    def _quickest(self) -> PreTrainedModel:
+    def _fast_model(self) -> PreTrainedModel:
         if not self.bf16:
             return self.model
-        log.info("Running in bfloat16; --bf16 false keeps to fp32.")
+        log.info("Running in bfloat16. For fp32, pass --bf16 false.")
         return _with_bfloat16_encoder(self.model)
 
     @property
@@ -88,19 +101,20 @@ class TorchBackend:
 
     @torch.no_grad()
     def logits(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
-        return self._quickest(**on_device(inputs, self.model)).logits.float().cpu().numpy()
+        return self._fast_model(**on_device(inputs, self.model)).logits.float().cpu().numpy()
 
     @torch.no_grad()
     def vectors(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
-        given = on_device(inputs, self.model)
-        return (
-            mean_state(self.model.base_model(**given).last_hidden_state, given["attention_mask"]).float().cpu().numpy()
-        )
+        """Return the mean of each input's last hidden states."""
+        tensors = on_device(inputs, self.model)
+        hidden_states = self.model.base_model(**tensors).last_hidden_state
+        return mean_state(hidden_states, tensors["attention_mask"]).float().cpu().numpy()
 
     @torch.no_grad()
     def visual(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
-        states = torch.from_numpy(self.vectors(inputs)).to(self.model.device, self.model.dtype)
-        return self.model.visual(states).cpu().numpy()
+        """Return each input's unit vector in the vision model's space."""
+        embeddings = torch.from_numpy(self.vectors(inputs)).to(self.model.device, self.model.dtype)
+        return self.model.visual(embeddings).cpu().numpy()
 
     def trees(self, inputs: dict[str, np.ndarray]) -> Scores:
-        return torch_scorer(self._quickest)(inputs)
+        return torch_scorer(self._fast_model)(inputs)

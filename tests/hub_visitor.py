@@ -1,4 +1,4 @@
-"""A user who has torch and transformers and nothing of ours: `hub_visitor.py PRETRAINED CLASSIFIER COPIES`."""
+"""Use checkpoints with only torch and transformers: `hub_visitor.py PRETRAINED CLASSIFIER COPIES`."""
 
 import json
 import sys
@@ -9,7 +9,7 @@ import transformers
 
 TEXT = "The old axolotl can't sleep. The red banana falls."
 LONG_TEXTS = [f"{'do not do . ' * count}the old banana falls ." for count in (0, 100, 1000)]
-HEADS = {
+MAIN_OUTPUTS = {
     "AutoModel": "last_hidden_state",
     "AutoModelForPreTraining": "arc_logits",
     "AutoModelForMaskedLM": "logits",
@@ -25,9 +25,8 @@ def visit(name, auto_class, copy=None):
     if copy:
         model.save_pretrained(copy)
         tokenizer.save_pretrained(copy)
-    return type(model).__name__, model(**tokenizer(TEXT, return_tensors="pt"))[HEADS[auto_class]].flatten()[
-        :20
-    ].tolist()
+    output = model(**tokenizer(TEXT, return_tensors="pt"))[MAIN_OUTPUTS[auto_class]]
+    return type(model).__name__, output.flatten()[:20].tolist()
 
 
 def pipelines(name):
@@ -56,7 +55,7 @@ if __name__ == "__main__":
         sys.modules[absent] = None
     pretrained, classifier, copies = sys.argv[1:]
     seen = {"config": type(transformers.AutoConfig.from_pretrained(classifier, trust_remote_code=True)).__name__}
-    for auto_class in HEADS:
+    for auto_class in MAIN_OUTPUTS:
         copy = str(Path(copies) / auto_class)
         first = visit(classifier if "Sequence" in auto_class else pretrained, auto_class, copy)
         seen[auto_class] = [first, visit(copy, auto_class)]

@@ -1,5 +1,6 @@
-"""What a CPU step's profile showed beside the matrix products: attention over padding, and dropout."""
+"""Faster attention and dropout for training on a CPU, where these two cost most after the matrix products."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,9 +10,11 @@ from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedM
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from vlgbert.architectures_vlgbert import BACKBONES
+
 _ATTENTION = "vlgbert_per_input"
-_LEVELS = 2**16
-_SHORT_ROW = 48  # Up to here, the mask wastes less than a loop over the inputs would.
+_LEVELS = 2**16  # The number of values that one dropout draw can take.
+_SHORT_ROW = 48  # Up to this many tokens, a mask wastes less time than a loop over the inputs would.
 
 
 @torch.autocast("cpu", enabled=False)
@@ -27,8 +30,8 @@ def _attend_per_input(
     position_ids: Tensor | None = None,
     **kwargs: object,
 ) -> tuple[Tensor, None]:
-    """In packed rows, attend within each input alone, where a mask would still pay for the whole row."""
-    # In bfloat16 each new shape compiles a kernel, which costs more than these small products do.
+    """Compute attention for each input of the packed rows separately. A mask would still compute the whole row."""
+    # In bfloat16, each new shape compiles a kernel, which takes longer than these small products do in fp32.
     query, key, value = query.float(), key.float(), value.float()
     if position_ids is None or position_ids.shape[1] <= _SHORT_ROW:
         return sdpa_attention_forward(module, query, key, value, mask, scaling=scaling, dropout=dropout, **kwargs)
@@ -45,45 +48,53 @@ def _attend_per_input(
     return torch.cat(attended).unflatten(0, position_ids.shape), None
 
 
-class _ThriftyDropout(nn.Dropout):
-    """Takes four mask values from each 64-bit random number. torch's own draws one number for each value."""
+class _FastDropout(nn.Dropout):
+    """Dropout that takes four mask values from each 64-bit random number, where torch draws one number for each."""
 
-    def forward(self, states: Tensor) -> Tensor:
-        dropped = min(round(self.p * _LEVELS), _LEVELS - 1)
-        if not self.training or not dropped:
-            return states
-        numbers = torch.empty(-(-states.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
-        draws = numbers.view(torch.int16)[: states.numel()].view(states.shape)
-        return states * (draws >= dropped - _LEVELS // 2).to(states.dtype).mul_(_LEVELS / (_LEVELS - dropped))
+    def forward(self, hidden_states: Tensor) -> Tensor:
+        dropped_levels = min(round(self.p * _LEVELS), _LEVELS - 1)
+        if not self.training or not dropped_levels:
+            return hidden_states
+        count = hidden_states.numel()
+        random_bits = torch.empty(math.ceil(count / 4), dtype=torch.int64).random_(-(2**63), None)
+        draws = random_bits.view(torch.int16)[:count].view(hidden_states.shape)
+        is_kept = draws >= dropped_levels - _LEVELS // 2
+        return hidden_states * is_kept.to(hidden_states.dtype).mul_(_LEVELS / (_LEVELS - dropped_levels))
 
 
 def attends_per_input(model: PreTrainedModel, args: TrainingArguments) -> bool:
-    """Whether `cpu_kernels` will replace this model's attention, so that long packed rows cost nothing."""
-    gets_positions = getattr(model.config, "backbone", None) in ("bert", "roberta", "xlm-roberta")
-    is_stock = gets_positions and model.config._attn_implementation == "sdpa"
-    return is_stock and _is_plain_cpu(args)
+    """Return whether `cpu_kernels` will replace this model's attention, so that long packed rows cost nothing extra."""
+    # The kernel finds the inputs by their position ids, which BERT's attention is given.
+    backbone = BACKBONES.get(getattr(model.config, "backbone", ""))
+    if not (backbone and backbone.has_bert_attention):
+        return False
+    return model.config._attn_implementation == "sdpa" and _is_uncompiled_cpu(args)
 
 
 def slot_multiple(args: TrainingArguments) -> int:
-    """In bfloat16 a CPU compiles kernels for each new number of slots, so that number should take few values."""
+    """Return the multiple to which a packed batch's number of slots should be rounded up.
+
+    In bfloat16, a CPU compiles kernels for each new shape, so there should be few different ones.
+    """
     return 32 if args.bf16 and args.device.type == "cpu" else 1
 
 
-def _is_plain_cpu(args: TrainingArguments) -> bool:
+def _is_uncompiled_cpu(args: TrainingArguments) -> bool:
     return args.device.type == "cpu" and not args.torch_compile
 
 
 @contextmanager
 def cpu_kernels(model: PreTrainedModel, args: TrainingArguments) -> Iterator[None]:
-    """Within the block, change how `model` computes on a CPU, and not what."""
+    """Within the block, give a model on a CPU the faster attention and dropout, which compute the same functions."""
     attention = model.config._attn_implementation
-    dropouts = {name: part for name, part in model.named_modules() if type(part) is nn.Dropout and _is_plain_cpu(args)}
+    modules = model.named_modules() if _is_uncompiled_cpu(args) else ()
+    dropouts = {name: module for name, module in modules if type(module) is nn.Dropout}
     if attends_per_input(model, args):
         AttentionInterface.register(_ATTENTION, _attend_per_input)
         AttentionMaskInterface.register(_ATTENTION, sdpa_mask)
         model.config._attn_implementation = _ATTENTION
     for name, dropout in dropouts.items():
-        model.set_submodule(name, _ThriftyDropout(dropout.p).train(dropout.training))
+        model.set_submodule(name, _FastDropout(dropout.p).train(dropout.training))
     try:
         yield
     finally:

@@ -32,7 +32,8 @@ def test_each_auto_class_reproduces_the_outputs(seen, pretrained, classifier, au
     folder = classifier if "Sequence" in name else pretrained
     hub_visitor.torch.manual_seed(0)
     inputs = vlgbert.VLGBertTokenizer.from_pretrained(folder)(hub_visitor.TEXT, return_tensors="pt")
-    expected = getattr(vlgbert, name).from_pretrained(folder)(**inputs)[hub_visitor.HEADS[auto_class]].flatten()[:20]
+    output = getattr(vlgbert, name).from_pretrained(folder)(**inputs)
+    expected = output[hub_visitor.MAIN_OUTPUTS[auto_class]].flatten()[:20]
     assert seen["config"] == "VLGBertConfig"
     for loaded_as, values in seen[auto_class]:
         assert loaded_as == name

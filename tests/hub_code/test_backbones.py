@@ -14,10 +14,11 @@ import transformers
 from tokenizers import pre_tokenizers
 
 import vlgbert
-from vlgbert.configuration_vlgbert import BACKBONES
+from vlgbert.architectures_vlgbert import BACKBONES
 from vlgbert.exporting.distilling import with_layers
 from vlgbert.exporting.narrowing import encoder_layers, narrow
 from vlgbert.hub.loading import load_own_tokenizer
+from vlgbert.hub.stored import StoredModel
 from vlgbert.parsing_vlgbert import encode_words
 from vlgbert.segmentation_vlgbert import locate_words
 from vlgbert.training.batching import plan_packing
@@ -34,8 +35,8 @@ print(json.dumps([pipeline(*pair, trust_remote_code=True)(sys.argv[3]) for pair 
 """
 
 
-def numbered(pieces):
-    return {piece: index for index, piece in enumerate(dict.fromkeys(pieces))}
+def numbered(tokens):
+    return {token: index for index, token in enumerate(dict.fromkeys(tokens))}
 
 
 def stock_tokenizer(kind):
@@ -44,11 +45,11 @@ def stock_tokenizer(kind):
     if kind == "mpnet":
         return transformers.MPNetTokenizer(vocab=numbered([*SPECIAL, *toys.VOCABULARY]))
     if kind == "xlm-roberta":
-        pieces = [*SPECIAL, "▁", *toys.CHARACTERS, *".,'", *(f"▁{word}" for word in WORDS)]
-        return transformers.XLMRobertaTokenizer(vocab=[(piece, -1.0) for piece in pieces])
+        tokens = [*SPECIAL, "▁", *toys.CHARACTERS, *".,'", *(f"▁{word}" for word in WORDS)]
+        return transformers.XLMRobertaTokenizer(vocab=[(token, -1.0) for token in tokens])
     merges = list(dict.fromkeys((f"Ġ{word[:at]}", word[at]) for word in WORDS for at in range(len(word))))
-    pieces = [*SPECIAL, *sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)]
-    return transformers.RobertaTokenizer(vocab=numbered(pieces), merges=merges)
+    tokens = [*SPECIAL, *sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)]
+    return transformers.RobertaTokenizer(vocab=numbered(tokens), merges=merges)
 
 
 @pytest.fixture(scope="module", params=list(BACKBONES))
@@ -67,9 +68,14 @@ def backbone(request, tmp_path_factory):
 
 def test_from_pretraining_through_remote_code_and_explanation_to_export(backbone, pretraining, table_folder, tmp_path):
     encoder, classifier = tmp_path / "encoder", tmp_path / "classifier"
-    own = {"model_name_or_path": str(backbone), "grounding": str(table_folder), "max_steps": 80, "eval_strategy": "no"}
-    own |= {"distillation_weight": 0.1, "word_space_weight": 1, "words_per_step": 4}
-    assert vlgbert.pretrain(encoder, **pretraining | own)["eval_uas"] > 0.6
+    settings = {
+        "model_name_or_path": str(backbone),
+        "grounding": str(table_folder),
+        "max_steps": 80,
+        "eval_strategy": "no",
+    }
+    settings |= {"distillation_weight": 0.1, "word_space_weight": 1, "words_per_step": 4}
+    assert vlgbert.pretrain(encoder, **pretraining | settings)["eval_uas"] > 0.6
     rows = str(toys.write_csv(tmp_path / "rows.csv", toys.labelled_rows(90)))
     scores = vlgbert.finetune(
         classifier, recipe="laptop", model_name_or_path=str(encoder), train_file=rows, max_steps=3
@@ -77,7 +83,7 @@ def test_from_pretraining_through_remote_code_and_explanation_to_export(backbone
     assert scores["accuracy"] > 0.6
 
     predictor = vlgbert.Predictor(classifier)
-    stock_class = getattr(transformers, f"{BACKBONES[predictor.config.backbone]}Model")
+    stock_class = getattr(transformers, f"{BACKBONES[predictor.config.backbone].class_prefix}Model")
     stock, report = stock_class.from_pretrained(classifier, output_loading_info=True)
     inputs = predictor.tokenizer([TEXT, "a dog"], padding=True, return_tensors="pt")
     ours = vlgbert.VLGBertModel.from_pretrained(classifier)
@@ -86,11 +92,11 @@ def test_from_pretraining_through_remote_code_and_explanation_to_export(backbone
 
     options = {"cwd": tmp_path, "HF_MODULES_CACHE": str(tmp_path / "modules"), "HF_HUB_OFFLINE": "1"}
     parsed, explained = json.loads(toys.run("-c", VISITOR, encoder, classifier, TEXT, **options).stdout)
-    assert [own["heads"] for own in parsed] == [own["heads"] for own in vlgbert.Predictor(encoder).parse(TEXT)[0]]
+    assert [tree["heads"] for tree in parsed] == [tree["heads"] for tree in vlgbert.Predictor(encoder).parse(TEXT)[0]]
     (here,) = vlgbert.explain_texts(predictor, TEXT)
-    assert here["method"] == "relevance"  # It would give way if it were not conserved.
+    assert here["method"] == "relevance"  # Integrated gradients would replace it if it were not conserved.
     assert [word["text"] for word in explained["words"]] == TEXT.replace(".", " .").split()
-    shares = [[word["contribution"] for word in own["words"]] for own in (explained, here)]
+    shares = [[word["contribution"] for word in result["words"]] for result in (explained, here)]
     assert np.array(shares[0]) == pytest.approx(shares[1], abs=1e-3)
 
     with warnings.catch_warnings(action="ignore"):
@@ -124,7 +130,19 @@ def test_narrowing_loses_nothing_where_half_the_units_do_nothing(backbone, tmp_p
     torch.testing.assert_close(narrowed(**inputs).last_hidden_state, expected, atol=1e-4, rtol=0)
 
 
-def test_packing_and_copying_change_no_state(backbone):
+def test_the_record_gives_the_true_number_of_positions_and_the_dropout_settings(backbone):
+    stored = StoredModel(backbone)
+    rates = BACKBONES[stored.backbone].dropout_config(0.25, 0.125)
+    model = vlgbert.VLGBertModel.from_pretrained(backbone, **rates)
+    assert {0.25, 0.125} <= {module.p for module in model.modules() if isinstance(module, torch.nn.Dropout)}
+    assert stored.positions == model.config.positions
+    model(torch.full((1, stored.positions), 7))
+    if hasattr(model.embeddings, "position_embeddings"):  # Rotary positions have no table to run out of.
+        with pytest.raises((IndexError, RuntimeError)):
+            model(torch.full((1, stored.positions + 1), 7))
+
+
+def test_packing_and_copying_change_no_hidden_state(backbone):
     model, tokenizer = vlgbert.VLGBertModel.from_pretrained(backbone), load_own_tokenizer(backbone)
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
@@ -136,21 +154,21 @@ def test_packing_and_copying_change_no_state(backbone):
         torch.testing.assert_close(twin.encode(ids, mask, None, packing).last_hidden_state, expected, atol=1e-4, rtol=0)
 
 
-def test_given_words_get_the_pieces_that_they_have_in_running_text(backbone):
+def test_given_words_get_the_tokens_that_they_have_in_running_text(backbone):
     tokenizer, text = load_own_tokenizer(backbone), " the shiny dog sleeps, the cat waits."
     encoding = tokenizer(text, return_offsets_mapping=True)
     located = locate_words(text, encoding["offset_mapping"])
-    (pieces,) = encode_words(tokenizer, [[text[start:end] for start, end in located.spans]])
-    assert sum(pieces, []) == encoding["input_ids"][1:-1]
-    assert [own[-1] for own in pieces] == [encoding["input_ids"][own[-1]] for own in located.pieces]
+    (word_ids,) = encode_words(tokenizer, [[text[start:end] for start, end in located.spans]])
+    assert sum(word_ids, []) == encoding["input_ids"][1:-1]
+    assert [ids[-1] for ids in word_ids] == [encoding["input_ids"][indices[-1]] for indices in located.pieces]
 
 
-def test_the_backbone_s_masked_word_head_is_kept_and_grounded_rows_are_whole_words(
+def test_the_backbone_s_masked_lm_head_is_kept_and_grounded_words_become_single_tokens(
     backbone, pretraining, table_folder, tmp_path
 ):
-    own = {"model_name_or_path": str(backbone), "masked_word_weight": 1, "max_steps": 1, "learning_rate": 0}
-    own |= {"head_learning_rate": 0, "visual_weight": 0, "validation_file": None}
-    vlgbert.pretrain(tmp_path / "kept", **pretraining | own)
+    settings = {"model_name_or_path": str(backbone), "masked_word_weight": 1, "max_steps": 1, "learning_rate": 0}
+    settings |= {"head_learning_rate": 0, "visual_weight": 0, "validation_file": None}
+    vlgbert.pretrain(tmp_path / "kept", **pretraining | settings)
     inputs = load_own_tokenizer(backbone)(TEXT, return_tensors="pt")
     stock = transformers.AutoModelForMaskedLM.from_pretrained(backbone)
     ours = vlgbert.VLGBertForMaskedLM.from_pretrained(tmp_path / "kept")
@@ -158,6 +176,8 @@ def test_the_backbone_s_masked_word_head_is_kept_and_grounded_rows_are_whole_wor
     tagger = vlgbert.VLGBertForTokenClassification.from_pretrained(tmp_path / "kept")
     assert tagger(**inputs).logits.shape == (*inputs["input_ids"].shape, 2)
 
-    vlgbert.pretrain(tmp_path / "rows", **pretraining | own | {"grounding": str(table_folder), "visual_share": 0.25})
+    vlgbert.pretrain(
+        tmp_path / "rows", **pretraining | settings | {"grounding": str(table_folder), "visual_share": 0.25}
+    )
     tokenizer = vlgbert.VLGBertTokenizer.from_pretrained(tmp_path / "rows")
     assert len(tokenizer.tokenize(" the axolotl sleeps")) == 3

@@ -18,8 +18,8 @@ def shown(table):
         sentences = split_sentences(text)
         words = [text[start:end] for sentence in sentences for start, end in sentence]
         return [
-            (word, own and own["synset"])
-            for word, own in zip(words, concepts_in(model, tokenizer, text, sentences), strict=True)
+            (word, concept and concept["synset"])
+            for word, concept in zip(words, concepts_in(model, tokenizer, text, sentences), strict=True)
         ]
 
     return of_each_word
@@ -46,8 +46,8 @@ def test_the_context_picks_the_sense(shown, text, word, synset):
 
 
 def test_each_use_in_a_text_has_its_own_sense(shown):
-    found = shown("A crane waded through the marsh on long legs. A crane lifted steel beams at the building site.")
-    assert [synset for word, synset in found if word == "crane"] == ["crane.n.05", "crane.n.04"]
+    synsets = shown("A crane waded through the marsh on long legs. A crane lifted steel beams at the building site.")
+    assert [synset for word, synset in synsets if word == "crane"] == ["crane.n.05", "crane.n.04"]
 
 
 def test_a_classifier_of_the_first_release_still_shows_its_concepts(public_data):

@@ -6,6 +6,8 @@ import toys
 from transformers import BertModel
 
 import vlgbert
+from vlgbert.heads_vlgbert import heads_of
+from vlgbert.hub.stored import StoredModel
 from vlgbert.parsing_vlgbert import build_inputs, encode_words
 from vlgbert.training.batching import plan_packing
 
@@ -45,9 +47,9 @@ def test_padding_order_and_packing_change_no_output(bert, head, pooling, packed)
 def test_relations_of_given_arcs_are_those_among_all_arcs(predictor):
     batch = batch_of(predictor.tokenizer, trees := toys.sentences(1))
     heads = trees[0]["heads"]
-    given = predictor.model(**batch, heads=torch.tensor([heads])).relation_logits[0]
+    of_given_arcs = predictor.model(**batch, heads=torch.tensor([heads])).relation_logits[0]
     torch.testing.assert_close(
-        given, predictor.model(**batch).relation_logits[0, range(len(heads)), heads], atol=1e-4, rtol=1e-4
+        of_given_arcs, predictor.model(**batch).relation_logits[0, range(len(heads)), heads], atol=1e-4, rtol=1e-4
     )
 
 
@@ -83,6 +85,41 @@ def test_the_usual_heads_give_the_usual_losses(pretrained):
         torch.testing.assert_close(
             output.loss, torch.nn.functional.cross_entropy(output.logits.flatten(0, -2), labels.flatten())
         )
+
+
+@pytest.fixture
+def with_every_head(bert):
+    heads = {"extra_heads": ["alignment", "scene", "tags", "visual"], "masked_word_head": True, "scene_size": 3}
+    settings = {**heads, "word_tags": {"upos": ["NOUN"]}, "classifier_keeps_syntax": True}
+    return lambda model_class: model_class.from_pretrained(bert, **settings)
+
+
+@pytest.mark.parametrize(
+    ("model_class", "heads"),
+    [
+        ("VLGBertForSyntaxPrediction", {"syntax", "visual", "cls", "scene", "alignment", "tags"}),
+        ("VLGBertForSequenceClassification", {"syntax", "visual"}),
+        ("VLGBertForMaskedLM", {"cls"}),
+        ("VLGBertForTokenClassification", set()),
+    ],
+)
+def test_each_class_builds_its_heads_and_saves_a_list_of_just_those(with_every_head, model_class, heads, tmp_path):
+    model = with_every_head(getattr(vlgbert, model_class))
+    assert {head.name for head in heads_of(model)} == heads
+    model.save_pretrained(tmp_path)
+    stored = StoredModel(tmp_path)
+    assert stored.heads - {"label"} == heads and bool(stored.word_tags) == ("tags" in heads)
+    assert ("dependency-parsing" in stored.config["custom_pipelines"]) == ("syntax" in heads)
+
+
+def test_a_classifier_runs_a_head_only_when_asked(with_every_head):
+    model, ids = with_every_head(vlgbert.VLGBertForSequenceClassification), torch.tensor([[2, 10, 11, 3]])
+    assert list(model(ids)) == ["logits"]
+    assert list(model(ids, word_positions=torch.tensor([[1, 2]]))) == ["logits", "arc_logits"]
+    assert list(model(ids, output_visual=True)) == ["logits", "visual"]
+    output = model(ids, output_extra=True)
+    assert list(output) == ["logits", "last_hidden_state", "extra"] and list(output.extra) == ["visual"]
+    torch.testing.assert_close(output.extra["visual"], model.visual(output.last_hidden_state.mean(dim=1)))
 
 
 def test_a_saved_encoder_promises_no_head(classifier, tmp_path):

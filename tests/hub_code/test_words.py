@@ -1,4 +1,4 @@
-"""Splitting text into words and sentences, and aligning words with pieces."""
+"""Splitting text into words and sentences, and aligning words with subword tokens."""
 
 import pytest
 from hypothesis import given
@@ -54,8 +54,8 @@ def test_words(text, expected):
 
 def test_sentences():
     text = 'Mr. Li left. "Why?" He waited... and slept! :) A title\n\nThe end'
-    found = [text[spans[0][0] : spans[-1][1]] for spans in split_sentences(text)]
-    assert found == ["Mr. Li left.", '"Why?"', "He waited... and slept! :)", "A title", "The end"]
+    sentences = [text[spans[0][0] : spans[-1][1]] for spans in split_sentences(text)]
+    assert sentences == ["Mr. Li left.", '"Why?"', "He waited... and slept! :)", "A title", "The end"]
 
 
 @given(TEXTS)
@@ -67,13 +67,13 @@ def test_words_are_in_order_and_lose_no_letter(text):
     assert [span for sentence in split_sentences(text) for span in sentence] == spans
 
 
-def test_clitics_get_the_same_pieces_raw_and_split(tokenizer):
-    (pieces,) = encode_words(tokenizer, [["Do", "n't", "can", "not", "dog", "’s"]])
-    assert sum(pieces, []) == tokenizer.encode("Don't cannot dog’s", add_special_tokens=False)
+def test_clitics_get_the_same_tokens_raw_and_split(tokenizer):
+    (word_ids,) = encode_words(tokenizer, [["Do", "n't", "can", "not", "dog", "’s"]])
+    assert sum(word_ids, []) == tokenizer.encode("Don't cannot dog’s", add_special_tokens=False)
 
 
 @given(st.lists(TEXTS, min_size=1, max_size=5))
-def test_every_given_word_owns_a_first_piece(tokenizer, words):
+def test_every_given_word_has_a_first_token_to_itself(tokenizer, words):
     inputs = build_inputs(tokenizer, encode_words(tokenizer, [words]))
     positions, ids = inputs["word_positions"][0].tolist(), inputs["input_ids"][0].tolist()
     assert len(set(positions)) == len(words) and positions == sorted(positions)
@@ -81,13 +81,13 @@ def test_every_given_word_owns_a_first_piece(tokenizer, words):
 
 
 @given(TEXTS)
-def test_located_words_overlap_their_pieces(tokenizer, text):
+def test_located_words_overlap_their_tokens(tokenizer, text):
     offsets = tokenizer(text, return_offsets_mapping=True, split_special_tokens=True)["offset_mapping"]
     words = locate_words(text, offsets)
     expected = [[i for i, (a, b) in enumerate(offsets) if a < end and start < b] for start, end in split_words(text)]
-    assert words.pieces == [pieces for pieces in expected if pieces]
+    assert words.pieces == [tokens for tokens in expected if tokens]
     assert sum(words.sentence_lengths) == len(words.spans)
 
 
-def test_two_words_may_share_a_piece(tokenizer):
+def test_two_words_may_share_a_token(tokenizer):
     assert locate_words("dog😀", tokenizer("dog😀", return_offsets_mapping=True)["offset_mapping"]).pieces == [[1], [1]]
