@@ -1,4 +1,4 @@
-"""Cut an encoder's feed-forward units, which take two thirds of its products."""
+"""Prune an encoder's feed-forward units, which account for two thirds of its matrix products."""
 
 from collections.abc import Iterable
 
@@ -6,42 +6,56 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-_RIDGE = 1e-3
+_RIDGE_PENALTY = 1e-3  # Relative to the kept units' mean sum of squares.
 
 
 def encoder_layers(model: PreTrainedModel) -> tuple[str, nn.ModuleList]:
-    return next(pair for pair in model.base_model.named_modules() if isinstance(pair[1], nn.ModuleList))
+    """Return the name and the list of the encoder's layers."""
+    modules = model.base_model.named_modules()
+    return next((name, module) for name, module in modules if isinstance(module, nn.ModuleList))
 
 
-def _keep_units(into: nn.Linear, out: nn.Linear, moments: Tensor, count: int) -> None:
-    """The units that move the output most stay, and stand in for the others by least squares."""
-    kept = (moments.diagonal() * out.weight.square().sum(dim=0)).topk(count).indices.sort().values
-    with_all = moments[kept].double()
-    with_all[:, kept] += _RIDGE * moments.diagonal()[kept].mean() * torch.eye(count)
-    out.weight = nn.Parameter(out.weight @ torch.linalg.solve(with_all[:, kept], with_all).T.float())
+def _keep_units(up: nn.Linear, down: nn.Linear, gram: Tensor, count: int) -> None:
+    """Keep the `count` units that affect the output most, and let them approximate the others by ridge regression.
+
+    Args:
+        up, down: The projections into the units and out of them, which are changed in place.
+        gram: The Gram matrix of the units' activations. scikit-learn's `Ridge` would need the activations themselves,
+            which are too many to keep.
+    """
+    importance = gram.diagonal() * down.weight.square().sum(dim=0)
+    kept = importance.topk(count).indices.sort().values
+    # The penalty is on both sides of the equations, so each kept unit predicts exactly itself.
+    kept_by_all = gram[kept].double()
+    kept_by_all[:, kept] += _RIDGE_PENALTY * gram.diagonal()[kept].mean() * torch.eye(count)
+    coefficients = torch.linalg.solve(kept_by_all[:, kept], kept_by_all)
+    down.weight = nn.Parameter(down.weight @ coefficients.T.float())
     # A gated layer has two rows for each unit.
-    rows = torch.arange(into.out_features).view(-1, out.in_features)[:, kept].flatten()
-    for name, values in list(into.named_parameters()):
-        setattr(into, name, nn.Parameter(values[rows]))
-    into.out_features, out.in_features = len(rows), count
+    rows = torch.arange(up.out_features).view(-1, down.in_features)[:, kept].flatten()
+    for name, values in list(up.named_parameters()):
+        setattr(up, name, nn.Parameter(values[rows]))
+    up.out_features, down.in_features = len(rows), count
 
 
 @torch.no_grad()
 def narrow(model: PreTrainedModel, inputs: Iterable[dict[str, Tensor]], count: int) -> None:
-    """Leave each layer `count` units, chosen by what they do on `inputs`, which must have no padding."""
-    # In every backbone, a layer's last two products lead into the units and out of them.
-    pairs = [[own for own in layer.modules() if isinstance(own, nn.Linear)][-2:] for layer in encoder_layers(model)[1]]
-    moments = {out: torch.zeros(out.in_features, out.in_features) for _, out in pairs}
+    """Prune each layer to `count` units, chosen by their activations on `inputs`, which must have no padding."""
+    # In every backbone, a layer's last two linear modules are the feed-forward projections.
+    projections = [
+        [module for module in layer.modules() if isinstance(module, nn.Linear)][-2:]
+        for layer in encoder_layers(model)[1]
+    ]
+    grams = {down: torch.zeros(down.in_features, down.in_features) for _, down in projections}
 
-    def record(out: nn.Linear, given: tuple[Tensor]) -> None:
-        units = given[0].flatten(end_dim=-2)
-        moments[out].addmm_(units.T, units)
+    def record(down: nn.Linear, arguments: tuple[Tensor]) -> None:
+        activations = arguments[0].flatten(end_dim=-2)
+        grams[down].addmm_(activations.T, activations)
 
-    hooks = [out.register_forward_pre_hook(record) for out in moments]
+    hooks = [down.register_forward_pre_hook(record) for down in grams]
     for batch in inputs:
         model.base_model(**batch)
     for hook in hooks:
         hook.remove()
-    for into, out in pairs:
-        _keep_units(into, out, moments[out], count)
+    for up, down in projections:
+        _keep_units(up, down, grams[down], count)
     model.config.intermediate_size = count

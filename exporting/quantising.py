@@ -1,4 +1,4 @@
-"""int8 matrix products, wherever a layer's inputs can bear it."""
+"""Quantise a graph's matrix products to int8, except in layers whose inputs would lose too much."""
 
 from pathlib import Path
 
@@ -9,20 +9,23 @@ from onnxruntime.quantization import QuantType, quantize_dynamic
 from torch import Tensor, nn
 
 _LEVELS = 255
-_LARGEST_ERROR = 0.2  # MiniLM stays under 0.13; BERT-base has three layers from 0.3 to 0.7.
+_MAX_ERROR = 0.2  # All of MiniLM's layers stay under 0.13. Three of BERT-base's are between 0.3 and 0.7.
 
 
 @torch.no_grad()
 def rounding_errors(model: nn.Module, example: dict[str, Tensor]) -> dict[nn.Linear, float]:
-    """For each linear layer over pieces, the mean relative change in its output when its input is rounded to int8."""
-    errors, is_piece = {}, example["attention_mask"].bool()
+    """Return the mean relative change in each linear layer's output when its input is rounded to int8.
 
-    def record(layer: nn.Linear, given: tuple, output: Tensor) -> None:
-        states = given[0]
-        if states.shape[:-1] == is_piece.shape:
-            step = (states.max().clamp(min=0) - states.min().clamp(max=0)) / _LEVELS
-            change = ((states / step).round() * step - states)[is_piece] @ layer.weight.T
-            errors[layer] = float((change.norm(dim=1) / output[is_piece].norm(dim=1)).mean())
+    Only the layers that run on every token are measured.
+    """
+    errors, is_token = {}, example["attention_mask"].bool()
+
+    def record(layer: nn.Linear, arguments: tuple, output: Tensor) -> None:
+        activations = arguments[0]
+        if activations.shape[:-1] == is_token.shape:
+            step = (activations.max().clamp(min=0) - activations.min().clamp(max=0)) / _LEVELS
+            change = ((activations / step).round() * step - activations)[is_token] @ layer.weight.T
+            errors[layer] = float((change.norm(dim=1) / output[is_token].norm(dim=1)).mean())
 
     hooks = [layer.register_forward_hook(record) for layer in model.modules() if isinstance(layer, nn.Linear)]
     model(**example)
@@ -31,27 +34,32 @@ def rounding_errors(model: nn.Module, example: dict[str, Tensor]) -> dict[nn.Lin
     return errors
 
 
-def fragile_weights(model: nn.Module, example: dict[str, Tensor]) -> list[np.ndarray]:
-    """One scale serves a whole batch, so a few huge activations, as BERT-base has at [SEP], round the rest to zero."""
+def sensitive_weights(model: nn.Module, example: dict[str, Tensor]) -> list[np.ndarray]:
+    """Return the weights of the layers that must stay in full precision.
+
+    All activations of a batch are quantised with one scale. A few huge ones, such as BERT-base has at `[SEP]`, would
+    therefore round the rest to zero.
+    """
     errors = rounding_errors(model, example)
-    return [layer.weight.detach().numpy().T for layer, error in errors.items() if error > _LARGEST_ERROR]
+    return [layer.weight.detach().numpy().T for layer, error in errors.items() if error > _MAX_ERROR]
 
 
-def write_int8(graph: onnx.ModelProto, path: Path, kept_weights: list[np.ndarray]) -> None:
-    """Products with `kept_weights` stay in full precision. They are found by value, since exporting renames them."""
-    kept = {
-        stored.name
-        for stored in graph.graph.initializer
-        for weight in kept_weights
-        if tuple(stored.dims) == weight.shape and np.array_equal(onnx.numpy_helper.to_array(stored), weight)
+def write_int8(graph: onnx.ModelProto, path: Path, fp32_weights: list[np.ndarray]) -> None:
+    """Quantise the graph and write it. Matrix products with `fp32_weights` stay in full precision."""
+    # Exporting renames the weights, so they are found by value.
+    fp32_names = {
+        tensor.name
+        for tensor in graph.graph.initializer
+        for weight in fp32_weights
+        if tuple(tensor.dims) == weight.shape and np.array_equal(onnx.numpy_helper.to_array(tensor), weight)
     }
     quantize_dynamic(
         graph,
         path,
         op_types_to_quantize=["MatMul", "Attention"],
-        nodes_to_exclude=[node.name for node in graph.graph.node if kept.intersection(node.input)],
+        nodes_to_exclude=[node.name for node in graph.graph.node if fp32_names.intersection(node.input)],
         per_channel=True,
-        reduce_range=True,  # With weights of seven bits, sums cannot overflow on processors that lack VNNI.
+        reduce_range=True,  # With 7-bit weights, sums cannot overflow on processors that lack VNNI.
         weight_type=QuantType.QInt8,
         extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},
     )

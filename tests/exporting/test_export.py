@@ -12,6 +12,7 @@ import transformers
 
 import vlgbert
 from vlgbert.cli.main import main
+from vlgbert.exporting import graph
 
 TEXTS = [text for text, _ in toys.labelled_rows(40, seed=2)] + ["", "dog", "the [SEP] cat", "the truck waits . " * 50]
 
@@ -24,7 +25,9 @@ def test_an_export_gives_its_source_s_probabilities_and_trees_at_any_size(export
     ours = vlgbert.Predictor(exported)
     assert probabilities(ours) == pytest.approx(probabilities(predictor), abs=1e-4)
     for texts in (TEXTS, ["dog"]):
-        trees = [[(s["heads"], s["relations"]) for own in each.parse(texts) for s in own] for each in (ours, predictor)]
+        trees = [
+            [(s["heads"], s["relations"]) for text in model.parse(texts) for s in text] for model in (ours, predictor)
+        ]
         assert trees[0] == trees[1]
 
 
@@ -75,6 +78,31 @@ def test_an_export_still_offers_transformers_configuration_and_tokenizer(exporte
         "'",
         "t",
     ]
+
+
+def test_every_head_is_an_ordinary_output_and_those_that_format_1_stored_apart_still_open(bert, exported, tmp_path):
+    def output_names(folder):
+        return [output.name for output in onnx.load(folder / "model.onnx").graph.output]
+
+    assert output_names(exported) == ["logits", "arc_logits", "relation_ids", "visual"]
+    torch.manual_seed(0)
+    heads = {"extra_heads": ["tags", "visual"], "word_tags": {"upos": ["DET", "NOUN", "VERB"]}}
+    vlgbert.VLGBertForSyntaxPrediction.from_pretrained(bert, **heads).save_pretrained(tmp_path / "source")
+    vlgbert.VLGBertTokenizer.from_pretrained(bert).save_pretrained(tmp_path / "source")
+    assert vlgbert.export(tmp_path / "source", new := tmp_path / "new")["same_tags"] > 0.99
+    assert output_names(new) == ["arc_logits", "tag_logits", "visual"] and not list(new.glob("*.pb"))
+
+    old, model = shutil.copytree(new, tmp_path / "old"), onnx.load(new / "model.onnx")
+    for name in ("visual-output.pb", "tags-output.pb"):
+        declaration = onnx.ModelProto(graph=onnx.GraphProto(output=[model.graph.output.pop()]))
+        (old / name).write_bytes(declaration.SerializeToString())
+    onnx.save(model, old / "model.onnx")
+    from_new, from_old = vlgbert.Predictor(new), vlgbert.Predictor(old)
+    assert from_old.parse(TEXTS[0])[0][0]["upos"] == from_new.parse(TEXTS[0])[0][0]["upos"]
+    assert from_old.embed(TEXTS[:3], "visual") == pytest.approx(from_new.embed(TEXTS[:3], "visual"), abs=1e-6)
+    (old / "visual-output.pb").unlink()
+    with pytest.raises(vlgbert.VLGBertError, match="lacks its visual-output.pb"):
+        vlgbert.Predictor(old).embed("dog", "visual")
 
 
 def test_the_graph_holds_no_local_path(exported):
@@ -136,8 +164,7 @@ def test_a_graph_that_does_not_match_is_not_kept(classifier, exported, tmp_path,
     model = vlgbert.Predictor(classifier).model
     model.classifier.weight.data *= 0.5
     model.save_pretrained(shutil.copytree(classifier, tmp_path / "changed"))
-    graph = [exported / "model.onnx", exported / "visual-output.pb"]
-    monkeypatch.setattr(graph, "write_graph", lambda _, __, path, ___: [shutil.copy(own, path.parent) for own in graph])
+    monkeypatch.setattr(graph, "write_graph", lambda _, __, path, ___: shutil.copy(exported / "model.onnx", path))
     with pytest.raises(vlgbert.VLGBertError, match="does not match its source"):
         vlgbert.export(tmp_path / "changed", tmp_path / "out")
     assert not (tmp_path / "out").exists()
