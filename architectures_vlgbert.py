@@ -37,9 +37,9 @@ class Backbone:
 
     def dropout_config(self, hidden: float | None, attention: float | None) -> dict[str, float]:
         """Return the settings that give the model these dropout rates. A rate of None is left as it is."""
-        rates = dict.fromkeys(self.hidden_dropout_settings, hidden)
-        rates.update(dict.fromkeys(self.attention_dropout_settings, attention))
-        return {name: rate for name, rate in rates.items() if rate is not None}
+        rates = [(name, hidden) for name in self.hidden_dropout_settings]
+        rates += [(name, attention) for name in self.attention_dropout_settings]
+        return {name: rate for name, rate in rates if rate is not None}
 
 
 # The keys are transformers' `model_type`.
