@@ -1,1 +1,1 @@
-"""Users' files and Hub datasets become checked records."""
+"""Read users' files and Hub datasets as checked records."""

@@ -1,4 +1,4 @@
-"""A table's cells: what counts as empty, what a sheet shows beside a value, and the guard against formulas."""
+"""A table's cells: which count as empty, a workbook's formatting, and the escaping of formulas in CSV."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ Cells = tuple[int, list[object]]
 TEXT_NAMES = ("text", "sentence", "content", "body", "review", "message", "comment", "tweet", "description", "document")
 TITLE_NAMES = ("title", "subject", "headline", "summary")
 NO_VALUE = {"na", "n/a", "nan", "null"}
-# As Excel in its languages, LibreOffice and Google Sheets write them.
+# Error values, as written by Excel in its various languages, LibreOffice and Google Sheets.
 _ERROR = re.compile(
     r"#[¡¿]?(NULL|NUM|NAME|REF|VALUE|SPILL|CALC|FIELD|BLOCKED|CONNECT|BUSY|UNKNOWN|ERROR|PYTHON|[A-ZА-Я]+/0"
     r"|BEZUG|WERT|ZAHL|VALEUR|NOMB?R?E?|VALORE?|NÚM|RIF|VERW|WAARDE|NAAM|GETAL|ССЫЛКА|ЗНАЧ|ИМЯ|ЧИСЛО)[!?]"
@@ -26,7 +26,7 @@ _HARMLESS = re.compile(
 
 @dataclass(frozen=True)
 class SheetCell:
-    """A workbook's cell that has more than a value. A `link` within the workbook starts with `#`."""
+    """A workbook cell's value with its number format, link and note. A link within the workbook starts with `#`."""
 
     value: Any
     number_format: str = "General"
@@ -36,13 +36,13 @@ class SheetCell:
 
 
 class SheetRow(list[object]):
-    """A sheet's values, with the `originals` of those cells that have more than a value, by position."""
+    """A row's values by position. `originals` has the cells that also have a number format, a link or a note."""
 
     originals: Mapping[int, SheetCell]
 
 
 class SheetRecord(dict[str, Any]):
-    """A sheet's values, with the `originals` of those cells that have more than a value, by column."""
+    """A row's values by column. `originals` has the cells that also have a number format, a link or a note."""
 
     originals: Mapping[str, SheetCell]
 
@@ -53,11 +53,12 @@ def original_cells(row: Mapping[str, object]) -> dict[str, object]:
 
 
 def name_key(name: object) -> str:
-    """Return what the spellings of a column's name share, whatever their case, spacing and underscores."""
+    """Return a column's name in a form that ignores case, spacing and underscores."""
     return "_".join(str(name).casefold().replace("_", " ").split())
 
 
 def is_blank(cell: object) -> bool:
+    """Return whether a cell is None or holds only white space."""
     return cell is None or (isinstance(cell, str) and not cell.strip())
 
 
@@ -67,6 +68,7 @@ def is_error(cell: object) -> bool:
 
 
 def is_missing(cell: object) -> bool:
+    """Return whether a cell is blank, shows an error, or says "NA" or the like."""
     return is_blank(cell) or is_error(cell) or name_key(cell) in NO_VALUE
 
 
@@ -79,10 +81,10 @@ def trimmed(cells: Sequence[object]) -> list[object]:
 
 
 def guarded(text: str) -> str:
-    """Put an apostrophe before a text that a spreadsheet would run as a formula, since CSV has no types."""
+    """Return a text for a CSV file, with a leading apostrophe if a spreadsheet would run it as a formula."""
     return f"'{text}" if _FORMULA_START.match(text) and not _HARMLESS.fullmatch(text) else text
 
 
 def unguarded(text: str) -> str:
-    """Undo `guarded`."""
+    """Remove the apostrophe that `guarded` added, if it added one."""
     return text[1:] if text.startswith("'") and guarded(text[1:]) == text else text

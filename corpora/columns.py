@@ -7,7 +7,7 @@ from itertools import takewhile
 from vlgbert.corpora.cells import TEXT_NAMES, TITLE_NAMES, is_blank, is_error, name_key
 from vlgbert.corpora.labels.structures import is_structure, unprinted
 from vlgbert.corpora.markup import visible_text
-from vlgbert.corpora.tables import Record, Table
+from vlgbert.corpora.records import Record, Table
 from vlgbert.errors import VLGBertError
 
 _LABEL_NAMES = (
@@ -31,6 +31,7 @@ KNOWN_NAMES = (*TEXT_NAMES, *TITLE_NAMES, *_LABEL_NAMES)
 
 
 def as_text(cell: object) -> str:
+    """Return a cell as a valid Unicode string. None and NaN give ""."""
     if cell is None or cell != cell:  # NaN is how pandas writes "nothing".
         return ""
     # JSON can spell half a surrogate pair, which no tokenizer or file accepts.
@@ -38,6 +39,7 @@ def as_text(cell: object) -> str:
 
 
 def _values(table: Table, column: str) -> list[object]:
+    """Return the filled cells of a column in the table's first rows."""
     return [row[each] for each in table.expand([column]) for row in table.sample if not is_blank(row.get(each))]
 
 
@@ -50,6 +52,7 @@ def _is_date(text: str) -> bool:
 
 
 def _is_prose(table: Table, column: str) -> bool:
+    """Return whether a column holds varied texts of several words, as opposed to classes or dates."""
     values = _values(table, column)
     wordy = [value for value in values if isinstance(value, str) and len(value.split()) > 2 and not _is_date(value)]
     return len(wordy) > len(values) / 3 and len(set(wordy)) > len(wordy) / 2
@@ -71,11 +74,11 @@ def _free_columns(table: Table, taken: Sequence[str]) -> list[str]:
 
 
 def find_text_columns(table: Table, names: Sequence[str] | None = None, taken: Sequence[str] = ()) -> list[str]:
-    """The columns to read, other than the `taken` labels."""
+    """Return the text columns: those in `names`, or else the obvious ones among those that are not `taken`."""
     columns = _text_columns(table, names, taken)
     for column in columns:
         values = [value.strip() for value in _values(table, column) if isinstance(value, str)]
-        # JSON objects may be the very texts, as in a log, where the user says so.
+        # In a column that the user named, JSON objects may be the texts themselves, as in a log.
         opening = ("['", '["', "[{", "{'", "b'", 'b"', *['{"'] * (not names))
         printed = [
             text
@@ -90,7 +93,7 @@ def find_text_columns(table: Table, names: Sequence[str] | None = None, taken: S
 
 
 def _text_columns(table: Table, names: Sequence[str] | None, taken: Sequence[str]) -> list[str]:
-    """A title joins a body, but not a column called "text"."""
+    """Choose the text columns. A title is joined to a body or a description, but not to a column called "text"."""
     if names:
         return [table.column(name) for name in names]
     if plain := _named(table, ["text"], taken):
@@ -103,30 +106,31 @@ def _text_columns(table: Table, names: Sequence[str] | None, taken: Sequence[str
     if prose and not table.headings and all(column.isdecimal() for column in table.columns):
         return prose
     for candidates in (prose, free):
-        # A column without a name holds side notes, if one with a name will do.
-        if len(found := [column for column in candidates if not table.is_unnamed(column)] or candidates) == 1:
-            return found
+        # Prefer a named column, since an unnamed one usually holds side notes.
+        if len(chosen := [column for column in candidates if not table.is_unnamed(column)] or candidates) == 1:
+            return chosen
     if not table.sample:
         raise VLGBertError(f"{table.source} holds no rows.")
-    raise _which(table, "text")
+    raise _unclear_column_error(table, "text")
 
 
 def find_label_columns(table: Table, names: Sequence[str] | None = None, taken: Sequence[str] = ()) -> list[str]:
+    """Return the label columns: those in `names`, one with a usual name, or the only one whose values recur."""
     if names:
         return [table.column(name) for name in names]
-    found = _named(table, ["label"], taken) or _named(table, _LABEL_NAMES, taken)
-    if not found:
+    columns = _named(table, ["label"], taken) or _named(table, _LABEL_NAMES, taken)
+    if not columns:
         texts = [*taken, *_named(table, TEXT_NAMES, ())]
         free = [column for column in _free_columns(table, texts) if not _is_prose(table, column)]
         distinct = {column: len(set(map(str, _values(table, column)))) for column in free}
         varied = [column for column in free if distinct[column] > 1]
-        found = [column for column in varied if distinct[column] <= len(_values(table, column)) / 2] or varied or free
-    if len(found) != 1:
-        raise _which(table, "label")
-    return found
+        columns = [column for column in varied if distinct[column] <= len(_values(table, column)) / 2] or varied or free
+    if len(columns) != 1:
+        raise _unclear_column_error(table, "label")
+    return columns
 
 
-def _which(table: Table, part: str) -> VLGBertError:
+def _unclear_column_error(table: Table, part: str) -> VLGBertError:
     if any(isinstance(cell, dict) for cell in table.sample[0].values()):
         return VLGBertError(f"{table.source} has nested records. {_EXPORT_FLAT}")
     if part == "label" and len(table.columns) == 1:
@@ -143,11 +147,11 @@ def join_text(table: Table, line: int, row: Record, columns: Sequence[str]) -> s
                 f"{table.source}, line {line}: {column!r} holds a {type(cell).__name__}, not text. {_EXPORT_FLAT}"
             )
         if not is_error(cell):
-            texts.append(visible_text(",".join([as_text(cell), *_spills(table, row, column, columns)]).strip()))
+            texts.append(visible_text(",".join([as_text(cell), *_overflow_cells(table, row, column, columns)]).strip()))
     return " ".join(filter(None, texts))
 
 
-def _spills(table: Table, row: Record, column: str, taken: Sequence[str]) -> list[str]:
+def _overflow_cells(table: Table, row: Record, column: str, taken: Sequence[str]) -> list[str]:
     """Return the rest of a text that a spreadsheet split at its commas: unnamed cells that start with a space."""
     following = table.columns[table.columns.index(column) + 1 :] if table.headings else []
     unnamed = takewhile(lambda other: table.is_unnamed(other) and other not in taken, following)
@@ -155,4 +159,5 @@ def _spills(table: Table, row: Record, column: str, taken: Sequence[str]) -> lis
 
 
 def has_label_column(table: Table) -> bool:
+    """Return whether a column with a usual name for labels has any value."""
     return any(_values(table, column) for column in _named(table, _LABEL_NAMES, ()))

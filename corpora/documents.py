@@ -1,4 +1,4 @@
-"""Raw text for parsing, paragraph by paragraph, from files and Hub datasets."""
+"""Read raw text paragraph by paragraph, from files and Hub datasets."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice
@@ -8,13 +8,14 @@ from typing import Unpack
 from vlgbert.corpora import tables
 from vlgbert.corpora.columns import KNOWN_NAMES, find_text_columns, join_text
 from vlgbert.corpora.files import MAX_RECORD_CHARS, read_lines, tell_lines
+from vlgbert.corpora.records import Table
 from vlgbert.errors import VLGBertError
 
 SUFFIXES = (".txt", ".text", *tables.SUFFIXES)
 
 
 def paragraphs(lines: Iterable[str], source: str, wrapped: bool = False) -> Iterator[str]:
-    """Each line that holds text; or, in `wrapped` text, each run of lines between blank ones."""
+    """Yield each line that has text, or in `wrapped` text each run of lines between blank lines."""
     for has_text, run in groupby((" ".join(line.split()) for line in lines), key=bool):
         if has_text and not wrapped:
             yield from run
@@ -27,15 +28,16 @@ def paragraphs(lines: Iterable[str], source: str, wrapped: bool = False) -> Iter
             yield paragraph[1:]
 
 
-def table_paragraphs(table: tables.Table, text_column: Sequence[str] | None, wrapped: bool) -> Iterator[str]:
-    """Checks the columns at once, and reads the rows on demand."""
+def table_paragraphs(table: Table, text_column: Sequence[str] | None, wrapped: bool) -> Iterator[str]:
+    """Return an iterator over the paragraphs in a table's text columns. The columns are checked at once."""
     columns = find_text_columns(table, text_column)
 
     def read() -> Iterator[str]:
         empty: list[int] = []
         for number, row in table.rows:
             texts = [join_text(table, number, row, [column]) for column in columns]
-            empty += [number] * (not any(texts))
+            if not any(texts):
+                empty.append(number)
             yield from paragraphs("\n\n".join(texts).splitlines(), table.source, wrapped)
         tell_lines(table.source, "have no text", empty)
 
@@ -48,6 +50,7 @@ def file_paragraphs(
     wrapped: bool = False,
     **options: Unpack[tables.ReaderOptions],
 ) -> Iterator[str]:
+    """Return an iterator over the paragraphs of a text file or a table."""
     if tables.file_kind(path, options.get("file_format")) in tables.SUFFIXES:
         table = tables.open_table(path, KNOWN_NAMES, named=text_column or (), **options)
         return table_paragraphs(table, text_column, wrapped)

@@ -40,16 +40,17 @@ Item = TypeVar("Item")
 
 
 def as_list(value: Any) -> list[Any]:
+    """Return one name or path as a list of one, None as an empty list, and any other sequence as a list."""
     return [] if value is None else [value] if isinstance(value, str | Path) else list(value)
 
 
 def suffix(path: str | Path) -> str:
-    """The extension that tells the format, looking through `.gz`."""
+    """Return a file's extension in lower case, ignoring a final `.gz`."""
     return Path(str(path).lower().removesuffix(".gz")).suffix
 
 
 def expand(paths: Paths, suffixes: Collection[str]) -> list[Path]:
-    """Files as named; the matches of a glob; and a folder's files with one of `suffixes`."""
+    """Return the files that `paths` name: files, the matches of globs, and folders' files with one of `suffixes`."""
     files: list[Path] = []
     for name in map(str, as_list(paths)):
         matches = [name] if Path(name).exists() else sorted(glob.glob(name, recursive=True))
@@ -61,7 +62,7 @@ def expand(paths: Paths, suffixes: Collection[str]) -> list[Path]:
 
 
 def visible_files(paths: Paths) -> list[Path]:
-    """Files as named, and all those in folders, for readers that choose among them."""
+    """Return the named files, and every file that is not hidden in the named folders."""
     files: list[Path] = []
     for path in map(Path, as_list(paths)):
         if not path.exists():
@@ -72,15 +73,16 @@ def visible_files(paths: Paths) -> list[Path]:
 
 
 def split_named_in(name: str) -> str | None:
-    """`"train"`, `"dev"` or `"test"`, by the last word of a file's name that tells."""
+    """Return `"train"`, `"dev"` or `"test"`, by the last word in a file's name that names a split, or else None."""
     words = re.findall("[a-z]+", name.lower())
     return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), None)
 
 
 def _folder_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """Return a folder's files that have one of `suffixes`, and warn of the others."""
     files = visible_files(folder)
-    is_notice = ("readme", "license", "licence")
-    kept = [file for file in files if suffix(file) in suffixes and not file.name.lower().startswith(is_notice)]
+    notices = ("readme", "license", "licence")
+    kept = [file for file in files if suffix(file) in suffixes and not file.name.lower().startswith(notices)]
     if not kept:
         raise VLGBertError(f"{folder} holds no {', '.join(sorted(suffixes))} file.")
     if others := sorted(file.name for file in set(files) - set(kept)):
@@ -90,6 +92,7 @@ def _folder_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
 
 @contextmanager
 def _open_bytes(path: str | Path) -> Iterator[io.BufferedIOBase]:
+    """Open a file or standard input, and decompress it if it is gzipped."""
     try:
         with ExitStack() as opened:
             stream: Any = sys.stdin.buffer if path == STANDARD_INPUT else opened.enter_context(open(path, "rb"))
@@ -99,36 +102,40 @@ def _open_bytes(path: str | Path) -> Iterator[io.BufferedIOBase]:
 
 
 def _refuse_other_content(path: str | Path, mime_type: str | None) -> None:
+    """Raise an error if the MIME type shows that the file is not text."""
     if mime_type and not mime_type.startswith("text/") and mime_type != "application/octet-stream":
         is_visual = mime_type.startswith(("image/", "video/"))
         raise VLGBertError(
             f"{path} holds {'a picture or a video' if is_visual else 'other data'} ({mime_type}), not text. "
             "Give a file of texts, such as .csv, .xlsx or .txt, under its own extension."
-            + " Photos and videos go to `vlgbert match --images`."
-            * is_visual
+            + (" Photos and videos go to `vlgbert match --images`." if is_visual else "")
         )
 
 
 def _decoded_blocks(path: str | Path) -> Iterator[str]:
+    """Yield a file's text in blocks. The first block that is not ASCII decides the encoding."""
     if (by_name := mimetypes.guess_type(Path(path).name)[0]) and by_name.startswith("image/"):  # SVG is text inside.
         _refuse_other_content(path, by_name)
     with _open_bytes(path) as stream:
         blocks = iter(lambda: stream.read(_BLOCK_BYTES) + stream.readline(_BLOCK_BYTES), b"")
         for block in blocks:
-            if block.isascii():  # It says nothing yet of the encoding, and a stream cannot be read twice.
+            if block.isascii():  # ASCII reads the same in each of the possible encodings.
                 yield block.decode()
                 continue
-            found = chardet.detect(block, include_encodings=_ENCODINGS)
-            if not found["encoding"]:
-                _refuse_other_content(path, found["mime_type"])
-            encoding = found["encoding"] or "utf-8"
+            detected = chardet.detect(block, include_encodings=_ENCODINGS)
+            if not detected["encoding"]:
+                _refuse_other_content(path, detected["mime_type"])
+            encoding = detected["encoding"] or "utf-8"
             if not encoding.lower().startswith("utf"):
                 log.warning(f"{path}: not UTF-8, so read as {encoding}. If that is wrong, save it as UTF-8.")
             yield from codecs.iterdecode(chain([block], blocks), encoding)
 
 
 def read_lines(path: str | Path, limit: int = MAX_RECORD_CHARS) -> Iterator[str]:
-    """Lines ending in `\\n`, from UTF-8, UTF-16 with its byte order mark, or a Windows code page, gzipped or not."""
+    """Yield a text file's lines, with Unix line ends, and refuse a line of over `limit` characters.
+
+    The file may be gzipped. It is in UTF-8, UTF-16 with a byte order mark, or a Windows code page.
+    """
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     number, line = 1, ""
     try:
@@ -140,7 +147,7 @@ def read_lines(path: str | Path, limit: int = MAX_RECORD_CHARS) -> Iterator[str]
                 if "\0" in part:
                     raise VLGBertError(f"{path}, line {number}: this is not text. Save the file as UTF-8.")
                 if part.endswith("\n"):
-                    yield line.removeprefix("\ufeff")  # Files joined end to end bring their marks along.
+                    yield line.removeprefix("\ufeff")  # Concatenated files have several byte order marks.
                     number, line = number + 1, ""
     except UnicodeDecodeError as error:
         number += error.object[: error.start].count(b"\n")
@@ -159,7 +166,7 @@ def tell_lines(source: str, problem: str, lines: Sequence[int]) -> None:
 
 
 def windows(items: Iterable[Item], chars: Callable[[Item], int], most: int = WINDOW) -> Iterator[list[Item]]:
-    """Lists of up to `most` items, which end sooner where the items are long, so that memory stays bounded."""
+    """Yield the items in lists of up to `most`. A list ends sooner if its items are long, to bound the memory used."""
     window: list[Item] = []
     size = 0
     for item in items:

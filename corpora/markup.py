@@ -1,8 +1,8 @@
-"""The visible text of a cell that holds HTML, as a helpdesk's mail does."""
+"""Extract the visible text from a cell that holds HTML, such as a helpdesk's mail."""
 
 import re
 
-# A text that only mentions a tag, or stresses a word with one, is no HTML.
+# This does not match a text that only mentions a tag, or uses one to stress a word.
 _HTML = re.compile(
     r"\A<[a-z!?].*</(div|span|font|table|[uo]l|h\d|blockquote|style|pre)>|\A<(!doctype html|(html|p)[\s>])"
     r"|</(html|body|p)>|<a\s+href=[^<]*</a>|\S</div>\s*(<|\Z)|<br\s*/>|\S<br>|<br>\S",

@@ -1,4 +1,4 @@
-"""A picture wherever it is kept, and how it is opened."""
+"""Open a picture from a file or from a table's bytes."""
 
 import io
 import warnings
@@ -13,24 +13,24 @@ from vlgbert.logs import log
 
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
 MAX_PIXELS = 64_000_000
-_NAMED = 20
+_MAX_LISTED_FILES = 20
 # The levels of white in floating-point, 8-bit and 16-bit pictures.
 _WHITES = (1, 255, 65535)
 
 
 class Unreadable(Exception):
-    """Its text completes "Skipped 3 file(s) ..."."""
+    """A picture or a video cannot be read. The message completes the sentence "Skipped 3 file(s) ..."."""
 
 
 @dataclass(frozen=True)
 class Picture:
-    """`content` is a file, or the bytes that a table holds."""
+    """A picture and its name in messages. `content` is its file, or the bytes that a table holds."""
 
     name: str
     content: Path | bytes
 
     def open(self) -> Image.Image:
-        """Upright and in RGB, on white where it is transparent, whatever its mode and extension say."""
+        """Return the picture upright and in RGB, with a white background where it is transparent."""
         source = io.BytesIO(self.content) if isinstance(self.content, bytes) else self.content
         try:
             with warnings.catch_warnings(action="ignore"), Image.open(source) as stored:
@@ -54,7 +54,10 @@ class Picture:
 
 
 def _in_eight_bits(levels: np.ndarray) -> Image.Image:
-    """Scale grey levels by a usual range that they fill in part, or else by their own, as for a 12-bit scan."""
+    """Return grey levels as an 8-bit picture.
+
+    They are scaled by the standard range that they fit, or by their maximum if they fit none, as in a 12-bit scan.
+    """
     levels = np.nan_to_num(levels.astype(np.float32), nan=0, posinf=0, neginf=0)
     levels -= min(levels.min(), 0)
     white = next((white for white in _WHITES if white / 8 <= levels.max() <= white), levels.max() or 1)
@@ -62,6 +65,7 @@ def _in_eight_bits(levels: np.ndarray) -> Image.Image:
 
 
 def report_skipped(problem: str, names: Sequence[str | Path]) -> None:
+    """Warn of the files that were skipped because of `problem`, if there are any."""
     if names:
-        more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-        log.warning(f"Skipped {len(names):,} file(s) {problem}: {', '.join(map(str, names[:_NAMED]))}{more}")
+        more = f" and {len(names) - _MAX_LISTED_FILES:,} more" if len(names) > _MAX_LISTED_FILES else ""
+        log.warning(f"Skipped {len(names):,} file(s) {problem}: {', '.join(map(str, names[:_MAX_LISTED_FILES]))}{more}")

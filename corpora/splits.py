@@ -14,28 +14,29 @@ from vlgbert.errors import VLGBertError
 from vlgbert.logs import log
 
 MAX_CLASSES = 1000
-_MOST_VALIDATION_ROWS = 2000
+_MAX_VALIDATION_ROWS = 2000
 
 
 def first_copies(texts: Sequence[Text]) -> list[bool]:
-    """Return whether each text is the first of its copies. Only those are independent evidence."""
+    """Return for each text whether it is its first occurrence. Only those rows are independent evidence."""
     first: dict[str, int] = {}
     return [first.setdefault(plain_form(text), index) == index for index, text in enumerate(texts)]
 
 
 def class_names(examples: Examples) -> list[str]:
+    """Return the class name of every label in the examples, with repeats."""
     return [name for label in examples.labels for name in label_names(label)]
 
 
 def sample(examples: Examples, count: int | None, seed: int) -> Examples:
-    """A random `count` rows, since the first ones of a sorted file would be one class."""
+    """Return `count` random rows, in their original order. The first rows of a sorted file would all be one class."""
     if count is None or count >= len(examples):
         return examples
     return examples.select(sorted(random.Random(seed).sample(range(len(examples)), count)))
 
 
 def with_classes(train: Examples, named: Sequence[str] = ()) -> Examples:
-    """The rows that will train, and the classes that the user `named`, settle the last of the schema."""
+    """Return the training examples with their schema's classes: those of their labels and those the user `named`."""
     schema = train.schema
     if not schema.task.has_classes:
         if named:
@@ -53,12 +54,17 @@ def with_classes(train: Examples, named: Sequence[str] = ()) -> Examples:
         raise VLGBertError(f"{train.source} has only one class, {names}. Training needs two; is --label_column right?")
     if len(names) > MAX_CLASSES or (schema.task.is_exclusive and len(names) - len(named) > max(20, len(train) / 2)):
         raise VLGBertError(
-            f"{train.source} has {len(names):,} different labels in {len(train):,} rows (the limit is half the "
-            "rows, and "
-            f"{MAX_CLASSES:,}). Check --label_column, or pass --problem_type regression, --label_separator or "
-            "--classes."
+            f"{train.source} has {len(names):,} different labels in {len(train):,} rows "
+            f"(the limit is half the rows, and {MAX_CLASSES:,}). "
+            "Check --label_column, or pass --problem_type regression, --label_separator or --classes."
         )
-    counts = Counter(map(key, class_names(train)))
+    _report_classes(train, spellings, named)
+    return replace(train, schema=replace(schema, classes=tuple(names)))
+
+
+def _report_classes(train: Examples, spellings: dict[str, list[str]], named: Sequence[str]) -> None:
+    """Log the size of each class, and warn of classes that are merged, nearly empty or perhaps several labels."""
+    names, counts = list(spellings), Counter(map(key, class_names(train)))
     listing = ", ".join(f"{name!r} {counts[key(name)]:,}" for name in names[:30]) + (", ..." if len(names) > 30 else "")
     log.info(f"{train.source}: {len(train):,} rows, {len(names)} classes: {listing}.")
     if merged := [forms for forms in spellings.values() if len(forms) > 1]:
@@ -72,51 +78,53 @@ def with_classes(train: Examples, named: Sequence[str] = ()) -> Examples:
     )
     if example := next(joined, None):
         log.warning(f"{train.source}: {example!r} is read as one class. If it is several, pass --label_separator.")
-    return replace(train, schema=replace(schema, classes=tuple(names)))
 
 
 def cut_validation(
     examples: Examples, share: float, seed: int, learnt: Collection[int] = ()
 ) -> tuple[Examples, Examples]:
-    """Hold out about `share` of each class. Copies of a text stay together, and every class keeps a training row.
+    """Split the examples into training and validation rows, holding out about `share` of each class.
 
-    Rows that the starting model has `learnt` cannot score its successor, so up to half of the others are taken instead.
+    Duplicates of a text stay together, and every class keeps a training row. Rows that the starting model has `learnt`
+    cannot validate a model trained from it, so up to half of the other rows are held out instead.
     """
     classes = _classes_by_row(examples)
     remaining = Counter(name for names in classes for name in names)
-    share = min(share, _MOST_VALIDATION_ROWS / len(examples))
+    share = min(share, _MAX_VALIDATION_ROWS / len(examples))
     if learnt:
         share = min(max(share, 0.5), share * len(examples) / (len(examples) - len(learnt)))
-    held: set[int] = set()
-    due = 0.0
+    held_out: set[int] = set()
+    total_wanted = 0.0
     for stratum in _strata(examples, seed):
         groups = [group for group in stratum if group[0] not in learnt]
         rows = share * sum(map(len, groups))
-        due += rows
-        wanted = round(due) if learnt else len(held) + max(1, round(rows))
+        total_wanted += rows
+        wanted = round(total_wanted) if learnt else len(held_out) + max(1, round(rows))
         for group in groups:
             taken = Counter(name for index in group for name in classes[index])
-            if len(held) < wanted and all(remaining[name] > count for name, count in taken.items()):
-                held.update(group)
+            if len(held_out) < wanted and all(remaining[name] > count for name, count in taken.items()):
+                held_out.update(group)
                 remaining -= taken
-    if not held:
+    if not held_out:
         raise VLGBertError(
             f"{examples.source} has too few different rows to hold any out. Add rows, or --validation_file."
         )
-    return examples.select([index for index in range(len(examples)) if index not in held]), examples.select(
-        sorted(held)
-    )
+    training = [index for index in range(len(examples)) if index not in held_out]
+    return examples.select(training), examples.select(sorted(held_out))
 
 
 def deal_folds(examples: Examples, count: int, seed: int) -> list[int]:
-    """Each row's fold. Every class is spread evenly over them, and copies of a text stay together."""
+    """Return each row's cross-validation fold. Folds are stratified, and duplicates of a text stay together."""
     groups = (group for groups in _strata(examples, seed) for group in groups)
     folds = {index: place % count for place, group in enumerate(groups) for index in group}
     return [folds[index] for index in range(len(examples))]
 
 
 def _strata(examples: Examples, seed: int) -> list[list[list[int]]]:
-    """For each class, its texts in random order, each as the rows that hold it. A row goes with its rarest class."""
+    """Return for each class its texts in random order, each as the indices of the rows that hold it.
+
+    A row with several labels belongs to its rarest class.
+    """
     copies: dict[str, list[int]] = defaultdict(list)
     for index, text in enumerate(examples.texts):
         copies[plain_form(text)].append(index)
@@ -132,6 +140,7 @@ def _strata(examples: Examples, seed: int) -> list[list[list[int]]]:
 
 
 def _classes_by_row(examples: Examples) -> list[set[str]]:
+    """Return the classes by which each row is stratified. Regression targets are binned by rank."""
     if not examples.schema.task.has_classes:
         bins = min(10, len(examples) // 10 + 1)
         rank = {value: place for place, value in enumerate(sorted(examples.labels))}
@@ -140,7 +149,7 @@ def _classes_by_row(examples: Examples) -> list[set[str]]:
 
 
 def check_labels(held_out: Examples, schema: Schema) -> None:
-    """Tell of those that the model lacks."""
+    """Warn of labels that are not among the model's classes, and refuse a file that has only such labels."""
     if schema.task.has_classes:
         names = class_names(held_out)
         unseen = [name for name in names if schema.id_of(name) == UNSEEN]

@@ -1,1 +1,1 @@
-"""A reader for each file format."""
+"""A reader for each file format. `corpora.tables.FORMATS` lists those that hold tables."""

@@ -26,7 +26,10 @@ _ID_COMMENT = re.compile(r"\s*#\s*sent_id\s*=\s*(\S*)")
 
 
 class Sentence(TypedDict):
-    """Heads count words from 1; the root's head is 0. Each of `multiwords` is a token, followed by its words."""
+    """A sentence with its dependency tree.
+
+    Heads count words from 1, and the root's head is 0. Each item of `multiwords` is a token followed by its words.
+    """
 
     words: list[str]
     heads: list[int]
@@ -39,7 +42,7 @@ class Sentence(TypedDict):
 
 
 def column(sentence: Mapping[str, object], name: str) -> list[str]:
-    """One of a sentence's optional fields; empty where it lacks that."""
+    """Return one of a sentence's optional fields, or an empty list if the sentence lacks it."""
     return cast(list[str], sentence.get(name) or [])
 
 
@@ -52,7 +55,7 @@ class Block:
 
     @property
     def word_rows(self) -> list[tuple[int, list[str]]]:
-        """Without ranges (3-4) and empty nodes (8.1)."""
+        """The rows of words, without multiword ranges (3-4) and empty nodes (8.1)."""
         return [(number, row) for number, row in self.rows if row[0].isdecimal()]
 
     @property
@@ -66,13 +69,15 @@ class Block:
 
     @property
     def given_fields(self) -> dict[str, list[str]]:
-        """Those that are not blank throughout. Beside universal tags, blank features are a value."""
+        """The lemma and tag columns that the file fills. Blank features count as filled if UPOS is."""
         fields = {name: [row[place] for _, row in self.word_rows] for name, place in _COLUMNS.items()}
-        given = {name for name, values in fields.items() if set(values) != {"_"}}
-        return {name: values for name, values in fields.items() if name in given or name == "feats" and "upos" in given}
+        filled = {name for name, values in fields.items() if set(values) != {"_"}}
+        return {
+            name: values for name, values in fields.items() if name in filled or name == "feats" and "upos" in filled
+        }
 
     def spelt(self, start: int = 0) -> tuple[str, list[tuple[int, int]]]:
-        """Its text with the space after it, and for each word its token's span, as if the text began at `start`."""
+        """Return the sentence's text with any trailing space, and the span of each word's token, offset by `start`."""
         text, spans, words = "", list[tuple[int, int]](), len(self.word_rows)
         for _, row in self.rows:
             first, _, last = row[0].partition("-")
@@ -84,6 +89,7 @@ class Block:
 
 
 def read_blocks(path: str | Path, lines: Iterable[str] | None = None) -> Iterator[Block]:
+    """Yield the sentences of a CoNLL-U file, or of its `lines` if it is open already."""
     block = Block()
     word_count = 0
     for number, line in enumerate(chain(read_lines(path) if lines is None else lines, [""]), start=1):
@@ -109,6 +115,7 @@ def read_blocks(path: str | Path, lines: Iterable[str] | None = None) -> Iterato
 
 
 def read_tree(block: Block, path: str | Path) -> Sentence:
+    """Return a block's sentence, after checking that its heads form one tree."""
     rows = block.word_rows
     for number, row in rows:
         if not re.fullmatch(r"[0-9]{1,9}", row[6]) or int(row[6]) > len(rows):
@@ -130,7 +137,7 @@ def read_tree(block: Block, path: str | Path) -> Sentence:
 
 
 def infer_scheme(relations: Iterable[str], source: str) -> str:
-    """`"ud"`, `"clearnlp"` (spaCy's English trees) or `"other"`."""
+    """Return the scheme that the relations belong to: `"ud"`, `"clearnlp"` (spaCy's English trees) or `"other"`."""
     names = {relation.split(":")[0].lower() for relation in relations}
     clearnlp, ud = names & _CLEARNLP_RELATIONS, names & {"obj", "obl", "flat", "fixed"}
     if clearnlp and ud:
@@ -142,7 +149,7 @@ def infer_scheme(relations: Iterable[str], source: str) -> str:
 
 
 def treebank_scheme(path: Path) -> str:
-    """Check every tree of a file, and return its scheme: as a `# scheme =` comment declares, else as inferred."""
+    """Check every tree of a file, and return the scheme that its `# scheme =` comments or its relations show."""
     relations: set[str] = set()
     declared: set[str] = set()
     for block in read_blocks(path):
@@ -155,6 +162,7 @@ def treebank_scheme(path: Path) -> str:
 
 
 def one_scheme(scheme_by_source: dict[str, str]) -> str:
+    """Return the annotation scheme that all sources share, and refuse a mix of schemes."""
     (first, scheme), *others = scheme_by_source.items()
     for other, other_scheme in others:
         if other_scheme != scheme:
@@ -166,16 +174,17 @@ def one_scheme(scheme_by_source: dict[str, str]) -> str:
 
 
 def read_treebank(path: str | Path) -> Iterator[Sentence]:
+    """Yield the checked sentences of a CoNLL-U file."""
     return (read_tree(block, path) for block in read_blocks(path))
 
 
 def block_from_text(text: str, sentence: ParsedSentence, ids: Iterator[str]) -> Block:
-    """A block without a tree for a sentence of `text`, composed (NFC) as the format requires."""
+    """Return a block without a tree for one sentence of `text`, in the NFC form that CoNLL-U requires."""
     spans, rows, covered = sentence["offsets"] or [], [], 0
     ranges = {token["first"]: token for token in sentence.get("multiword_tokens", ())}
 
     def row(number: str, form: str, last: int) -> tuple[int, list[str]]:
-        """`last` is the word that ends its token; 0 for a word inside a range."""
+        """Return one row. `last` is the number of its token's last word, or 0 for a word inside a range."""
         end = spans[last - 1][1]
         gap = text[end : spans[last][0]] if last < len(spans) else text[end : end + 1] or " "
         is_spaced = any(map(str.isspace, gap)) or unicodedata.combining(
@@ -196,12 +205,12 @@ def unused_sentence_ids(treebank: str | Path | None = None) -> Iterator[str]:
     """Yield 1, 2, ..., without the ids that the sentences of `treebank` have already."""
     if treebank and not Path(treebank).is_file():  # A stream cannot be searched ahead.
         yield from (f"unnamed-{number}" for number in count(1))
-    taken = {found.group(1) for found in map(_ID_COMMENT.match, read_lines(treebank) if treebank else ()) if found}
+    taken = {match.group(1) for match in map(_ID_COMMENT.match, read_lines(treebank) if treebank else ()) if match}
     yield from (name for name in map(str, count(1)) if name not in taken)
 
 
 def with_metadata(block: Block, ids: Iterator[str]) -> Block:
-    """Add the two comments that CoNLL-U requires, where a file left them out."""
+    """Add the `sent_id` and `text` comments that CoNLL-U requires to a block that lacks them, and return it."""
     if not any(map(_ID_COMMENT.match, block.comments)):
         block.comments.append(f"# sent_id = {next(ids)}")
     if not any(re.match(r"#\s*text\s*=", comment) for comment in block.comments):
@@ -210,9 +219,9 @@ def with_metadata(block: Block, ids: Iterator[str]) -> Block:
 
 
 def format_block(block: Block, parsed: ParsedSentence, scheme: str | None) -> str:
-    """`block` with this tree in place of its own, and its blank columns filled.
+    """Return a block as CoNLL-U, with the `parsed` tree in place of its own and its blank columns filled.
 
-    Enhanced arcs and empty nodes described the old tree, and go.
+    Enhanced dependencies and empty nodes described the old tree, so they are dropped.
     """
     fields = {**{name: column(parsed, name) for name in _COLUMNS}, **block.given_fields}
     lines = [comment for comment in block.comments if not _SCHEME_COMMENT.match(comment)]

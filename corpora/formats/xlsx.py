@@ -1,137 +1,15 @@
-"""The cells of a sheet, as its reader sees them."""
+"""Read Excel workbooks."""
 
-import re
-import zipfile
-import zlib
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import closing
-from dataclasses import dataclass, field
-from itertools import product
-from pathlib import Path
-from xml.etree import ElementTree
-
-import openpyxl
-from openpyxl.cell.read_only import ReadOnlyCell
-from openpyxl.comments.comment_sheet import CommentSheet
-from openpyxl.packaging.relationship import get_dependents, get_rels_path
-from openpyxl.utils import coordinate_to_tuple, range_boundaries
-from openpyxl.utils.escape import unescape
-from openpyxl.worksheet._read_only import ReadOnlyWorksheet
-from openpyxl.xml.constants import COMMENTS_NS, REL_NS
-
-from vlgbert.corpora.cells import Cells, SheetCell, SheetRow, is_blank
-from vlgbert.errors import VLGBertError
+from vlgbert.corpora.formats.grids import grid_table
+from vlgbert.corpora.formats.table_format import TableFile, TableFormat
+from vlgbert.corpora.records import Table
 
 
-@dataclass
-class _Layout:
-    """What openpyxl tells only of a sheet that it has loaded whole. Rows count from 1, and columns from 0."""
+def read_workbook(file: TableFile) -> Table:
+    """Return the table on the sheet that the user named, or on the only sheet that has content."""
+    from vlgbert.corpora.formats.xlsx_cells import sheet_cells  # openpyxl is slow to import.
 
-    width: int = 0
-    # By a merged cell's first row and column, its last row.
-    merges: dict[int, dict[int, int]] = field(default_factory=lambda: defaultdict(dict))
-    # By row and column, the fields of a `SheetCell` for its link and its note.
-    attached: dict[tuple[int, int], dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
+    return grid_table(file, sheet_cells(file.path, file.sheet))
 
 
-def sheet_cells(path: str | Path, sheet: str | None) -> Iterator[Cells]:
-    try:
-        with (
-            closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as values,
-            closing(openpyxl.load_workbook(path, read_only=True)) as formulas,
-        ):
-            for page in (*values.worksheets, *formulas.worksheets):
-                page.reset_dimensions()  # Some programs store a wrong size, which would cut rows off.
-            name = _chosen_sheet(path, values, sheet)
-            yield from _rows(values[name], formulas[name])
-    except VLGBertError:
-        raise
-    # SyntaxError is what both XML parsers derive theirs from.
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        LookupError,
-        OSError,
-        SyntaxError,
-        TypeError,
-        ValueError,
-    ) as error:
-        raise VLGBertError(f"{path} is not a readable workbook. Save it again as .xlsx, without a password.") from error
-
-
-def _chosen_sheet(path: str | Path, workbook: openpyxl.Workbook, sheet: str | None) -> str:
-    if sheet is None:
-        visible = (page for page in workbook.worksheets if page.sheet_state == "visible")
-        filled = [page.title for page in visible if any(not is_blank(cell) for row in page.values for cell in row)]
-        if len(filled) > 1:
-            raise VLGBertError(f"{path} has several sheets, {filled}. Name one with --sheet.")
-        sheet = filled[0] if filled else workbook.sheetnames[0]
-    if sheet not in workbook.sheetnames:
-        raise VLGBertError(f"{path} has no sheet {sheet!r}. Its sheets are {workbook.sheetnames}.")
-    return sheet
-
-
-def _rows(values: ReadOnlyWorksheet, formulas: ReadOnlyWorksheet) -> Iterator[Cells]:
-    layout = _read_layout(values)
-    covering: dict[int, tuple[int, SheetCell]] = {}  # By column, the last row that a merged cell covers, and the cell.
-    for number, (row, written) in enumerate(zip(values.rows, formulas.values, strict=True), start=1):
-        cells = [
-            _sheet_cell(row[column], written[column], layout.attached.get((number, column), {}))
-            if column < len(row)
-            else SheetCell("", **layout.attached.get((number, column), {}))
-            for column in range(layout.width)
-        ]
-        covering.update(
-            {at: (last, cells[at]) for at, last in layout.merges.get(number, {}).items() if at < layout.width}
-        )
-        for column, (last, cell) in covering.items():
-            cells[column] = cell if number <= last else cells[column]
-        found = SheetRow(cell.value for cell in cells)
-        found.originals = {column: cell for column, cell in enumerate(cells) if cell != SheetCell(cell.value)}
-        yield number, found
-
-
-def _sheet_cell(cell: ReadOnlyCell, written: object, attached: dict[str, str]) -> SheetCell:
-    value = cell.value
-    if value is None:  # A formula gave "", or else was never calculated, and then its own text is the best there is.
-        value = "" if cell.data_type == "str" or written is None else written
-    if isinstance(value, str):
-        value = unescape(value).replace("\r\n", "\n").replace("\r", "\n")
-    if isinstance(written, str) and (link := re.match(r'=HYPERLINK\("([^"]+)"\s*[,;)]', written)):
-        attached = {"link": link.group(1), **attached}
-    return SheetCell(value, cell.number_format or "General", **attached)
-
-
-def _read_layout(sheet: ReadOnlyWorksheet) -> _Layout:
-    layout, archive = _Layout(), sheet.parent._archive
-    listing = get_rels_path(sheet._worksheet_path)
-    related = list(get_dependents(archive, listing)) if listing in archive.namelist() else []
-    targets = {relation.Id: relation.Target for relation in related}
-    row = column = 0
-    with sheet._get_source() as source:
-        for _, element in ElementTree.iterparse(source):
-            tag, attributes = element.tag.rpartition("}")[2], element.attrib
-            if tag == "c":
-                column = coordinate_to_tuple(attributes["r"])[1] if "r" in attributes else column + 1
-                layout.width = max(layout.width, column if len(element) else 0)
-            elif tag == "row":
-                row, column = int(float(attributes.get("r", row + 1))), 0
-            elif tag == "mergeCell":
-                left, top, _, bottom = range_boundaries(attributes["ref"])
-                layout.merges[top][left - 1] = bottom
-            elif tag == "hyperlink":
-                left, top, right, bottom = range_boundaries(attributes["ref"])
-                link = targets.get(attributes.get(f"{{{REL_NS}}}id"), "")
-                link += f"#{attributes['location']}" if attributes.get("location") else ""
-                for place in product(range(top, min(bottom, row) + 1), range(left - 1, min(right, layout.width))):
-                    layout.attached[place]["link"] = link
-            element.clear()
-    for relation in related:
-        if relation.Type == COMMENTS_NS:
-            notes = CommentSheet.from_tree(ElementTree.fromstring(archive.read(relation.Target)))
-            for reference, note in notes.comments:
-                row, column = coordinate_to_tuple(reference)
-                layout.attached[row, column - 1].update(note=note.text, note_author=note.author or "")
-    return layout
+XLSX = TableFormat((".xlsx", ".xlsm"), read_workbook, options=("sheet", "header"))

@@ -1,1 +1,1 @@
-"""Read labels as people spell them."""
+"""Read labels in the many ways that people and programs write them."""

@@ -1,4 +1,4 @@
-"""Classes as the user names and describes them, and the words that a name stands for."""
+"""Read the user's class names and descriptions, and turn them into text for zero-shot classification."""
 
 import json
 import re
@@ -15,22 +15,25 @@ from vlgbert.corpora.tables import SUFFIXES, open_table
 from vlgbert.errors import VLGBertError
 
 _NAME_COLUMNS = ("name", "class", "label", "category", "intent", "topic")
-# What a program calls a class when nobody has named it.
+# The words in placeholder names, such as LABEL_1.
 _FILLERS = {"label", "class", "category", "cat", "type", "group", "cluster", "topic", "intent", "code", "id", "level"}
 _NOT_WORDS = {"true", "false", "yes", "no", "other", "others", "misc", "none", "unknown", "pos", "neg"}
 
 
 def as_words(name: str) -> str:
-    """`card_arrival`, `cardArrival` and `Sci/Tech` as words. Codes such as `0`, `A3` and `LABEL_1` give nothing."""
+    """Return a class name such as `card_arrival` or `Sci/Tech` as words, or "" for a code such as `A3` or `LABEL_1`."""
     words = re.sub(r"[_/.:|\\-]+|(?<=[a-z])(?=[A-Z][a-z])", " ", name).split()
-    telling = [word for word in words if not any(map(str.isdigit, word)) and (len(word) > 1 or not word.isascii())]
-    telling = [word for word in telling if any(map(str.isalpha, word))]
-    is_code = len(telling) < len(words) and all(word.lower() in _FILLERS or word.isupper() for word in telling)
-    return "" if not telling or is_code or name.lower() in _NOT_WORDS else " ".join(words).lower()
+    meaningful = [word for word in words if not any(map(str.isdigit, word)) and (len(word) > 1 or not word.isascii())]
+    meaningful = [word for word in meaningful if any(map(str.isalpha, word))]
+    is_code = len(meaningful) < len(words) and all(word.lower() in _FILLERS or word.isupper() for word in meaningful)
+    return "" if not meaningful or is_code or name.lower() in _NOT_WORDS else " ".join(words).lower()
 
 
 def class_words(train: Examples, described: Mapping[str, str]) -> dict[int, str]:
-    """By class id, its name as words and its description. Names say nothing of a number, or of how two texts relate."""
+    """Return each class's name in words, with its description, by class id.
+
+    Regression and text pairs get none, since a name describes neither a number nor how two texts relate.
+    """
     schema = train.schema
     if not schema.task.has_classes or schema.text_pair:
         return {}
@@ -38,8 +41,10 @@ def class_words(train: Examples, described: Mapping[str, str]) -> dict[int, str]
     words = [
         ": ".join(filter(None, (as_words(name), descriptions.get(index)))) for index, name in enumerate(schema.classes)
     ]
-    with_rows = {schema.id_of(name) for name in class_names(train)}
-    if unknown := [name for name in described if not words[schema.id_of(name)] and schema.id_of(name) not in with_rows]:
+    ids_with_rows = {schema.id_of(name) for name in class_names(train)}
+    if unknown := [
+        name for name in described if not words[schema.id_of(name)] and schema.id_of(name) not in ids_with_rows
+    ]:
         raise VLGBertError(
             f"The class {unknown[0]!r} has no labelled row, and its name does not say what it holds. "
             "Describe it in a --classes_file."
@@ -48,7 +53,7 @@ def class_words(train: Examples, described: Mapping[str, str]) -> dict[int, str]
 
 
 def read_classes(names: Sequence[str], file: str | Path | None) -> dict[str, str]:
-    """Each class's description, which may be empty, in the order given."""
+    """Return each class's description, which may be empty, from `--classes` and `--classes_file` in that order."""
     pairs = [*((name, "") for name in names), *(_described(file) if file else ())]
     first_spellings = {key(spelling(name)): spelling(name) for name, _ in reversed(pairs)}
     classes: dict[str, str] = {}
@@ -63,6 +68,7 @@ def read_classes(names: Sequence[str], file: str | Path | None) -> dict[str, str
 
 
 def _described(file: str | Path) -> list[tuple[str, str]]:
+    """Return the name and the description in each line, row or JSON entry of a classes file."""
     if not Path(file).is_file():
         raise VLGBertError(f"{file}: no such file.")
     if suffix(file) not in SUFFIXES:
@@ -82,15 +88,16 @@ def _described(file: str | Path) -> list[tuple[str, str]]:
 
 
 def _has_header(file: str | Path) -> bool:
-    """Every row of such a file reads like a header, so only familiar names make one."""
+    """Return whether a classes file has a header. Only known column names count, since every row resembles one."""
     first = [{name_key(cell) for cell in row.values()} - {""} for row in open_table(file, header=False).sample[:3]]
     return any(name in (*_NAME_COLUMNS, "description") for name in max([set[str](), *first], key=len))
 
 
 def _json_pairs(file: str | Path) -> list[tuple[str, str]]:
+    """Return the entries of a JSON object from names to descriptions, or an empty list for any other content."""
     try:
-        found = json.loads("".join(read_lines(file)))
+        content = json.loads("".join(read_lines(file)))
     except ValueError:
         return []  # JSON Lines, or a fault that the table's reader will name.
-    is_mapping = isinstance(found, dict) and all(isinstance(value, str | None) for value in found.values())
-    return [(name, description or "") for name, description in found.items()] if is_mapping else []
+    is_mapping = isinstance(content, dict) and all(isinstance(value, str | None) for value in content.values())
+    return [(name, description or "") for name, description in content.items()] if is_mapping else []

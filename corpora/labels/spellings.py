@@ -1,4 +1,4 @@
-"""Turn label cells, as people type them, into classes, sets of classes or numbers."""
+"""Normalise the spelling of labels, and read numbers as people type them."""
 
 import math
 import re
@@ -13,7 +13,7 @@ TRUTH = {"1": True, "true": True, "yes": True, "x": True, "0": False, "false": F
 
 
 def spelling(cell: object) -> str:
-    """A label without stray spaces, and `1.0` as `1`. Empty where it is missing, or a spreadsheet's error."""
+    """Return a label without stray spaces, and `1.0` as `1`. A missing label or a spreadsheet's error gives ""."""
     if is_error(cell):
         return ""
     text = " ".join(unicodedata.normalize("NFC", as_text(cell)).replace("\u200b", "").replace("−", "-").split())
@@ -22,12 +22,15 @@ def spelling(cell: object) -> str:
 
 
 def key(name: str) -> str:
-    """What two spellings of one label share."""
+    """Return a label in a form that ignores case and a final full stop, so that its spellings compare equal."""
     return unicodedata.normalize("NFKC", name).casefold().removesuffix(".") or name
 
 
 def as_number(text: str, decimal_comma: bool = False) -> float | None:
-    """Decimal commas and grouped thousands are read, except where it could be either (1,234)."""
+    """Return the number that a text spells, or None.
+
+    Decimal commas and grouped thousands are read. A text such as 1,234 could be either, and gives None.
+    """
     text = re.sub(r"(?<=\d)[\s'’](?=\d{3}(?!\d))", "", text)
     if decimal_comma and re.fullmatch(r"-?[1-9]\d{0,2}(\.\d{3})+", text):
         text = text.replace(".", "")
@@ -41,15 +44,18 @@ def as_number(text: str, decimal_comma: bool = False) -> float | None:
 
 
 def merge_spellings(names: Iterable[str], order: Sequence[str] = ()) -> dict[str, list[str]]:
-    """Each class under its commonest spelling, with all its spellings. Classes follow `order`, then number or name."""
+    """Return all the spellings of each class, under its commonest one.
+
+    Classes are sorted by `order`, then by number, then by name.
+    """
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for name in names:
         spellings[key(name)][name] += 1
-    places = {key(name): place for place, name in enumerate(order)}
+    positions = {key(name): position for position, name in enumerate(order)}
 
     def rank(name: str) -> tuple[float, float, str]:
         number = as_number(name)
-        return places.get(name, math.inf), math.inf if number is None else number, name
+        return positions.get(name, math.inf), math.inf if number is None else number, name
 
     by_use = (
         sorted(spellings[name], key=lambda form: (-spellings[key(form)][form], form))

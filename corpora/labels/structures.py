@@ -1,4 +1,4 @@
-"""Lists and mappings in a cell, also where a program has printed them into a string."""
+"""Read lists and mappings in a cell, including those that a program has printed as a string."""
 
 import ast
 import json
@@ -13,10 +13,12 @@ _FLAG = r"(?:[01](?:\.0*)?|True|False|TRUE|FALSE|true|false)"
 
 
 def is_structure(cell: object) -> bool:
+    """Return whether a cell is a list, a mapping or another collection."""
     return isinstance(cell, Collection) and not isinstance(cell, str)
 
 
 def _literal(text: str) -> object:
+    """Parse a JSON or Python literal, and return None if the text is neither."""
     with suppress(ValueError, RecursionError):
         return json.loads(text)
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
@@ -25,7 +27,7 @@ def _literal(text: str) -> object:
 
 
 def unprinted(cell: object) -> object:
-    """The list or mapping that a string was printed from. Any other cell, such as `[URGENT]`, comes back as it is."""
+    """Return the list or mapping that a string was printed from. Any other cell, such as `[URGENT]`, is unchanged."""
     if not isinstance(cell, str):
         return list(cell) if isinstance(cell, tuple) else cell
     text = cell.strip()
@@ -41,13 +43,13 @@ def unprinted(cell: object) -> object:
         return [int(flag[0] in "1Tt") for flag in re.split(r"[\s,;|]+", inner)]
     if whole[0] == "(":  # Such as (none), or a range of ages.
         return cell
-    if isinstance(found := _literal(whole), list | dict | set):
-        return sorted(found, key=str) if isinstance(found, set) else found
+    if isinstance(parsed := _literal(whole), list | dict | set):
+        return sorted(parsed, key=str) if isinstance(parsed, set) else parsed
     if re.fullmatch(r"-?\d[\d\s.e+-]*", inner):
         return inner.split()
     return inner.split(",") if "," in inner and not re.search(r"""[\[\]{}()'":]""", inner) else cell
 
 
 def is_broken(cell: object) -> bool:
-    """Whether a string that `unprinted` left alone opens as a printed structure does."""
+    """Return whether a string that `unprinted` could not parse starts as a printed list or mapping does."""
     return isinstance(cell, str) and bool(re.match(r"""\s*[\[{(]\s*(?:['"\[{(]|\w+\()""", cell))

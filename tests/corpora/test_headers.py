@@ -48,6 +48,7 @@ TABLES = {
     "a title over an empty column": ([["Tickets", ""], ["", ""], ["Request", "Team"]], 2, UNLABELLED),
     "Qualtrics": ([["Q1", "Q2"], QUESTIONS, ['{"ImportId":"QID1"}', '{"ImportId":"QID2"}']], 0, ROWS),
     "Qualtrics without ids": ([["ResponseId", "Q1", "Q2"], ["Response ID", *QUESTIONS]], 0, KEYED),
+    "Qualtrics' legacy format": ([["V1", "Q1", "Q2"], ["ResponseID", "Your remark", "Team"]], 0, KEYED),
     "SurveyMonkey": (
         [["Respondent ID", *QUESTIONS, "Device", ""], ["", "Open-Ended Response", "Response", "Phone", "Tablet"]],
         0,
@@ -131,6 +132,15 @@ def test_a_row_that_could_be_either_is_refused_until_the_user_says(tmp_path, fir
         open_table(path, KNOWN_NAMES)
     assert cells(open_table(path, header=True)) == cells(open_table(path, named=first[:1])) == rows
     assert cells(open_table(path, header=False)) == [first, *rows]
+
+
+def test_a_header_under_a_full_row_of_group_names_is_pointed_out(tmp_path, capsys):
+    open_table(saved(tmp_path / "a.csv", [["Request", "Team"], *ROWS]), KNOWN_NAMES)
+    assert "looks like a header" not in capsys.readouterr().err
+    path = saved(tmp_path / "a.csv", [["Details", "Values"], ["Request", "Team"], *ROWS])
+    open_table(path, KNOWN_NAMES)
+    assert "line 2, ['Request', 'Team'], is read as data, but looks like a header" in capsys.readouterr().err
+    assert cells(open_table(path, KNOWN_NAMES, named=["Request"])) == ROWS
 
 
 def test_a_value_given_for_a_column_s_name_drops_no_row(tmp_path):

@@ -92,9 +92,9 @@ def test_sets_survive_any_spelling(tmp_path_factory, spelling, sets, kind):
 
 @given(SETS, st.sampled_from(HOT_SPELLINGS), FORMATS)
 def test_multi_hot_rows_have_a_label_for_each_position(tmp_path_factory, sets, spell, kind):
-    rows = [(text, spell([int(name in own) for name in NAMES])) for text, own in zip(TEXTS, sets, strict=False)]
+    rows = [(text, spell([int(name in labels) for name in NAMES])) for text, labels in zip(TEXTS, sets, strict=False)]
     examples = read(save(tmp_path_factory.mktemp("hot") / f"a{kind}", rows))
-    assert examples.labels == [[str(NAMES.index(name)) for name in own] for own in sets]
+    assert examples.labels == [[str(NAMES.index(name)) for name in labels] for labels in sets]
     assert examples.schema.classes == ("0", "1", "2")
 
 
