@@ -1,4 +1,4 @@
-"""`vlgbert evaluate`: a classifier's assessment on a labelled file, as data and as a page; or a parser's."""
+"""`vlgbert evaluate`: score a classifier on a labelled file, or a parser on a treebank."""
 
 import base64
 import io
@@ -19,11 +19,9 @@ from vlgbert.reports import score_plots
 from vlgbert.reports.rendering import render
 from vlgbert.unused_flags import check_flags
 
-_MOST_PLOTTED_CLASSES = 30
-
 
 class Evaluation(dict):
-    """Plain data, which docs/evaluation.md describes. It shows itself in a notebook."""
+    """The result that docs/evaluation.md describes. It is a dict that displays itself in a notebook."""
 
     def to_html(self) -> str:
         return render([], evaluation=self)
@@ -31,26 +29,17 @@ class Evaluation(dict):
     def _repr_html_(self) -> str:
         return render([], evaluation=self, page=False)
 
-    def headline(self) -> dict[str, Any]:
-        """Return the scores to show people: on a training file, those out of fold."""
-        return self.get("out_of_fold") or self
-
-    def is_in_sample(self) -> bool:
-        """Return whether even those come from rows that the model has learnt."""
-        return "out_of_fold" in self and not self["out_of_fold"]
-
-    def pictures(self) -> dict[str, str]:
-        """Each plot's title, and the plot as a data address."""
-        figures, scores = {}, self.headline()
-        if self.get("calibration"):
-            figures["Are the scores honest?"] = score_plots.calibration_figure(self["calibration"])
-            figures["How much can it answer?"] = score_plots.coverage_figure(self["coverage"])
-        if 0 < len(scores.get("confusion", ())) <= _MOST_PLOTTED_CLASSES:
-            figures["Confusion matrix"] = score_plots.confusion_figure(scores["confusion"], list(scores["per_class"]))
-        return {title: _as_address(figure) for title, figure in figures.items()}
+    def plots(self) -> dict[str, str]:
+        """Return the page's plots as data URLs, by title. A regressor has none."""
+        if not self.get("calibration"):
+            return {}
+        return {
+            "Calibration": _data_url(score_plots.calibration_figure(self["calibration"])),
+            "Coverage": _data_url(score_plots.coverage_figure(self["coverage"])),
+        }
 
 
-def _as_address(figure: Figure) -> str:
+def _data_url(figure: Figure) -> str:
     score_plots.save(figure, picture := io.BytesIO(), dpi=150)
     return f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"
 
@@ -80,14 +69,14 @@ def evaluate(
     check_flags({"overwrite": overwrite}, [(not html, "without --html", "overwrite")])
     predictor = as_predictor(model, device, trust_remote_code, bf16)
     if suffix(file) in treebanks.SUFFIXES and not file_format:
-        given = {
+        table_flags = {
             "html": html,
             "text_column": text_column,
             "label_column": label_column,
             "sheet": sheet,
             "header": header,
         }
-        check_flags(given, [(True, "on a treebank", " ".join(given))])
+        check_flags(table_flags, [(True, "on a treebank", " ".join(table_flags))])
         return score_treebank(predictor, file)
     predictor.logits([])  # Refuses an encoder before the file is read.
     check_destination(html, overwrite, file, predictor.stored)

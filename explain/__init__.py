@@ -1,1 +1,1 @@
-"""Integrated gradients and the reports."""
+"""Attribute a classifier's predictions to the words of a text."""

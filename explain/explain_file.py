@@ -9,7 +9,7 @@ from vlgbert.corpora.columns import has_label_column
 from vlgbert.corpora.files import as_list
 from vlgbert.errors import VLGBertError
 from vlgbert.explain.methods import check_request, explain_one
-from vlgbert.explain.overview import overview as summarise
+from vlgbert.explain.overview import build_overview
 from vlgbert.inference.streaming import Model, as_predictor, labelled_for, open_for, row_texts
 from vlgbert.logs import log, progress
 from vlgbert.reports.rendering import Explanation, Overview
@@ -30,9 +30,10 @@ def explain_file(
     header: bool | None = None,
     file_format: str | None = None,
 ) -> list[Explanation] | Overview:
-    """Explain the first `max_rows` rows; or for a labelled file give an overview, with phrases from that many.
+    """Explain a file's first `max_rows` rows, or return an overview if the file has labels.
 
-    `overview` overrules which of the two it is. The other arguments are those of `explain_texts` and `predict`.
+    An overview takes its typical phrases from `max_rows` rows. `overview` forces or prevents one. The other arguments
+    are those of `explain_texts` and `predict`.
     """
     if max_rows < 1:
         raise VLGBertError("--max_rows must be at least 1.")
@@ -53,7 +54,7 @@ def explain_file(
     if overview is None:
         overview = can_summarise and (bool(label_column) or has_label_column(table))
     if overview:
-        return summarise(predictor, labelled_for(predictor, table, text_column, label_column), explain, max_rows)
+        return build_overview(predictor, labelled_for(predictor, table, text_column, label_column), explain, max_rows)
     rows = list(islice(row_texts(predictor, table, text_column), max_rows + 1))
     if len(rows) > max_rows:
         log.warning(f"{table.source}: explaining the first {max_rows:,} rows only; see --max_rows.")

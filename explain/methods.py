@@ -1,4 +1,4 @@
-"""Explain texts by either method, and hand attention maps to BertViz."""
+"""Explain texts by relevance propagation or integrated gradients, and get attention maps for BertViz."""
 
 import copy
 from collections.abc import Iterable
@@ -26,7 +26,7 @@ from vlgbert.logs import log
 from vlgbert.reports.rendering import Explanation
 
 METHODS = ("relevance", "integrated_gradients")
-_PIECES_PER_BATCH = 1024
+_TOKENS_PER_BATCH = 1024
 
 
 def integrated_gradients(
@@ -37,11 +37,16 @@ def integrated_gradients(
     tokenizer: PreTrainedTokenizerBase,
     steps: int,
 ) -> Tensor:
-    """Along the straight path from padding's embedding to each piece's own. Special tokens stay as they are."""
+    """Return each token's attribution, integrated from the padding token's embedding to its own.
+
+    Special tokens keep their embeddings in the baseline.
+    """
     from captum.attr import LayerIntegratedGradients  # It takes a second to import.
 
     ids = inputs["input_ids"]
-    frame = ids.new_tensor([special for special in tokenizer.all_special_ids if special != tokenizer.unk_token_id])
+    special_ids = ids.new_tensor(
+        [special for special in tokenizer.all_special_ids if special != tokenizer.unk_token_id]
+    )
     others = {name: tensor for name, tensor in inputs.items() if name != "input_ids"}
 
     def forward(batch: Tensor) -> Tensor:
@@ -50,14 +55,15 @@ def integrated_gradients(
 
     attributions = LayerIntegratedGradients(forward, model.get_input_embeddings()).attribute(
         ids,
-        baselines=torch.where(torch.isin(ids, frame), ids, tokenizer.pad_token_id),
+        baselines=torch.where(torch.isin(ids, special_ids), ids, tokenizer.pad_token_id),
         n_steps=steps,
-        internal_batch_size=max(1, _PIECES_PER_BATCH // ids.shape[1]),
+        internal_batch_size=max(1, _TOKENS_PER_BATCH // ids.shape[1]),
     )
     return attributions.detach().sum(dim=-1)[0]
 
 
 def explain_one(predictor: Predictor, text: Text, label: str | int | None, method: str, steps: int) -> Explanation:
+    """Explain one text. Integrated gradients replace relevance propagation in a model that does not conserve it."""
     model, tokenizer, text = predictor.model, predictor.shared_tokenizer, checked(text)
     if reason := predictor.reason_not_to_read(text):
         return Explanation(unexplained("\n\n".join(as_list(text)), method, reason))
@@ -66,17 +72,18 @@ def explain_one(predictor: Predictor, text: Text, label: str | int | None, metho
         try:
             return Explanation(explain())
         except NotConservedError as error:
-            _tell_once(f"{error}, so integrated gradients take its place. They are slower.", predictor.stored.name)
+            _warn_once(f"{error}, so integrated gradients take its place. They are slower.", predictor.stored.name)
     attribution = partial(integrated_gradients, tokenizer=tokenizer, steps=steps)
     return Explanation(explain(attribution, "integrated_gradients"))
 
 
 @cache
-def _tell_once(message: str, model_name: str) -> None:
+def _warn_once(message: str, model_name: str) -> None:
     log.warning(f"{model_name}: {message}")
 
 
 def check_request(predictor: Predictor, label: str | int | None, method: str, steps: int) -> None:
+    """Refuse an unknown method or label, or too few steps."""
     if method not in METHODS or steps < 2:
         raise VLGBertError(f"--method must be one of {', '.join(METHODS)}, and --steps at least 2.")
     if predictor.labels and label is not None:
@@ -94,11 +101,11 @@ def explain_texts(
     method: str = "relevance",
     steps: int = 20,
 ) -> list[Explanation]:
-    """An explanation of each text. `model` is a folder, a Hub id, or a `Predictor` that is loaded already.
+    """Return an explanation of each text. `model` is a folder, a Hub id, or a loaded `Predictor`.
 
     Args:
         label: The label to explain; by default the predicted one.
-        method: `"relevance"` (two passes) or `"integrated_gradients"` (two for each of `steps`).
+        method: `"relevance"` takes one forward and one backward pass. `"integrated_gradients"` takes `steps` of each.
     """
     predictor = as_predictor(model)
     check_request(predictor, label, method, steps)
@@ -107,9 +114,12 @@ def explain_texts(
 
 @torch.no_grad()
 def attention_maps(model: Model, text: Text) -> tuple[tuple[Tensor, ...], list[str]]:
-    """Each layer's [1, heads, pieces, pieces] attention, and the pieces: `bertviz.head_view(*attention_maps(...))`."""
+    """Return each layer's attention weights, of shape [1, heads, tokens, tokens], and the tokens.
+
+    Show them with `bertviz.head_view(*attention_maps(model, text))`.
+    """
     predictor = as_predictor(model)
-    # The fused kernels never form the maps. Other threads may need them, so a twin on the same weights goes without.
+    # Only eager attention returns its weights. Other threads use the model, so switch a copy that shares its tensors.
     network = copy.deepcopy(predictor.model, {id(weight): weight for weight in predictor.model.parameters()})
     network.set_attn_implementation("eager")
     encoding = read_text(predictor.shared_tokenizer, checked(text), truncation=True)[1]

@@ -1,4 +1,4 @@
-"""What the views need beyond an explanation's data: the geometry of arcs, and text made safe to show."""
+"""Prepare an explanation's data for display: the strength of each word, and the geometry of the arcs."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
@@ -6,12 +6,14 @@ from typing import Any
 
 from vlgbert.explanation_vlgbert import Arc, Word
 
-MOST_TREES = 12
+MAX_TREES = 12
+# A larger confusion matrix starts collapsed, and a still larger one is not shown.
+MAX_OPEN_CONFUSION_CLASSES, MAX_CONFUSION_CLASSES = 30, 200
 METHOD_NAMES = {"relevance": "relevance propagation (fast)", "integrated_gradients": "integrated gradients"}
 
 
 class PlacedWord(Word):
-    """With its number, the text before it, and its strength from 0 to 1."""
+    """A word with its number, the text before it, its strength from 0 to 1, and the side "for" or "against"."""
 
     number: int
     gap: str
@@ -20,22 +22,26 @@ class PlacedWord(Word):
 
 
 class PlacedArc(Arc):
+    """An arc with the positions of its two ends in the sentence, and its height above the words."""
+
     left: int
     right: int
     level: int
 
 
 def shortened(text: str, most: int) -> str:
+    """Return the text, cut to `most` characters with an ellipsis if it is longer."""
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
 def ranked_labels(explanation: Mapping[str, Any], most: int = 6) -> list[tuple[str, float]]:
-    """The likeliest labels, and the explained one wherever it ranks."""
+    """Return the likeliest labels with their probabilities, including the explained label wherever it ranks."""
     ranked = sorted((explanation["probabilities"] or {}).items(), key=lambda pair: -pair[1])
     return [pair for place, pair in enumerate(ranked) if place < most or pair[0] == explanation["label"]]
 
 
 def placed_words(explanation: Mapping[str, Any]) -> list[PlacedWord]:
+    """Return the explanation's words with what the views need to draw them."""
     words: list[Word] = explanation["words"]
     strongest = max((abs(word["contribution"]) for word in words), default=0) or 1
     ends = [0, *(word["end"] for word in words)]
@@ -51,21 +57,20 @@ def placed_words(explanation: Mapping[str, Any]) -> list[PlacedWord]:
     ]
 
 
-def grounded(explanation: Mapping[str, Any]) -> list[dict[str, Any]]:
-    return list(
-        {
-            (word["text"].lower(), word["concept"]["synset"]): word for word in explanation["words"] if word["concept"]
-        }.values()
-    )
+def grounded_words(explanation: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return the words that have a concept, each word and sense once."""
+    words = (word for word in explanation["words"] if word["concept"])
+    return list({(word["text"].lower(), word["concept"]["synset"]): word for word in words}.values())
 
 
 def sentence_trees(words: Sequence[PlacedWord], arcs: Sequence[Arc]) -> Iterator[dict[str, object]]:
-    """Each sentence on a grid. A word covers two columns, so its middle is the line that arcs start from.
+    """Yield each sentence's words and arcs, laid out on a grid.
 
-    Of a long text, only the sentences with the strongest words are drawn.
+    A word covers two columns, so that its arcs can start from the grid line at its middle. Of a long text, only the
+    sentences with the strongest words are drawn.
     """
     sentences = [list(group) for _, group in groupby(words, key=lambda word: word["sentence"])]
-    strongest = sorted(sentences, key=lambda members: -max(word.get("strength", 0) for word in members))[:MOST_TREES]
+    strongest = sorted(sentences, key=lambda members: -max(word.get("strength", 0) for word in members))[:MAX_TREES]
     for members in sorted(strongest, key=lambda members: members[0]["number"]):
         before = members[0]["number"] - 1
         placed: list[PlacedArc] = []
@@ -78,7 +83,7 @@ def sentence_trees(words: Sequence[PlacedWord], arcs: Sequence[Arc]) -> Iterator
 
 
 def heat_cells(matrix: Sequence[Sequence[float]]) -> Iterator[tuple[int, int, float]]:
-    """Rows sum to 1, so nearly all cells are blank, and leaving those out keeps a long text's page small."""
+    """Yield the row, column and value of each visible cell. Omitting the many near-zero cells keeps a page small."""
     return (
         (row, column, value)
         for row, values in enumerate(matrix)

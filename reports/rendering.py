@@ -1,4 +1,4 @@
-"""Results that show themselves: in a terminal, in a notebook, and as one self-contained page."""
+"""Render results for a terminal, for a notebook, and as a self-contained HTML page."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -7,6 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from vlgbert.logs import visible
 from vlgbert.reports import layout, terminal
+from vlgbert.reports.headline import headline_scores
 
 
 @cache
@@ -19,7 +20,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         finalize=lambda value: visible(value) if type(value) is str else value,
     )
-    environment.globals.update(layout=layout)
+    environment.globals.update(layout=layout, headline_scores=headline_scores)
     return environment
 
 
@@ -30,12 +31,13 @@ def render(
     evaluation: Mapping[str, object] | None = None,
     matches: Mapping[str, object] | None = None,
 ) -> str:
+    """Return the results as HTML: a whole page, or without `page` a fragment for a notebook or the live page."""
     template = _environment().get_template("page.html" if page else "report.html")
     return template.render(explanations=explanations, overview=overview, evaluation=evaluation, matches=matches)
 
 
 class Explanation(dict):
-    """The plain data of `pipeline("text-explanation")`. `print` gives the terminal view."""
+    """One result of `pipeline("text-explanation")`, which displays itself in a notebook and under `print`."""
 
     def to_html(self) -> str:
         return render([self])
@@ -48,7 +50,7 @@ class Explanation(dict):
 
 
 class Overview(dict):
-    """`rows`, `accuracy`, `labels`, `confusion`, `typical_phrases`, and the most confident `errors`, explained."""
+    """A labelled file's `headline_scores`, each class's `typical_phrases`, and the most confident `errors`."""
 
     def to_html(self) -> str:
         return render(self["errors"], self)

@@ -30,6 +30,22 @@ def test_the_deciding_word_is_found_and_signed(predictor, method):
     assert chosen["score"] == pytest.approx(predictor.predict(TEXT)[0]["score"], abs=1e-5)
 
 
+@pytest.mark.parametrize("method", ["relevance", "integrated_gradients"])
+def test_the_top_phrase_holds_the_deciding_word(predictor, method):
+    """A phrase must outweigh its strongest word. An adjective's sign is chance, so several texts are explained."""
+    cases = [(noun, adjective) for nouns in toys.NOUNS.values() for noun in nouns[:2] for adjective in toys.ADJECTIVES]
+    texts = [f"the {adjective} {noun} falls ." for noun, adjective in cases]
+    with_phrases = 0
+    for (noun, _), explanation in zip(cases, vlgbert.explain_texts(predictor, texts, method=method), strict=True):
+        contributions = [word["contribution"] for word in explanation["words"]]
+        if sum(contributions[:2]) > 0:  # The article and the adjective add to the noun.
+            top = explanation["phrases"][0]
+            assert noun in top["text"].split()
+            assert top["contribution"] == pytest.approx(sum(contributions[number - 1] for number in top["words"]))
+            with_phrases += 1
+    assert with_phrases >= 3
+
+
 def test_integrated_gradients_sum_to_the_change_in_log_odds(predictor):
     (explanation,) = vlgbert.explain_texts(predictor, TEXT, method="integrated_gradients", steps=300)
     ids = torch.from_numpy(read_text(predictor.tokenizer, TEXT)[1]["input_ids"])[None]
@@ -49,8 +65,8 @@ def test_relevance_is_conserved_in_a_network_without_biases(classifier):
     inputs, passes = {"input_ids": torch.tensor([[2, 110, 111, 112, 3]])}, []
     logit = model(**inputs).logits[0, 0].item()
     model.register_forward_hook(lambda *_: passes.append(1))
-    pieces = relevance(model, inputs, lambda logits: logits[:, 0])
-    assert pieces.sum().item() == pytest.approx(logit, rel=1e-3)
+    by_token = relevance(model, inputs, lambda logits: logits[:, 0])
+    assert by_token.sum().item() == pytest.approx(logit, rel=1e-3)
     assert len(passes) == 1 and not any(module._forward_hooks for module in model.bert.embeddings.modules())
     assert all(parameter.grad is None for parameter in model.parameters())
 
@@ -60,8 +76,8 @@ def phrases(rows):
     table = [row.split() for row in rows.split("|")]
     text = " ".join(row[0] for row in table)
     words = [
-        {"text": found[0], "start": found.start(), "end": found.end(), "contribution": float(row[3])}
-        for found, row in zip(re.finditer(r"\S+", text), table, strict=True)
+        {"text": match[0], "start": match.start(), "end": match.end(), "contribution": float(row[3])}
+        for match, row in zip(re.finditer(r"\S+", text), table, strict=True)
     ]
     arcs = [{"head": int(row[1]), "relation": row[2]} for row in table]
     return [phrase["text"] for phrase in top_phrases(text, words, arcs)]
@@ -115,6 +131,14 @@ def test_a_labelled_file_gets_an_overview_and_a_plain_one_each_row(classifier, t
     assert len(vlgbert.explain_file(classifier, path, overview=False, max_rows=4)) == 4
 
 
+@pytest.mark.parametrize("rows", [toys.labelled_rows(12), [*toys.labelled_rows(6), *toys.unseen_rows(9)]])
+def test_the_overview_opens_as_the_evaluation_s_page_does(predictor, tmp_path, rows):
+    path = toys.write_csv(tmp_path / "a.csv", rows)
+    pages = vlgbert.explain_file(predictor, path, max_rows=1).to_html(), vlgbert.evaluate(predictor, path).to_html()
+    overview, evaluation = (page[page.index("<article>") : page.index("</table>")] for page in pages)
+    assert overview == evaluation and "was trained on" in overview and "Confusion matrix" in overview
+
+
 def tiny_classifier(folder, bert, kind, **sizes):
     torch.manual_seed(0)
     ids = {"pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3}
@@ -157,7 +181,7 @@ def test_nothing_that_meets_the_model_s_tensors_is_float64(predictor, method):
 
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
             result = function(*args, **(kwargs or {}))
-            has_single = any(getattr(given, "dtype", None) == torch.float32 for given in args)
+            has_single = any(getattr(argument, "dtype", None) == torch.float32 for argument in args)
             assert not (has_single and getattr(result, "dtype", None) == torch.float64), function
             return result
 

@@ -1,9 +1,12 @@
 """The report in a real browser."""
 
+import shutil
+
 import pytest
 import toys
 
 import vlgbert
+from vlgbert.hub.folders import read_json, write_json
 
 HOSTILE = "<script>alert(1)</script></svg>{{x}}\"'<img src=x>"
 TEXT = "The old dog sleeps. שלום עולם 👨‍👩‍👧 <script>x</script> </svg> {{x}} waits."
@@ -41,10 +44,13 @@ def show(browser, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def renamed(classifier):
-    predictor = vlgbert.Predictor(classifier)
-    predictor.model.config.id2label[0] = HOSTILE
-    return predictor
+def renamed(classifier, tmp_path_factory):
+    folder = shutil.copytree(classifier, tmp_path_factory.mktemp("renamed") / "model")
+    config = read_json(folder / "config.json")
+    config["id2label"]["0"] = HOSTILE
+    config["label2id"] = {name: int(index) for index, name in config["id2label"].items()}
+    write_json(folder / "config.json", config)
+    return vlgbert.Predictor(folder)
 
 
 @pytest.mark.parametrize("width", [1200, 360])
@@ -70,5 +76,6 @@ def test_the_evaluation_s_page(show, classifier, tmp_path):
     file = toys.write_csv(tmp_path / "a.csv", [*toys.labelled_rows(9), (TEXT, HOSTILE)])
     vlgbert.evaluate(classifier, file, html=tmp_path / "page.html")
     page = show((tmp_path / "page.html").read_text(encoding="utf-8"), 360)
-    assert page.eval_on_selector_all("img", "all => all.map(picture => picture.naturalWidth > 0)") == [True] * 3
+    assert page.eval_on_selector_all("img", "all => all.map(picture => picture.naturalWidth > 0)") == [True] * 2
+    assert page.locator(".confusion th[scope=row]").all_text_contents() == list(toys.NOUNS)
     assert (page.text_content(".cards h3 bdi"), page.text_content(".cards p bdi")) == (HOSTILE, TEXT)
