@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.torch import load_file, save_file
 
+from vlgbert.corpora.examples import Examples
 from vlgbert.corpora.files import as_list, tell_lines
 from vlgbert.corpora.splits import check_labels, first_copies
 from vlgbert.errors import VLGBertError
@@ -18,7 +19,7 @@ from vlgbert.hub import folders
 from vlgbert.hub.training_rows import TRAINING_ROWS_FILE, TrainingRows
 from vlgbert.inference.confidence import CALIBRATION_FILE, Calibration
 from vlgbert.inference.onnx_backend import GRAPH_FILE, needing_onnx
-from vlgbert.inference.predictor import Predictor
+from vlgbert.inference.predictor import Predictor, TextLogits
 from vlgbert.inference.streaming import labelled_for, open_for
 from vlgbert.inference.torch_backend import output_layer
 from vlgbert.logs import log, progress
@@ -38,14 +39,15 @@ def calibrate(
     device: str | None = None,
     trust_remote_code: bool = False,
 ) -> Metrics:
-    """Calibrate a classifier or an export, in its own folder, on labelled rows that it has not learnt.
+    """Calibrate a classifier or an export in its own folder, on labelled rows that it was not trained on.
 
     These rows replace those behind its `precision` guarantee, so they should be a random sample of the texts that
     it will meet. No predicted label changes. Returns their scores, the `temperature`, and the `coverage` table.
     """
+    folders.recover(model)
     if not folders.is_finished(model):
         raise VLGBertError(
-            f"{model} is no folder that vlgbert wrote, and calibrating changes a model in its folder. "
+            f"{model} is not a folder that vlgbert wrote, and calibrating changes a model in its folder. "
             "For a model on the Hub, first run `hf download` with --local_dir."
         )
     predictor = Predictor(model, device=device, trust_remote_code=trust_remote_code)
@@ -62,12 +64,27 @@ def calibrate(
         file_format=file_format,
     )
     examples = labelled_for(predictor, table, text_column, label_column)
-    schema, learnt = examples.schema, TrainingRows.load(predictor.stored)
+    schema, training_rows = examples.schema, TrainingRows.load(predictor.stored)
     check_labels(examples, schema)
-    found = list(progress(predictor.read(examples.texts), "Predicting", "rows", len(examples)))
+    outputs = list(progress(predictor.read(examples.texts), "Predicting", "rows", len(examples)))
+    usable = _usable_rows(examples, outputs, training_rows, model)
+    logits = np.array([output.logits for output in outputs], float)[usable]
+    targets = np.array([schema.target(label) for label in examples.labels])[usable]
+    temperature = fit_temperature(logits, targets, schema.task)
+    logits /= temperature
+    is_cosine = bool(predictor.stored.config.get("classifier_normalizes"))
+    calibration = Calibration.of(logits, targets, schema.task, is_cosine)
+    _store(predictor, calibration, training_rows, temperature)
+    return {**score(logits, targets, schema), "temperature": temperature, "coverage": coverage_table(calibration)}
+
+
+def _usable_rows(
+    examples: Examples, outputs: Sequence[TextLogits], training_rows: TrainingRows, model: str | Path
+) -> np.ndarray:
+    """Return a mask of the rows that can calibrate the model, and warn of the others."""
     left_out = {
-        "the model has learnt them": learnt.contains(examples.texts),
-        "the model cannot read them": np.array([bool(text.reason) for text in found]),
+        "the model has learnt them": training_rows.contains(examples.texts),
+        "the model cannot read them": np.array([bool(output.reason) for output in outputs]),
         "they repeat an earlier row's text": ~np.array(first_copies(examples.texts)),
     }
     usable = np.ones(len(examples), bool)
@@ -76,20 +93,13 @@ def calibrate(
             raise VLGBertError(f"No row of {examples.source} can calibrate {model}: {reason}. Label other texts.")
         tell_lines(examples.source, f"are left out, because {reason}", list(compress(examples.lines, usable & rows)))
         usable &= ~rows
-    if not learnt.is_complete:
+    if not training_rows.is_complete:
         log.warning(f"{model} does not list the rows that it learnt. The guarantee holds only if these are new to it.")
-
-    logits = np.array([text.logits for text in found], float)[usable]
-    targets = np.array([schema.target(label) for label in examples.labels])[usable]
-    temperature = fit_temperature(logits, targets, schema.task)
-    logits /= temperature
-    is_cosine = bool(predictor.stored.config.get("classifier_normalizes"))
-    calibration = Calibration.of(logits, targets, schema.task, is_cosine)
-    _store(predictor, calibration, learnt, temperature)
-    return {**score(logits, targets, schema), "temperature": temperature, "coverage": coverage_table(calibration)}
+    return usable
 
 
-def _store(predictor: Predictor, calibration: Calibration, learnt: TrainingRows, temperature: float) -> None:
+def _store(predictor: Predictor, calibration: Calibration, training_rows: TrainingRows, temperature: float) -> None:
+    """Fold the temperature into the stored weights or graph, and update the folder's other files in one step."""
     stored, rows = predictor.stored, len(calibration.scores)
     with folders.updating(stored.name) as scratch:
         stored.check_unchanged(folders.MANIFEST)
@@ -98,8 +108,8 @@ def _store(predictor: Predictor, calibration: Calibration, learnt: TrainingRows,
         else:
             _scale_output_layer(predictor, scratch / _WEIGHTS_FILE, 1 / temperature)
         if (scratch / TRAINING_ROWS_FILE).exists():
-            scaled = {digest: logits / temperature for digest, logits in learnt.out_of_fold.items()}
-            replace(learnt, out_of_fold=scaled).save(scratch)
+            scaled = {digest: logits / temperature for digest, logits in training_rows.out_of_fold.items()}
+            replace(training_rows, out_of_fold=scaled).save(scratch)
         folders.write_json(scratch / CALIBRATION_FILE, calibration.as_json("checked"))
         overall = stored.manifest.get("temperature", 1) * temperature
         files = sorted({*stored.manifest["files"], CALIBRATION_FILE})
@@ -109,7 +119,7 @@ def _store(predictor: Predictor, calibration: Calibration, learnt: TrainingRows,
 
 
 def _scale_output_layer(predictor: Predictor, weights_file: Path, scale: float) -> None:
-    """Change the stored tensors alone, so that the checkpoint's own code and configuration stay as they are."""
+    """Multiply the stored output layer by `scale`. The checkpoint's code and configuration stay as they are."""
     layer = output_layer(predictor.model)
     prefix = next(name for name, module in predictor.model.named_modules() if module is layer)
     tensors = {name: tensor.clone() for name, tensor in load_file(weights_file).items()}

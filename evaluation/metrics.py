@@ -1,4 +1,4 @@
-"""A classifier's metrics, through `evaluate` and with no network, and the temperature that calibrates it."""
+"""Compute a classifier's metrics offline, and fit the temperature that calibrates it."""
 
 import warnings
 from collections.abc import Sequence
@@ -52,16 +52,16 @@ class TableOneMetrics(evaluate.Metric):
 
 
 def score(logits: np.ndarray, targets: np.ndarray, schema: Schema) -> Metrics:
-    """Return the task's metrics. A row whose logits are NaN got no label: that is an error, or in regression no row."""
+    """Return the task's metrics. A row with NaN logits has no answer: it counts as an error, or regression skips it."""
     task, is_answered = schema.task, ~np.isnan(logits).any(axis=1)
     if not task.has_classes:
         return _regression_metrics(task.decide(logits[is_answered]), targets[is_answered])
     predicted = task.decide(logits).astype(int)
     predicted[~is_answered] = _NO_LABEL if task.is_exclusive else 0
-    found = TableOneMetrics(keep_in_memory=True).compute(
+    scores = TableOneMetrics(keep_in_memory=True).compute(
         predictions=predicted.tolist(), references=targets.astype(int).tolist(), names=schema.classes
     )
-    return {**found, "loss": task.log_loss(np.nan_to_num(logits), targets), "rows": len(targets)}
+    return {**scores, "loss": task.log_loss(np.nan_to_num(logits), targets), "rows": len(targets)}
 
 
 def _regression_metrics(predicted: np.ndarray, targets: np.ndarray) -> Metrics:
@@ -72,23 +72,23 @@ def _regression_metrics(predicted: np.ndarray, targets: np.ndarray) -> Metrics:
     return {"mse": mse, "mae": mae, "pearson": float(pearson), "rows": len(targets)}
 
 
-def allowing_for_more_rows(found: Metrics, gain: float) -> Metrics:
+def allowing_for_more_rows(scores: Metrics, gain: float) -> Metrics:
     """Raise the top of an out-of-fold accuracy interval by the `gain` that the final model may have from more rows."""
-    if "accuracy_interval" not in found:
-        return found
-    low, high = found["accuracy_interval"]
-    return {**found, "accuracy_interval": [low, min(1.0, high + gain)]}
+    if "accuracy_interval" not in scores:
+        return scores
+    low, high = scores["accuracy_interval"]
+    return {**scores, "accuracy_interval": [low, min(1.0, high + gain)]}
 
 
-def selection_score(found: Metrics) -> float:
+def selection_score(scores: Metrics) -> float:
     """Return the value by which the best checkpoint is chosen. Where accuracy ties, the lower loss wins."""
-    if "mse" in found:
-        return -found["mse"]
-    return found.get("micro_f1", found["accuracy"]) - 1e-5 * found["loss"]
+    if "mse" in scores:
+        return -scores["mse"]
+    return scores.get("micro_f1", scores["accuracy"]) - 1e-5 * scores["loss"]
 
 
 def fit_temperature(logits: np.ndarray, targets: np.ndarray, task: Task) -> float:
-    """Return the divisor of the logits under which the targets are likeliest.
+    """Return the temperature, a divisor of the logits, that minimises the log-loss.
 
     The targets are smoothed by one row's worth, so that a few rows without an error do not make the model certain.
     """
@@ -96,11 +96,12 @@ def fit_temperature(logits: np.ndarray, targets: np.ndarray, task: Task) -> floa
         return 1.0
     smoothing = 1 / (len(targets) + 1)
     best = optimize.minimize_scalar(
-        lambda log: task.log_loss(logits / np.exp(log), targets, smoothing), bounds=np.log(_TEMPERATURE_BOUNDS)
+        lambda log_temperature: task.log_loss(logits / np.exp(log_temperature), targets, smoothing),
+        bounds=np.log(_TEMPERATURE_BOUNDS),
     )
     return float(np.exp(best.x))
 
 
 def calibrated_loss(logits: np.ndarray, targets: np.ndarray, task: Task) -> float:
-    """Return the log-loss of a whole row, once the logits are calibrated. It is far less noisy than accuracy."""
+    """Return the log-loss per row after temperature scaling. It is far less noisy than accuracy."""
     return task.log_loss(logits / fit_temperature(logits, targets, task), targets) * targets[0].size

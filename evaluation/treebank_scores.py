@@ -11,18 +11,22 @@ from vlgbert.syntax.conll2018 import Tally, read_passages
 
 
 def score_treebank(predictor: Predictor, file: str | Path) -> dict[str, Any]:
-    """CoNLL 2018's F1 scores on raw text, and under `gold_words` with the treebank's words and sentences."""
+    """Return the CoNLL 2018 F1 scores on raw text, and under `gold_words` those with the gold segmentation."""
     predictor.parse([])  # Refuses a model without the head before the file is read.
     scheme = treebank_scheme(Path(file))
     one_scheme({predictor.stored.name: predictor.stored.config.get("syntax_scheme") or scheme, str(file): scheme})
-    raw, given, sentences, words = Tally(), Tally(), 0, 0
+    from_raw_text, from_gold_words, sentences, words = Tally(), Tally(), 0, 0
     for window in windows(progress(read_passages(file), "Parsing", "paragraphs"), lambda passage: len(passage[0])):
         trees = iter(predictor.parse([sentence["words"] for _, gold in window for sentence in gold]))
         for (_, gold), parsed in zip(window, predictor.parse([text for text, _ in window]), strict=True):
-            raw.add(gold, parsed)
-            own = [next(trees)[0] for _ in gold]
-            for tree, sentence in zip(own, gold, strict=True):
+            from_raw_text.add(gold, parsed)
+            passage_trees = [next(trees)[0] for _ in gold]
+            for tree, sentence in zip(passage_trees, gold, strict=True):
                 tree["offsets"], tree["multiword_tokens"] = sentence["offsets"], sentence["multiword_tokens"]
                 sentences, words = sentences + 1, words + len(tree["words"])
-            given.add(gold, own)
-    return {**raw.scores, "gold_words": given.scores, "treebank": {"sentences": sentences, "words": words}}
+            from_gold_words.add(gold, passage_trees)
+    return {
+        **from_raw_text.scores,
+        "gold_words": from_gold_words.scores,
+        "treebank": {"sentences": sentences, "words": words},
+    }

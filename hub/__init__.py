@@ -1,1 +1,1 @@
-"""Result folders, their cards, and publishing."""
+"""Open, write and publish the folders that hold models and other results."""

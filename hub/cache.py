@@ -1,4 +1,4 @@
-"""Stages that were built on the way, kept for the next run under a key of all that shaped them."""
+"""Cache intermediate results, such as lookup tables and corpora, under a key of everything that shaped them."""
 
 import os
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from vlgbert.hub.package import package_files
 from vlgbert.hub.scratch import LOCKS, remove_abandoned
 from vlgbert.logs import log
 
-_WORDS = ("segmentation_vlgbert.py", "tokenization_vlgbert.py")
+_TOKENIZATION = ("segmentation_vlgbert.py", "tokenization_vlgbert.py")
 _NETWORK = (
     "configuration_vlgbert.py",
     "modeling_vlgbert.py",
@@ -24,11 +24,11 @@ _NETWORK = (
     "pairs_vlgbert.py",
     "parsing_vlgbert.py",
 )
-# The code whose rules shape each stage. Its text is their version, which nobody can forget to raise.
-_RULES = {
-    "table": ("grounding/*.py", *_WORDS),
-    "corpus": ("corpora/**/*.py", "syntax/*.py", *_WORDS),
-    "encoder": (*_NETWORK, *_WORDS, "grounding/*.py", "syntax/*.py", "training/*.py", "pretraining/**/*.py"),
+# The source files that shape each stage. Their text is a part of the key, so there is no version number to raise.
+_SOURCES = {
+    "table": ("grounding/*.py", *_TOKENIZATION),
+    "corpus": ("corpora/**/*.py", "syntax/*.py", *_TOKENIZATION),
+    "encoder": (*_NETWORK, *_TOKENIZATION, "grounding/*.py", "syntax/*.py", "training/*.py", "pretraining/**/*.py"),
     "pictures": (
         "multimodal/features.py",
         "multimodal/regions.py",
@@ -38,7 +38,7 @@ _RULES = {
     ),
     "text": (),
     "features": ("probing/encoder.py", "modeling_vlgbert.py", "backbones_vlgbert.py"),
-    "bigrams": ("probing/bigrams.py", "corpora/**/*.py", *_WORDS),
+    "bigrams": ("probing/bigrams.py", "corpora/**/*.py", *_TOKENIZATION),
     "probes": ("probing/*.py",),
 }
 _LIBRARIES = {"corpus": ("spacy",), "encoder": ("spacy",)}
@@ -46,13 +46,17 @@ _LIBRARIES = {"corpus": ("spacy",), "encoder": ("spacy",)}
 
 @cache
 def rules_version(stage: str) -> str:
-    files = package_files(_RULES[stage])
+    """Return a digest of the source code and the library versions that shape a stage."""
+    files = package_files(_SOURCES[stage])
     libraries = list(map(version, _LIBRARIES.get(stage, ())))
     return digest([FORMAT_VERSION, libraries, [path.read_text(encoding="utf-8") for path in files]])
 
 
 def cache_folder(stage: str, *inputs: object) -> Path:
-    """Return an entry's folder. A killed run's entry may never be asked for again, so all are cleared of scratch."""
+    """Return the cache folder for a stage with these inputs.
+
+    It also removes killed runs' scratch folders from the whole cache, since their entries may never be used again.
+    """
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vlgbert"
     root = Path(os.environ.get("VLGBERT_CACHE") or default)
     remove_abandoned(root, f"**/{LOCKS}")
@@ -60,14 +64,14 @@ def cache_folder(stage: str, *inputs: object) -> Path:
 
 
 def stamps(*paths: str | Path) -> list[tuple[str, int, int]]:
-    """What changes when one of these files does, or a file in one of these folders."""
+    """Return the path, size and modification time of these files, and of the files in these folders."""
     files = [file for path in map(Path, paths) for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
     return [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
 
 
 @contextmanager
 def building(entry: Path, share: int = 0) -> Iterator[None]:
-    """One process at a time, or one for each `share`. Another waits, since it wants the very same result."""
+    """Lock a cache entry, or one `share` of it, while it is built. Another process waits, and can then reuse it."""
     entry.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(entry.with_name(f".{entry.name}-{share}.lock"))
     try:

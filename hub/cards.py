@@ -1,4 +1,4 @@
-"""Cards, generated from the manifest of the folder that they describe."""
+"""Generate a folder's model card or dataset card from its manifest."""
 
 import os
 import re
@@ -22,7 +22,7 @@ _TEMPLATES = {
 
 
 def public_name(name: str | Path) -> str:
-    """A Hub id as it is, and of any system's path only the last part: cards get published."""
+    """Return a name that is safe to publish: a Hub id unchanged, or only the last part of a path or URL."""
     if os.path.exists(name):
         name = Path(name).resolve().name
     elif isinstance(name, str) and _HUB_ID.fullmatch(name):
@@ -31,18 +31,19 @@ def public_name(name: str | Path) -> str:
 
 
 def hub_id(name: str | None) -> str | None:
-    """`owner/name` without its config or revision, if `name` is on the Hub."""
-    found = _HUB_ID.fullmatch(name or "")
-    return found["id"] if found and "/" in found["id"] else None
+    """Return `owner/name` without its config or revision, or None if `name` is not a Hub id."""
+    match = _HUB_ID.fullmatch(name or "")
+    return match["id"] if match and "/" in match["id"] else None
 
 
 def _as_text(value: object) -> str:
-    """Markdown that shows `value` literally, also inside a table cell."""
+    """Return Markdown that shows `value` literally, even inside a table cell."""
     text = visible(" ".join(str(value).split()))
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", lambda match: f"&#{ord(match.group())};", text)
 
 
 def write_card(folder: Path) -> None:
+    """Write the `README.md` of a finished folder."""
     with replacing(folder / CARD) as scratch:
         scratch.write_text(_render(folder), encoding="utf-8")
 
@@ -61,6 +62,7 @@ def _render(folder: Path) -> str:
 
 
 def _metadata(manifest: dict[str, Any]) -> dict[str, object]:
+    """Return the card's YAML metadata, which the Hub reads."""
     if manifest["kind"] == "lookup table":
         return {
             "pretty_name": "VLG-BERT lookup table",

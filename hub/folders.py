@@ -1,4 +1,4 @@
-"""Result folders. A folder is finished once it holds its manifest, which is written last and in one step."""
+"""Write result folders safely. A folder is finished once it holds its manifest, which is written last."""
 
 import hashlib
 import json
@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from vlgbert.errors import VLGBertError
 from vlgbert.hub.scratch import remove_abandoned, scratch_folder
-from vlgbert.hub.swapping import complete_swap, swap
+from vlgbert.hub.swapping import complete_swap, has_unfinished_swap, swap
 
 MANIFEST = "vlgbert.json"
 CARD = "README.md"
@@ -24,7 +24,7 @@ FORMAT_VERSION = 2
 
 
 def digest(content: object) -> str:
-    """A fingerprint of anything that JSON can hold."""
+    """Return the SHA-256 digest of any value that JSON can hold."""
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
@@ -38,6 +38,7 @@ def replacing(path: str | Path) -> Iterator[Path]:
 
 
 def write_json(path: str | Path, content: object) -> None:
+    """Write a JSON file atomically."""
     with replacing(path) as scratch:
         scratch.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
@@ -47,11 +48,12 @@ def read_json(path: str | Path) -> Any:
 
 
 def is_finished(folder: str | Path) -> bool:
+    """Return whether a folder has a manifest."""
     return (Path(folder) / MANIFEST).is_file()
 
 
 def finish(folder: str | Path, kind: str, **content: object) -> None:
-    """Write the manifest. Its `files` get published, and its `hidden_files` do not."""
+    """Write the manifest, which marks a folder as finished. It lists the `files` to publish and the `hidden_files`."""
     hidden = (path.name for path in Path(folder).glob(".*") if not path.name.startswith((".lock-", ".partial-")))
     listed = {
         "files": sorted({MANIFEST, *(path.name for path in Path(folder).glob("[!.]*"))}),
@@ -61,7 +63,7 @@ def finish(folder: str | Path, kind: str, **content: object) -> None:
 
 
 def result_files(folder: Path) -> set[str]:
-    """The names of the finished result's files. Any other file in the folder is the user's own."""
+    """Return the names of the finished result's files. Any other file in the folder belongs to the user."""
     if not is_finished(folder):
         return set()
     manifest = read_json(folder / MANIFEST)
@@ -71,6 +73,7 @@ def result_files(folder: Path) -> set[str]:
 
 
 def read_manifest(folder: str | Path, kind: str | None = None) -> dict[str, Any]:
+    """Return a folder's manifest. Refuse a folder that is unfinished, of another `kind`, or of a newer format."""
     if not is_finished(folder):
         raise VLGBertError(f"{folder} is not a finished {kind or 'result'}: it has no {MANIFEST}.")
     manifest = read_json(Path(folder) / MANIFEST)
@@ -82,10 +85,10 @@ def read_manifest(folder: str | Path, kind: str | None = None) -> dict[str, Any]
 
 
 def check_not_input(output: str | Path, inputs: Iterable[str | Path | None]) -> None:
-    """Under any name or link."""
-    for given in inputs:
-        if given and os.path.exists(given) and os.path.exists(output) and os.path.samefile(given, output):
-            raise VLGBertError(f"Writing to {output} would replace its own source, {given}. Choose another name.")
+    """Refuse an output that is one of the inputs, under any name or link."""
+    for source in inputs:
+        if source and os.path.exists(source) and os.path.exists(output) and os.path.samefile(source, output):
+            raise VLGBertError(f"Writing to {output} would replace its own source, {source}. Choose another name.")
 
 
 @contextmanager
@@ -96,9 +99,15 @@ def claimed(
     inputs: Iterable[str | Path | None] = (),
     share: int = 0,
 ) -> Iterator[None]:
-    """Check an output folder, and keep other runs out of it, or out of this `share` of it.
+    """Lock an output folder, and check that it may be written to.
 
-    The lock is the operating system's, so it ends with its process.
+    The operating system holds the lock, so it ends with its process.
+
+    Args:
+        overwrite: Whether a finished result may be replaced.
+        unfinished_marker: A file that shows that the folder's content is an unfinished run of the same command.
+        inputs: What the command reads, which the folder must not be.
+        share: The part to lock, where several processes each write their own part.
     """
     folder = Path(folder)
     if any(path.is_file() for path in (folder, *folder.parents)):
@@ -126,8 +135,15 @@ def claimed(
         lock.release()
 
 
+def recover(folder: str | Path) -> None:
+    """Complete the replacement of a result's files, if a killed run left it unfinished."""
+    if has_unfinished_swap(Path(folder)):
+        with claimed(folder, overwrite=True):
+            pass
+
+
 def _clear_up(folder: Path) -> None:
-    """Put right what a killed run left."""
+    """Complete a killed run's swap, and remove its scratch folders."""
     complete_swap(folder, MANIFEST)
     remove_abandoned(folder)
     for leftover in folder.glob(".partial-*/"):
@@ -136,7 +152,7 @@ def _clear_up(folder: Path) -> None:
 
 
 def _check_output(folder: Path, overwrite: bool, unfinished_marker: str | None) -> None:
-    """Refuse a folder that holds a finished result unasked, and one that holds anyone else's files always."""
+    """Refuse a finished result unless `overwrite` is set, and always refuse a folder of other programs' files."""
     if is_finished(folder):
         if not overwrite:
             raise VLGBertError(f"{folder} holds a finished result. Choose another --output_dir, or pass --overwrite.")
@@ -145,7 +161,10 @@ def _check_output(folder: Path, overwrite: bool, unfinished_marker: str | None) 
 
 
 def follow_umask(folder: Path) -> None:
-    """safetensors writes for its owner alone. The umask cannot be read without setting it, so a new file tells it."""
+    """Give a folder's files the permissions of a new file, since safetensors makes them private to their owner.
+
+    The umask cannot be read without setting it, so the permissions are copied from a new file.
+    """
     (probe := folder / ".mode").touch()
     for path in filter(Path.is_file, folder.iterdir()):
         shutil.copymode(probe, path)

@@ -1,4 +1,4 @@
-"""Work out what folders of format 1 did not record."""
+"""Infer the facts that folders of format 1 did not record."""
 
 from pathlib import Path
 
@@ -7,12 +7,15 @@ from vlgbert.windows_vlgbert import Pooling
 
 
 def pooling(stored: StoredModel) -> Pooling:
-    """Return how to pool a long text's windows. Only our classifiers' logits say how like a class a sentence is."""
+    """Return how to pool a long text's windows. Only VLG-BERT's logits are comparable between sentences."""
     return (stored.schema.task.sentence_pooling if stored.is_ours else None) or "mean"
 
 
 def parent_classifier(stored: StoredModel) -> StoredModel | None:
-    """Return the classifier that this one started from, if it still lies beside it. Only its name was stored."""
+    """Return the classifier that this one was trained from, if it is still in a sibling folder.
+
+    Format 1 stored only that folder's name.
+    """
     manifest, folder = stored.manifest, Path(stored.name).resolve()
     if stored.kind != "classifier" or manifest.get("format_version") != 1 or not manifest.get("base_model"):
         return None

@@ -15,7 +15,7 @@ from vlgbert.hub.stored import StoredModel, loading, split_revision
 from vlgbert.tokenization_vlgbert import VLGBertTokenizer
 
 _NARROWEST_IN_BFLOAT16 = 256
-# A folder, a Hub id with or without `@revision`, or a model that is open already and so stays with one version.
+# A folder, a Hub id with or without `@revision`, or an open model, whose files all come from one version.
 Source = str | Path | StoredModel
 
 
@@ -34,7 +34,7 @@ def located(source: Source) -> Iterator[dict[str, str | None]]:
 
 
 def load_model(model_class: type[PreTrainedModel], name: Source, **options: object) -> tuple[PreTrainedModel, set[str]]:
-    """A model, and the names of the weights that its checkpoint did not supply."""
+    """Return a model, and the names of the weights that its checkpoint did not supply."""
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # New heads are expected, so the table of missing weights is noise.
     try:
@@ -47,7 +47,10 @@ def load_model(model_class: type[PreTrainedModel], name: Source, **options: obje
 
 
 def check_loaded(name: Source, new: Iterable[str], needed: tuple[str, ...] = ("",)) -> None:
-    """Refuse `new` weights whose names start as `needed` do. Many checkpoints lack a pooler, and few uses need one."""
+    """Refuse a checkpoint if any of the `new` weights, which it did not supply, starts with one of `needed`.
+
+    A missing pooler is accepted, since many checkpoints lack one and few uses need it.
+    """
     if missing := sorted(key for key in new if key.startswith(needed) and "pooler" not in key):
         raise VLGBertError(
             f"{_name(name)} lacks {len(missing)} of its weights, such as {missing[0]}, "
@@ -56,12 +59,14 @@ def check_loaded(name: Source, new: Iterable[str], needed: tuple[str, ...] = (""
 
 
 def load_complete(model_class: type[PreTrainedModel], name: Source, **options: object) -> PreTrainedModel:
+    """Return a model, and refuse a checkpoint that lacks any of its weights but the pooler's."""
     model, new = load_model(model_class, name, **options)
     check_loaded(name, new)
     return model
 
 
 def choose_device(name: str | None) -> torch.device:
+    """Return the named device, or by default CUDA if it is available and else the CPU."""
     try:
         return torch.empty(0, device=name or ("cuda" if torch.cuda.is_available() else "cpu")).device
     except (RuntimeError, AssertionError) as error:
@@ -69,19 +74,19 @@ def choose_device(name: str | None) -> torch.device:
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Natively. Where it is emulated, it is slower than fp32."""
+    """Return whether the device supports bfloat16 natively. Emulated bfloat16 is slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 def gains_from_bfloat16(device: torch.device, stored: StoredModel | None) -> bool:
-    """A narrow model spends more on converting than its products save."""
+    """Return whether bfloat16 makes this model faster. In a narrow model, the conversions cost more than it saves."""
     return has_bfloat16(device) and (stored is None or stored.width >= _NARROWEST_IN_BFLOAT16)
 
 
 def load_own_tokenizer(name: Source) -> VLGBertTokenizer:
-    """The tokenizer of a backbone, a checkpoint or a lookup table, as ours."""
+    """Return the tokenizer of a backbone, a checkpoint or a lookup table as a `VLGBertTokenizer`."""
     with located(name) as where:
         stated = get_tokenizer_config(**where).get("tokenizer_class")
         kind = stated or PreTrainedConfig.get_config_dict(**where)[0].get("model_type", "bert")
@@ -93,9 +98,9 @@ def load_own_tokenizer(name: Source) -> VLGBertTokenizer:
             tokenizer = VLGBertTokenizer(
                 tokenizer_object=stock.backend_tokenizer, as_stored=True, **stock.special_tokens_map, **kept
             )
-    has_roles = all(getattr(tokenizer, f"{role}_token") for role in ("cls", "sep", "pad", "unk", "mask"))
+    has_special_tokens = all(getattr(tokenizer, f"{role}_token") for role in ("cls", "sep", "pad", "unk", "mask"))
     vocabulary = tokenizer.backend_tokenizer.get_vocab(with_added_tokens=False)
-    if not has_roles or not any(tokenizer.as_stored or piece.startswith("##") for piece in vocabulary):
+    if not has_special_tokens or not any(tokenizer.as_stored or token.startswith("##") for token in vocabulary):
         raise VLGBertError(
             f"{_name(name)} has no encoder's tokenizer: a vocabulary, and tokens such as [CLS] and [MASK]."
         )
@@ -108,7 +113,7 @@ def load_own_tokenizer(name: Source) -> VLGBertTokenizer:
 
 
 def load_tokenizer(name: Source, trust_remote_code: bool = False) -> PreTrainedTokenizerBase:
-    """Any checkpoint's own tokenizer, or one saved without a model."""
+    """Return any checkpoint's tokenizer in its own class. The folder need not hold a model."""
     with located(name) as where:
         is_ours = get_tokenizer_config(**where).get("tokenizer_class") == VLGBertTokenizer.__name__
         if is_ours or PreTrainedConfig.get_config_dict(**where)[0].get("model_type") == "vlgbert":
@@ -117,5 +122,6 @@ def load_tokenizer(name: Source, trust_remote_code: bool = False) -> PreTrainedT
 
 
 def load_config(stored: StoredModel) -> PreTrainedConfig:
+    """Return a stored model's configuration, without running any of its code."""
     with located(stored) as where:
         return (VLGBertConfig if stored.is_ours else AutoConfig).from_pretrained(**where)

@@ -8,9 +8,9 @@ PACKAGE = Path(__file__).parent.parent
 
 def package_files(patterns: Iterable[str]) -> list[Path]:
     """Return the files that match the patterns. One that matches nothing is an error, since a file has then moved."""
-    found: set[Path] = set()
+    files: set[Path] = set()
     for pattern in patterns:
         if not (matches := [path for path in PACKAGE.glob(pattern) if path.is_file()]):
             raise LookupError(f"No file of the package matches {pattern!r}. Update the list that names it.")
-        found.update(matches)
-    return sorted(found)
+        files.update(matches)
+    return sorted(files)

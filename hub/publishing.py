@@ -21,7 +21,7 @@ _REPO_TYPES = {"lookup table": "dataset", "pretrained model": "model", "classifi
 
 
 def check_access(repo_id: str, token: str | None = None, private: bool | None = None, repo_type: str = "model") -> None:
-    """Fail before the long work, as far as that can be known now."""
+    """Check the Hub id, the token and the repository's visibility, so that a run fails before its long work."""
     try:
         validate_repo_id(repo_id)
     except HFValidationError as error:
@@ -31,7 +31,7 @@ def check_access(repo_id: str, token: str | None = None, private: bool | None = 
             "Publishing needs a Hugging Face token with write access. Run `hf auth login`, or set HF_TOKEN."
         )
     is_public = False
-    with suppress(Exception):  # It may not exist yet, or the network may be down. `push` asks again, and insists.
+    with suppress(Exception):  # It may not exist yet, or the network may be down. `push` checks again.
         is_public = bool(private) and HfApi(token=token).repo_info(repo_id, repo_type=repo_type).private is False
     if is_public:
         raise _not_private(repo_id)
@@ -54,8 +54,8 @@ def push(
 ) -> str:
     """Upload a finished folder in one commit, and return the repository's address.
 
-    Only the files that its manifest lists go up: no checkpoint, pickle or stray file. Those of an earlier push that it
-    lacks are deleted there. The folder is left as it is.
+    Only the files that its manifest lists are uploaded, so no training checkpoint, pickle or stray file is. Files of an
+    earlier push that the folder no longer has are deleted from the repository. The folder itself is not changed.
 
     Args:
         private: Create the repository private, and refuse one that is public.
@@ -83,7 +83,7 @@ def push(
             raise _not_private(address.repo_id)
         if branch and not branch.startswith("refs/"):
             api.create_branch(address.repo_id, branch=branch, repo_type=repo_type, exist_ok=True)
-        if not space:  # The card goes up with the user's own edits, and with its snippets pointing at the repository.
+        if not space:  # The uploaded card keeps the user's edits, and its snippets load the repository.
             files[CARD] = _pointing_at((folder / CARD).read_text(encoding="utf-8"), address.repo_id, branch).encode()
         stale = _pushed_files(api, address.repo_id, repo_type, revision) - set(files)
         operations = [*starmap(CommitOperationAdd, files.items()), *map(CommitOperationDelete, sorted(stale))]
@@ -111,13 +111,13 @@ def _pointing_at(card: str, repo_id: str, branch: str | None) -> str:
     quoted = re.escape(f'"{PLACEHOLDER}"')
     if branch:
         argument = rf"(?:\bmodel=|load_dataset\(|from_pretrained\()(?:{quoted}|model\b)"
-        card = re.sub(argument, lambda found: f"{found[0]}, revision={json.dumps(branch)}", card)
+        card = re.sub(argument, lambda match: f"{match[0]}, revision={json.dumps(branch)}", card)
     card = re.sub(rf"{quoted}(?=, revision=)|(?<=model = ){quoted}", f'"{repo_id}"', card)
     return card.replace(PLACEHOLDER, _full_name(repo_id, branch))
 
 
 def _pushed_files(api: HfApi, repo_id: str, repo_type: str, revision: str | None) -> set[str]:
-    """What an earlier push put there, by its manifest. Files that the owner added are not ours to delete."""
+    """Return the files of an earlier push, as its manifest lists them. Files that the owner added are not listed."""
     present = set(api.list_repo_files(repo_id, repo_type=repo_type, revision=revision))
     if MANIFEST not in present:
         return set()

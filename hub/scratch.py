@@ -1,4 +1,4 @@
-"""Scratch folders for unfinished work. They may hold users' texts, so the next run removes those that a kill left."""
+"""Scratch folders for unfinished work. They may hold users' texts, so each run removes those of killed runs."""
 
 import glob
 import hashlib
@@ -32,9 +32,9 @@ def scratch_folder(parent: str | Path | None = None) -> Iterator[Path]:
 
 
 def remove_abandoned(parent: str | Path | None = None, pattern: str = LOCKS) -> None:
-    """Remove the scratch folders whose process has died. The operating system then frees their locks."""
+    """Remove the scratch folders of dead processes, which are those whose locks are free."""
     parent = Path(parent or tempfile.gettempdir())
-    # Unlike `Path.glob`, this bears a folder that another process removes meanwhile.
+    # Unlike `Path.glob`, this tolerates a folder that another process removes meanwhile.
     for lock_file in (parent / name for name in glob.glob(pattern, root_dir=parent, recursive=True)):
         with suppress(OSError):  # It is in use, or another user's, or gone already.
             # Some shared file systems do not show one machine's locks to another.

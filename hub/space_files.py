@@ -1,4 +1,4 @@
-"""What a Space needs beside a classifier's own files, to serve the live page."""
+"""Assemble the files that a Hugging Face Space needs, beside a classifier's own, to serve the live page."""
 
 import re
 from importlib.metadata import requires, version
@@ -28,14 +28,15 @@ vlgbert.serve(".", host=os.getenv("GRADIO_SERVER_NAME", "0.0.0.0"), port=int(os.
 
 
 def _requirements(extras: list[str]) -> str:
-    found = (re.fullmatch(r'([^;]+)(?:; extra == "(\w+)")?', line) for line in requires("vlgbert") or ())
-    return "".join(f"{own[1]}\n" for own in found if own and own[2] in (None, *extras))
+    """Return the content of `requirements.txt`: the package's dependencies, with those of `extras`."""
+    matches = (re.fullmatch(r'([^;]+)(?:; extra == "(\w+)")?', line) for line in requires("vlgbert") or ())
+    return "".join(f"{match[1]}\n" for match in matches if match and match[2] in (None, *extras))
 
 
 def space_files(name: str, license: str, is_export: bool) -> dict[str, Path | bytes]:
-    """The package goes up as source, so that the page is the one that was tried at home."""
-    found = package_files([*_SOURCES, *(f"{folder}/**/*" for folder in _FOLDERS)])
-    sources = [path for path in found if path.suffix in _SUFFIXES]
+    """Return a Space's files by name. They include the package's source, so it serves the same page as `serve`."""
+    candidates = package_files([*_SOURCES, *(f"{folder}/**/*" for folder in _FOLDERS)])
+    sources = [path for path in candidates if path.suffix in _SUFFIXES]
     settings = {"title": name, "sdk": "gradio", "sdk_version": version("gradio"), "python_version": "3.12"}
     header = yaml.safe_dump({**settings, "app_file": "app.py", "license": license}, sort_keys=False, allow_unicode=True)
     return {

@@ -34,12 +34,18 @@ def swap(folder: Path, old_names: Collection[str], new: Path) -> None:
 
 
 def _point(path: Path, target: str, work: Path) -> None:
+    """Atomically replace `path` with a symbolic link to `target`."""
     os.symlink(target, work / "link")
     os.replace(work / "link", path)
 
 
+def has_unfinished_swap(folder: Path) -> bool:
+    """Return whether a swap is under way in the folder, or was interrupted."""
+    return (folder / _SWAP).exists()
+
+
 def complete_swap(folder: Path, manifest: str) -> None:
-    """Leave plain files, of whichever side is current. It also completes a swap that a kill cut short."""
+    """Replace a swap's links with the files that they point to. This also completes an interrupted swap."""
     work = folder / _SWAP
     current = work / "current"
     if current.is_symlink():

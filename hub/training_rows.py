@@ -1,4 +1,4 @@
-"""Which texts a model and its ancestors have learnt, so that no score comes from one of them."""
+"""Record which texts a model and its ancestors were trained on, so that no score comes from one of them."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -18,17 +18,18 @@ TRAINING_ROWS_FILE = ".out_of_fold.safetensors"
 
 
 def _digests(texts: Iterable[Text]) -> list[int]:
+    """Return a 64-bit hash of each text, which ignores case and spacing."""
     hashes = (hashlib.blake2b(plain_form(text).encode(), digest_size=8).digest() for text in texts)
     return np.frombuffer(b"".join(hashes), "<i8").tolist()
 
 
 @dataclass(frozen=True)
 class TrainingRows:
-    """Digests of the texts that a model or an ancestor learnt labels from.
+    """The digests of the labelled texts that a model or one of its ancestors was trained on.
 
     Args:
-        out_of_fold: By digest, the logits of a copy of this model that had not learnt that text.
-        is_estimate: Whether those copies were trained as the model was, so that their scores estimate its own.
+        out_of_fold: For each digest, the logits from a cross-validation model that was not trained on that text.
+        is_estimate: Whether those models were trained as this one was, so that their scores estimate its own.
         is_complete: False where the model may have learnt other texts too, as a classifier from the Hub has.
     """
 
@@ -57,13 +58,16 @@ class TrainingRows:
         is_estimate = stored.manifest.get("estimate") == "out-of-fold"
         parent = format_1.parent_classifier(stored)
         if parent is None or Path(parent.name).resolve() in descendants:
-            is_flattered = bool(data.get("may_flatter"))
-            return cls(frozenset(logits), {} if is_flattered else logits, is_estimate, is_complete and not is_flattered)
+            may_have_leaked = bool(data.get("may_flatter"))
+            return cls(
+                frozenset(logits), {} if may_have_leaked else logits, is_estimate, is_complete and not may_have_leaked
+            )
         inherited = cls.load(parent, [*descendants, Path(stored.name).resolve()])
         unlearnt = {key: row for key, row in logits.items() if inherited.is_complete and key not in inherited.digests}
         return cls(inherited.digests | set(logits), unlearnt, is_estimate, is_complete and inherited.is_complete)
 
     def save(self, folder: Path) -> None:
+        """Write the record into a model's folder."""
         content = {"learnt": np.array(sorted(self.digests), "<i8")}
         content.update(is_estimate=np.array(self.is_estimate), is_complete=np.array(self.is_complete))
         if self.out_of_fold:
@@ -82,9 +86,9 @@ class TrainingRows:
     def inherited(
         self, texts: Sequence[Text] = (), out_of_fold: np.ndarray | None = None, is_estimate: bool = False
     ) -> Self:
-        """Return the record of a model that starts from this one and learns `texts`.
+        """Return the record of a model that starts from this one and is trained on `texts`.
 
-        A copy of it knows all that this one knew, so only new texts keep their `out_of_fold` logits.
+        Its cross-validation models also start from this one, so only new texts keep their `out_of_fold` logits.
         """
         digests = _digests(texts)
         pairs = zip(digests, out_of_fold, strict=True) if out_of_fold is not None and self.is_complete else ()

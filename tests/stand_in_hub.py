@@ -95,8 +95,8 @@ class _Handler(BaseHTTPRequestHandler):
     def files(self, path):
         """A branch other than main is kept as `name@branch`."""
         name = next((name for name in self.server.repos if f"/{name}/" in f"{path}/"), None)
-        found = re.search(r"/(?:commit|tree|resolve|revision|paths-info)/([^/]+)", path)
-        revision = found[1] if found else "main"
+        match = re.search(r"/(?:commit|tree|resolve|revision|paths-info)/([^/]+)", path)
+        revision = match[1] if match else "main"
         files = self.server.commits.get(revision, self.server.repos.get(f"{name}@{revision}".removesuffix("@main")))
         if files is not None:
             self.commit = _digest(repr(sorted((file, _digest(data)) for file, data in files.items())).encode())
@@ -117,8 +117,8 @@ class _Handler(BaseHTTPRequestHandler):
         if files is None:
             return self.reply({}, 404, X_Error_Code="RepoNotFound")
         if path.endswith("/refs"):
-            found = (name.partition("@") for name in self.server.repos)
-            names = [branch or "main" for repo, _, branch in found if f"/{repo}/" in path]
+            stored = (name.partition("@") for name in self.server.repos)
+            names = [branch or "main" for repo, _, branch in stored if f"/{repo}/" in path]
             branches = [{"name": name, "ref": f"refs/heads/{name}", "targetCommit": self.commit} for name in names]
             return self.reply({"branches": branches, "converts": [], "tags": []})
         if (wanted := re.search(r"/resolve/[^/]+/(.+)", path)) and (data := files.get(wanted.group(1))) is not None:

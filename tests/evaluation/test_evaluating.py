@@ -41,7 +41,7 @@ def test_evaluate_names_the_wrong_labels_by_their_rows(classifier, tmp_path, cap
     printed = capsys.readouterr()
     result = json.loads(printed.out)
     assert result["accuracy"] == pytest.approx(28 / 30) and "food taken for animal, 2 time(s)" in printed.err
-    suspects = sorted((own["row"], own["label"], own["predicted_label"]) for own in result["suspects"])
+    suspects = sorted((row["row"], row["label"], row["predicted_label"]) for row in result["suspects"])
     assert suspects == [(5, "food", "animal"), (8, "food", "animal")]
     (pair,) = result["confused_pairs"]
     assert {example["text"] for example in pair["examples"]} == {rows[4][0], rows[7][0]}
@@ -81,11 +81,11 @@ def test_abstaining_keeps_each_row_and_counts_those_left(predictor, classifier, 
 
 
 @pytest.mark.parametrize(
-    "given", [{"precision": 95}, {"min_score": float("nan")}, {"precision": 0.9, "min_score": 0.5}]
+    "options", [{"precision": 95}, {"min_score": float("nan")}, {"precision": 0.9, "min_score": 0.5}]
 )
-def test_a_threshold_must_be_one_share(predictor, given):
+def test_a_threshold_must_be_one_share(predictor, options):
     with pytest.raises(vlgbert.VLGBertError, match="between 0 and 1"):
-        predictor.predict("dog", **given)
+        predictor.predict("dog", **options)
 
 
 def test_embed_gives_the_vectors_of_sentence_transformers(classifier, pretrained, tmp_path):

@@ -73,8 +73,8 @@ def test_a_kill_at_each_step_of_overwriting(tmp_path, has_links):
             assert not {"old", "new"} <= set(contents(folder).values())
             with folders.claimed(folder, True):
                 pass
-        seen.append(found := contents(folder))
-        assert found in (OLD | OWN, NEW | OWN) and folders.result_files(folder) == {*found, folders.MANIFEST} - {*OWN}
+        seen.append(files := contents(folder))
+        assert files in (OLD | OWN, NEW | OWN) and folders.result_files(folder) == {*files, folders.MANIFEST} - {*OWN}
         write(folder, NEW)
         assert contents(folder) == NEW | OWN and set(os.listdir(folder)) == {*NEW, *OWN, folders.MANIFEST}
         assert not any(path.is_symlink() for path in folder.iterdir())
@@ -100,6 +100,27 @@ def test_an_export_that_is_killed_while_it_replaces_a_model(classifier, tmp_path
     assert vlgbert.Predictor(folder).stored.kind == "export"
     assert {path.name for path in folder.iterdir() if "checkpoint" not in path.name} == folders.result_files(folder)
     assert not (folder / "model.safetensors").exists()
+
+
+CALIBRATOR = """
+import vlgbert
+folder, file, has_links, step = sys.argv[1:]
+if has_links == "False":
+    os.symlink = lambda *_: open("")
+kill_at(int(step), folder, after="-swap/current")
+vlgbert.calibrate(folder, file)
+"""
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+def test_calibrate_completes_a_swap_that_a_kill_interrupted(classifier, tmp_path, has_links):
+    folder = shutil.copytree(classifier, tmp_path / "model")
+    file = toys.write_csv(tmp_path / "a.csv", toys.unseen_rows(30))
+    assert toys.run("-c", KILLER + CALIBRATOR, folder, file, has_links, 9, check=False).returncode == -signal.SIGKILL
+    assert any(path.is_symlink() for path in folder.iterdir()) if has_links else not folders.is_finished(folder)
+    assert vlgbert.calibrate(folder, file)["rows"] == folders.read_manifest(folder)["checked_rows"] == 30
+    assert {path.name for path in folder.iterdir() if "checkpoint" not in path.name} == folders.result_files(folder)
+    assert vlgbert.Predictor(folder).predict("the dog sleeps .")[0]["label"] == "animal"
 
 
 def test_a_hidden_file_that_an_earlier_release_did_not_list_is_replaced_too(tmp_path):

@@ -169,7 +169,7 @@ def test_an_export_holds_no_path(exported):
 
 
 @pytest.mark.parametrize(
-    ("given", "shown"),
+    ("name", "shown"),
     [
         (r"C:\Users\alice\a.csv", "a.csv"),
         ("C:/Users/alice/a.csv", "a.csv"),
@@ -180,8 +180,8 @@ def test_an_export_holds_no_path(exported):
         ("owner/name:en@refs/convert/parquet", "owner/name:en@refs/convert/parquet"),
     ],
 )
-def test_public_names(given, shown):
-    assert public_name(given) == shown
+def test_public_names(name, shown):
+    assert public_name(name) == shown
 
 
 def test_a_licence_that_the_hub_lacks_is_told_before_training(finetuning, tmp_path):
@@ -206,7 +206,7 @@ def test_a_space_serves_the_page_from_its_own_files(hub, classifier, pretrained,
     command = [sys.executable, "-c", script]
     with subprocess.Popen(command, cwd=tmp_path, env=settings, stderr=subprocess.PIPE, text=True) as server:
         try:
-            address = next(found[0] for line in server.stderr if (found := re.search(r"http://[\d.:]+", line)))
+            address = next(match[0] for line in server.stderr if (match := re.search(r"http://[\d.:]+", line)))
             ask = build_opener(ProxyHandler({})).open
             assert json.load(ask(f"{address}/predict", b'{"inputs": "the dog sleeps ."}'))[0]["label"] == "animal"
             assert b"gradio" in ask(address).read()
