@@ -10,9 +10,9 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-# Whatever a release of Gradio links to, the browser asks no other host.
-_POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:"
-_MOST_DISCARDED_BYTES = 200_000_000
+# This stops the browser from contacting any other host, whatever Gradio links to.
+_CONTENT_SECURITY_POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:"
+_MAX_DISCARDED_BYTES = 200_000_000
 
 
 def _host_name(url: str) -> str | None:
@@ -39,7 +39,7 @@ class Guard:
 
     Args:
         hosts: The names that the server answers to, or None for any.
-        body_limit: From a path to the most bytes that its request's body may have.
+        body_limit: Returns the largest body, in bytes, that a request to a path may have.
     """
 
     app: ASGIApp
@@ -50,7 +50,7 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self.app(scope, receive, send)
-        if scope["type"] == "websocket":  # The page needs none.
+        if scope["type"] == "websocket":  # The page uses no WebSocket.
             return await send({"type": "websocket.close"})
         headers, limit = Headers(scope=scope), self.body_limit(scope["path"])
         too_large = 413, f"The body is over the limit of {limit:,} bytes."
@@ -72,14 +72,15 @@ class Guard:
 
         async def send_with_policy(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message)["Content-Security-Policy"] = _POLICY
+                MutableHeaders(scope=message)["Content-Security-Policy"] = _CONTENT_SECURITY_POLICY
             await send(message)
 
         return await self.app(scope, receive_again, send_with_policy)
 
     def _refusal(self, headers: Headers) -> tuple[int, str] | None:
+        """Return the status and the message with which to refuse a request for its host, token or origin, or None."""
         host = _host_name(f"//{headers.get('host', '')}")
-        if self.hosts is not None and host not in self.hosts:  # Or a site could point its own name here.
+        if self.hosts is not None and host not in self.hosts:  # This prevents DNS rebinding.
             return 400, f"This server does not answer to the host {host!r}. If it should, start it with --public_host."
         if self.token is None:
             return None
@@ -103,5 +104,5 @@ async def _read_body(receive: Receive, limit: int) -> Message:
 
 async def _discard_body(receive: Receive) -> None:
     size = 0
-    while size < _MOST_DISCARDED_BYTES and (message := await receive()).get("more_body"):
+    while size < _MAX_DISCARDED_BYTES and (message := await receive()).get("more_body"):
         size += len(message.get("body", b""))

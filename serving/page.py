@@ -1,7 +1,7 @@
 """The live page: type a text and see why it gets its label, or upload a table and download it labelled."""
 
 import html
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,76 +14,75 @@ from vlgbert.explain.methods import explain_texts
 from vlgbert.hub.cards import public_name
 from vlgbert.hub.scratch import scratch_folder
 from vlgbert.inference.predictor import Predictor
-from vlgbert.inference.streaming import predict
+from vlgbert.parsing_vlgbert import ParsedSentence
 from vlgbert.reports.rendering import Explanation, render
+from vlgbert.serving.uploads import label_upload
 
-_MOST_TYPED_CHARS = 10_000
+_MAX_TYPED_CHARS = 10_000
 _SECONDS_KEPT = 3600
 _STYLE = ".vlgbert { padding: 0 !important } .vlgbert article { --body-text-color: #1b2230; margin: 0 !important }"
 
 
 def explanation_of(predictor: Predictor, text: Text) -> Explanation:
-    """An export has no gradients, so it shows its scores and its tree, and no reasons."""
+    """Return what the page shows for a text. An export has no gradients, so it gives only its scores and its tree."""
     if predictor.stored.kind != "export":
         return explain_texts(predictor, [text])[0]
     has_classes = predictor.stored.schema.task.has_classes
-    (found,) = predictor.predict([text], top_k=len(predictor.labels) if has_classes else None)
-    best = found["top"][0] if has_classes else found
+    (prediction,) = predictor.predict([text], top_k=len(predictor.labels) if has_classes else None)
+    best = prediction["top"][0] if has_classes else prediction
     sentences = predictor.parse([text if isinstance(text, str) else text[0]])[0] if predictor.parses else []
-    words: list[dict[str, object]] = []
-    arcs: list[dict[str, object]] = []
-    for number, tree in enumerate(sentences):
-        start = len(words)
-        words += [
-            {"text": word, "sentence": number, "number": start + place} for place, word in enumerate(tree["words"], 1)
-        ]
-        arcs += [
-            {"dependent": start + place, "head": head and start + head, "relation": relation, "confidence": sure}
-            for place, (head, relation, sure) in enumerate(
-                zip(tree["heads"], tree["relations"], tree["confidences"], strict=True), 1
-            )
-        ]
-    probabilities = {top["label"]: top["score"] for top in found["top"]} if has_classes else None
+    words, arcs = _words_and_arcs(sentences)
+    probabilities = {top["label"]: top["score"] for top in prediction["top"]} if has_classes else None
     return Explanation(
         best, predicted_label=best["label"], probabilities=probabilities, method=None, words=words, arcs=arcs
     )
 
 
+def _words_and_arcs(sentences: Sequence[ParsedSentence]) -> tuple[list[dict[str, object]], list[dict[str, object]]]:
+    """Return the words and arcs of parsed sentences, numbered through the whole text as in an explanation."""
+    words: list[dict[str, object]] = []
+    arcs: list[dict[str, object]] = []
+    for sentence, tree in enumerate(sentences):
+        offset = len(words)
+        columns = zip(tree["words"], tree["heads"], tree["relations"], tree["confidences"], strict=True)
+        for number, (word, head, relation, confidence) in enumerate(columns, start=offset + 1):
+            words.append({"text": word, "sentence": sentence, "number": number})
+            head = offset + head if head else 0
+            arcs.append({"dependent": number, "head": head, "relation": relation, "confidence": confidence})
+    return words, arcs
+
+
 @contextmanager
-def _shown_to_the_visitor(upload: str = "") -> Iterator[None]:
+def _errors_shown_to_visitor() -> Iterator[None]:
     try:
         yield
     except VLGBertError as error:
-        # Gradio takes the message as HTML.
-        message = html.escape(str(error).replace(upload, Path(upload).name))
-        raise gradio.Error(message, duration=None, print_exception=False) from error
+        # Gradio renders the message as HTML.
+        raise gradio.Error(html.escape(str(error)), duration=None, print_exception=False) from error
 
 
-def mount_page(app: FastAPI, predictor: Predictor, most_upload_bytes: int) -> FastAPI:
+def mount_page(app: FastAPI, predictor: Predictor, max_upload_bytes: int) -> FastAPI:
+    """Mount the page at the root of `app`, and return the app."""
     name, schema = public_name(predictor.stored.name), predictor.stored.schema
 
     def explain(*parts: str) -> str:
-        with _shown_to_the_visitor():
-            if not any(map(str.strip, parts)) or sum(map(len, parts)) > _MOST_TYPED_CHARS:
-                raise VLGBertError(f"Type a text of up to {_MOST_TYPED_CHARS:,} characters.")
+        with _errors_shown_to_visitor():
+            if not any(map(str.strip, parts)) or sum(map(len, parts)) > _MAX_TYPED_CHARS:
+                raise VLGBertError(f"Type a text of up to {_MAX_TYPED_CHARS:,} characters.")
             text = (parts[0], parts[1]) if schema.text_pair else parts[0]
-            (found,) = predictor.predict([text])
-            if found["label"] is None:
-                return f'<p class="reason"><b>No label:</b> {html.escape(found["reason"])}.</p>'
+            (prediction,) = predictor.predict([text])
+            if prediction["label"] is None:
+                return f'<p class="reason"><b>No label:</b> {html.escape(prediction["reason"])}.</p>'
             return render([explanation_of(predictor, text)], page=False)
 
     def label(upload: str | None, column: str, min_score: float) -> Iterator[str]:
         # Gradio copies what is yielded into its own cache, which it clears.
-        with _shown_to_the_visitor(upload or ""), scratch_folder() as folder:
+        with _errors_shown_to_visitor(), scratch_folder() as folder:
             if not upload:
                 raise VLGBertError("Choose a file first.")
-            source = Path(upload)
-            output = Path(
-                folder,
-                f"{source.stem}-labelled{source.suffix if source.suffix in ('.xlsx', '.tsv', '.jsonl') else '.csv'}",
-            )
-            named, least = column.strip() or None, min_score or None
-            predict(predictor, upload, output_file=output, keep_columns=True, text_column=named, min_score=least)
+            output, warnings = label_upload(predictor, Path(upload), folder, column.strip() or None, min_score or None)
+            for warning in warnings:
+                gradio.Warning(html.escape(warning), duration=None)
             yield str(output)
 
     with gradio.Blocks(title="VLG-BERT", analytics_enabled=False, delete_cache=(_SECONDS_KEPT, _SECONDS_KEPT)) as page:
@@ -96,18 +95,18 @@ def mount_page(app: FastAPI, predictor: Predictor, most_upload_bytes: int) -> Fa
             report = gradio.HTML(padding=False, apply_default_css=False)
             gradio.on([ask.click, *(box.submit for box in boxes)], explain, boxes, report)
         with gradio.Tab("A table"):
-            upload = gradio.File(label=f"CSV, xlsx, JSON Lines, Parquet or text, up to {most_upload_bytes // 10**6} MB")
+            upload = gradio.File(label=f"CSV, xlsx, JSON Lines, Parquet or text, up to {max_upload_bytes // 10**6} MB")
             column = gradio.Textbox(label="Text column", placeholder="Only if it is not obvious")
-            least = gradio.Slider(
+            min_score_slider = gradio.Slider(
                 0,
                 1,
                 0,
                 step=0.01,
-                label="Leave the label empty under a score of",
+                label="Leave the label empty if the score is below",
                 visible=schema.task.has_classes,
             )
             start = gradio.Button("Label it", variant="primary")
-            start.click(label, [upload, column, least], gradio.File(label="Labelled"))
+            start.click(label, [upload, column, min_score_slider], gradio.File(label="Labelled"))
     theme = gradio.themes.Default(primary_hue="blue", font=["system-ui", "sans-serif"], font_mono=["monospace"])
     options = {
         "footer_links": [],
@@ -116,4 +115,4 @@ def mount_page(app: FastAPI, predictor: Predictor, most_upload_bytes: int) -> Fa
         "show_error": False,
         "run_history": False,
     }
-    return gradio.mount_gradio_app(app, page, "/", max_file_size=most_upload_bytes, theme=theme, css=_STYLE, **options)
+    return gradio.mount_gradio_app(app, page, "/", max_file_size=max_upload_bytes, theme=theme, css=_STYLE, **options)

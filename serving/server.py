@@ -19,14 +19,14 @@ from vlgbert.logs import log
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
-MOST_REQUEST_BYTES, MOST_UPLOAD_BYTES, MOST_INPUTS = 2_000_000, 20_000_000, 1000
+MAX_REQUEST_BYTES, MAX_UPLOAD_BYTES, MAX_INPUTS = 2_000_000, 20_000_000, 1000
 _OPTIONS: dict[str, tuple[type, ...]] = {"top_k": (int,), "min_score": (int, float), "precision": (int, float)}
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _HOST_NAME = re.compile(r"(?P<name>[a-z0-9_.-]+)(?::\d+)?|\[(?P<address>[0-9a-f:.]+)\](?::\d+)?")
 
 
 def answer(predictor: Predictor, body: bytes) -> list[Prediction]:
-    """What `POST /predict` answers."""
+    """Check the body of a `POST /predict` request, and return its predictions."""
     try:
         request = json.loads(body)
     except (ValueError, RecursionError) as error:
@@ -35,8 +35,8 @@ def answer(predictor: Predictor, body: bytes) -> list[Prediction]:
         raise VLGBertError('The body must be like {"inputs": ["a text", "another"]}.')
     inputs = request.pop("inputs")
     texts = [inputs] if isinstance(inputs, str) else inputs
-    if len(texts) > MOST_INPUTS:
-        raise VLGBertError(f"{len(texts):,} inputs are over the limit of {MOST_INPUTS:,} for one request.")
+    if len(texts) > MAX_INPUTS:
+        raise VLGBertError(f"{len(texts):,} inputs are over the limit of {MAX_INPUTS:,} for one request.")
     as_pair = predictor.stored.schema.text_pair
     for index, text in enumerate(texts):
         parts = text if as_pair and isinstance(text, list) else [text]
@@ -45,7 +45,7 @@ def answer(predictor: Predictor, body: bytes) -> list[Prediction]:
     for name, value in request.items():
         if type(value) not in _OPTIONS.get(name, ()):
             raise VLGBertError(
-                f"Cannot use {name[:40]!r} as given. Beside inputs, the numbers {list(_OPTIONS)} are read."
+                f"Cannot use {name[:40]!r} as given. Beside inputs, the body may have the numbers {list(_OPTIONS)}."
             )
     return predictor.predict(texts, **request)
 
@@ -53,6 +53,7 @@ def answer(predictor: Predictor, body: bytes) -> list[Prediction]:
 def build_app(
     predictor: Predictor, hosts: Collection[str] | None, token: str | None, on_shutdown: Callable[[], None]
 ) -> "FastAPI":
+    """Return the web app: `POST /predict` and the live page, behind a `Guard`."""
     try:
         from vlgbert.serving.page import mount_page
     except ModuleNotFoundError as error:
@@ -67,7 +68,7 @@ def build_app(
         yield
         on_shutdown()
 
-    app = FastAPI(openapi_url=None, lifespan=lifespan)  # Its pages of documentation load from the network.
+    app = FastAPI(openapi_url=None, lifespan=lifespan)  # FastAPI's documentation pages load remote scripts.
 
     def reply(content: object, status: int = 200) -> Response:
         return Response(json.dumps(content), status, media_type="application/json")
@@ -80,20 +81,22 @@ def build_app(
             return reply({"error": str(error)}, 400)
 
     app.add_middleware(Guard, hosts=hosts, token=token, body_limit=_body_limit)
-    return mount_page(app, predictor, MOST_UPLOAD_BYTES)
+    return mount_page(app, predictor, MAX_UPLOAD_BYTES)
 
 
 def _body_limit(path: str) -> int:
-    return MOST_REQUEST_BYTES + (0 if path == "/predict" else MOST_UPLOAD_BYTES)
+    return MAX_REQUEST_BYTES + (0 if path == "/predict" else MAX_UPLOAD_BYTES)
 
 
 def _allowed_hosts(host: str, public_hosts: Sequence[str]) -> set[str] | None:
-    """Return the names that the server answers to. On an open address with no name given, that is any."""
+    """Return the host names that the server answers to, or None for any name."""
     names = {*_LOOPBACK, host.lower()}
-    for given in public_hosts:
-        if not (found := _HOST_NAME.fullmatch(given.lower())):
-            raise VLGBertError(f"--public_host takes a host's name alone, such as models.example.com, not {given!r}.")
-        names.add(found["name"] or found["address"])
+    for public_host in public_hosts:
+        if not (match := _HOST_NAME.fullmatch(public_host.lower())):
+            raise VLGBertError(
+                f"--public_host takes a host's name alone, such as models.example.com, not {public_host!r}."
+            )
+        names.add(match["name"] or match["address"])
     return names if public_hosts or host in _LOOPBACK else None
 
 
@@ -124,9 +127,9 @@ def serve(
     """Serve a classifier or its export until interrupted.
 
     Args:
-        port: 0 takes any that is free.
+        port: The port to listen on, or 0 for any free one.
         public_host: The host names that visitors use, as behind a reverse proxy.
-        token: A secret that every request must bring. By default it is that of `VLGBERT_TOKEN`, if there is one.
+        token: A secret that every request must include. The default is the environment variable `VLGBERT_TOKEN`.
     """
     hosts = _allowed_hosts(host, as_list(public_host))
     token = os.environ.get("VLGBERT_TOKEN") if token is None else token
@@ -139,7 +142,7 @@ def serve(
     with listener, ExitStack() as uploads:
         predictor = as_predictor(model, device, trust_remote_code, bf16)
         predictor.logits([])  # Refuses an encoder.
-        if predictor.parses:  # An export opens its graph for tags on first use, when the folder may hold another.
+        if predictor.parses:  # An export loads its tagging graph on first use, and by then the folder may change.
             predictor.parse(["It works."])
         uploads.enter_context(_private_uploads())
         # After SIGTERM, uvicorn ends the process itself, so the uploads must go while it shuts down.

@@ -21,6 +21,7 @@ import vlgbert
 from vlgbert.serving.page import explanation_of
 
 PUBLIC, TOKEN = "models.localhost", "a-secret"
+UPLOAD_NAME = "new.csv"
 
 
 @contextmanager
@@ -28,10 +29,12 @@ def serving(model, *flags, stop=signal.SIGINT, **environment):
     command = [sys.executable, "-m", "vlgbert.cli", "serve", model, "--port", "0", *flags]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env={**os.environ, **environment}) as server:
         try:
-            yield next(int(found[1]) for line in server.stderr if (found := re.search(r"127\.0\.0\.1:(\d+)", line)))
+            yield next(int(match[1]) for line in server.stderr if (match := re.search(r"127\.0\.0\.1:(\d+)", line)))
         finally:
             server.send_signal(stop)
-        assert "Traceback" not in server.stderr.read() and server.wait() == (0 if stop == signal.SIGINT else -stop)
+        logged = server.stderr.read()
+        assert "Traceback" not in logged and UPLOAD_NAME not in logged
+        assert server.wait() == (0 if stop == signal.SIGINT else -stop)
 
 
 @pytest.fixture(scope="module")
@@ -75,8 +78,8 @@ def test_it_answers_as_predict_does(port, predictor):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_bad_input_is_answered_with_its_cause(port, body, status, cause):
-    found = post(port, body)
-    assert found[0] == status and cause in json.loads(found[1])["error"]
+    response = post(port, body)
+    assert response[0] == status and cause in json.loads(response[1])["error"]
 
 
 def test_it_answers_only_to_its_own_name_and_says_when_its_port_is_taken(port, predictor):
@@ -119,8 +122,8 @@ def basic(password):
     ],
 )
 def test_a_public_server_wants_its_name_and_its_token(guarded_port, headers, status):
-    found, body = post(guarded_port, {"inputs": "the dog sleeps ."}, **{"Host": PUBLIC, **headers})
-    assert found == status and (json.loads(body)[0]["label"] == "animal" if status == 200 else "error" in body)
+    answered, body = post(guarded_port, {"inputs": "the dog sleeps ."}, **{"Host": PUBLIC, **headers})
+    assert answered == status and (json.loads(body)[0]["label"] == "animal" if status == 200 else "error" in body)
 
 
 def test_the_token_guards_the_page(guarded_port, browser):
@@ -200,7 +203,7 @@ def test_the_page_on_a_phone(port, browser, tmp_path):
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
     page.get_by_role("tab", name="A table").click()
-    file = toys.write_csv(tmp_path / "new.csv", [("007", "the apple falls .")], ("id", "text"))
+    file = toys.write_csv(tmp_path / UPLOAD_NAME, [("007", "the apple falls ."), ("", "")], ("id", "text"))
     page.locator("input[type=file]").first.set_input_files(file)
     page.locator("a[download='new.csv']").wait_for()
     page.get_by_role("button", name="Label it").click()
@@ -208,6 +211,7 @@ def test_the_page_on_a_phone(port, browser, tmp_path):
         page.locator("a[download='new-labelled.csv']").click()
     (row,) = csv.DictReader(download.value.path().read_text(encoding="utf-8-sig").splitlines())
     assert (row["id"], row["label"]) == ("007", "food")
+    expect(page.locator(".toast-text")).to_have_text(re.compile(r"^\s*new\.csv: 1 row\(s\) are empty"))
 
     page.get_by_role("textbox", name="Text column").fill("<b>absent")
     page.get_by_role("button", name="Label it").click()
