@@ -1,1 +1,1 @@
-"""Load a checkpoint once, then predict or parse."""
+"""Load a model once, then predict, parse or embed."""

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 CONFIDENCE = 0.9
-# Scores do not foresee wrong labels, so planning sets this share of the allowed errors aside for them.
+# Scores cannot predict label errors, so choosing the first test reserves this share of the allowed errors for them.
 _UNFORESEEN_ERRORS = 0.25
-_MOST_SUGGESTED_ROWS = 20_000
+_MAX_SUGGESTED_ROWS = 20_000
 
 
 @dataclass(frozen=True)
 class Threshold:
-    """Of the checked rows, `answered` score at least `min_score`, and `right` of those were right."""
+    """A certified threshold: `answered` checked rows score at least `min_score`, and `right` of those were right."""
 
     min_score: float
     answered: int
@@ -41,7 +41,7 @@ def allowed_errors(rows: int, precision: float) -> np.ndarray:
 
 
 def _first_test(ranked_scores: np.ndarray, allowed: np.ndarray, sizes: np.ndarray, precision: float) -> int:
-    """Return the place in `sizes` of the set that is likeliest to pass, judged by its scores and not by its labels."""
+    """Return the index in `sizes` of the set that is likeliest to pass, judged by its scores and not its labels."""
     rate = np.cumsum(1 - ranked_scores)[sizes - 1] / sizes
     rate += (1 - rate) * _UNFORESEEN_ERRORS * (1 - precision)
     return int(np.argmax((allowed[sizes - 1] + 0.5 - sizes * rate) / np.sqrt(sizes * rate * (1 - rate) + 1e-12)))
@@ -81,7 +81,7 @@ def rows_needed(scores: np.ndarray, right: np.ndarray, precision: float) -> int 
         return fewest_rows(precision)
     sizes = np.arange(1, len(scores) + 1)
     rates = np.cumsum(~right[np.argsort(-scores, kind="stable")]) / sizes
-    allowed, answers = allowed_errors(_MOST_SUGGESTED_ROWS, precision), np.arange(1, _MOST_SUGGESTED_ROWS + 1)
+    allowed, answers = allowed_errors(_MAX_SUGGESTED_ROWS, precision), np.arange(1, _MAX_SUGGESTED_ROWS + 1)
     estimates = [
         math.ceil(answers[passes.argmax()] * len(scores) / size)
         for size in {math.ceil(len(scores) * tenths / 10) for tenths in range(2, 11)}
@@ -89,5 +89,5 @@ def rows_needed(scores: np.ndarray, right: np.ndarray, precision: float) -> int 
     ]
     if not estimates:
         return None
-    # Where the estimate is that these rows suffice, they failed by chance, and it takes one more error's worth.
+    # If these rows should have sufficed, they failed by chance. Ask for enough further rows to allow one more error.
     return min(estimates) if min(estimates) > len(scores) else len(scores) + fewest_rows(precision)

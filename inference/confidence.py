@@ -1,4 +1,4 @@
-"""The rule by which a classifier abstains, and the checked rows behind it."""
+"""Decide when a classifier abstains, from its scores on checked rows."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -22,7 +22,7 @@ class Abstention:
     """A rule for leaving a row without a label.
 
     Args:
-        min_logit: Probabilities add up to 1 even for a text that is like no class, but its logits are all low.
+        min_logit: A text whose logits are all lower is out of distribution. Its probabilities would not show that.
         low_score: The reason to give for a score under `min_score`.
     """
 
@@ -47,12 +47,16 @@ class Calibration:
 
     @classmethod
     def of(cls, logits: np.ndarray, targets: np.ndarray, task: Task, is_cosine: bool) -> Self:
-        """Return the calibration of checked rows. Only a low logit that is a cosine shows a text like no class."""
+        """Return the calibration from the logits and targets of checked rows.
+
+        Out-of-distribution texts are detected only with a cosine classifier, since only there does a low logit mean
+        that a text is far from a class.
+        """
         right = task.are_right(logits, targets)
         has_floor = is_cosine and task.is_exclusive and right.any()
         min_logit = float(np.quantile(logits[right].max(axis=1), _UNFAMILIAR_SHARE)) if has_floor else None
         scores = task.confidence(logits)
-        order = np.argsort(-scores)  # The file is published, and the rows' own order would tell of them.
+        order = np.argsort(-scores)  # The file is published, so it must not reveal the rows' order.
         return cls(scores[order], right[order], min_logit)
 
     @classmethod
@@ -64,25 +68,26 @@ class Calibration:
         return cls(np.array(content["scores"]), np.array(content["right"], bool), content["min_logit"])
 
     def as_json(self, source: str) -> dict[str, object]:
-        """`source` says where the rows came from: "out-of-fold", "held-out", "checked" or "exported"."""
+        """Return the stored form. `source` is the rows' origin: "out-of-fold", "held-out", "checked" or "exported"."""
         scores, right = self.scores.tolist(), self.right.tolist()
         return {"source": source, "scores": scores, "right": right, "min_logit": self.min_logit}
 
     def abstention(self, precision: float) -> Abstention:
         """Return the rule that guarantees `precision`. Where the rows certify no threshold, it answers nothing."""
         wanted = f"{100 * precision:g}%"
-        if found := certify(self.scores, self.right, precision):
+        if threshold := certify(self.scores, self.right, precision):
             log.info(
-                f"Answering from a score of {found.min_score:.3f}. There {found.right:,} of {found.answered:,} checked "
-                f"rows were right, which guarantees {wanted} with {CONFIDENCE:.0%} confidence."
+                f"Answering where the score is at least {threshold.min_score:.3f}. At that threshold, "
+                f"{threshold.right:,} of {threshold.answered:,} checked rows were right, "
+                f"which guarantees {wanted} with {CONFIDENCE:.0%} confidence."
             )
-            return Abstention(found.min_score, self.min_logit)
+            return Abstention(threshold.min_score, self.min_logit)
         shortfall = self.shortfall(precision)
-        log.warning(f"No row is answered: {shortfall}. `vlgbert calibrate MODEL FILE` takes checked rows.")
+        log.warning(f"No row is answered: {shortfall}. Supply them with `vlgbert calibrate MODEL FILE`.")
         return Abstention(np.inf, low_score=shortfall)
 
     def shortfall(self, precision: float) -> str:
-        """Say why these rows do not certify `precision`, and how many would."""
+        """Return a phrase that says why these rows do not certify `precision`, and how many rows would."""
         wanted, rows = f"{100 * precision:g}%", len(self.scores)
         needed, fewest = rows_needed(self.scores, self.right, precision), fewest_rows(precision)
         if not rows:
@@ -96,6 +101,7 @@ class Calibration:
 
 
 def check_thresholds(task: Task, min_score: float | None, precision: float | None) -> None:
+    """Refuse a `min_score` or `precision` that is out of range, given with the other, or given for a regressor."""
     if min_score is None and precision is None:
         return
     if not task.has_classes:

@@ -37,45 +37,46 @@ if TYPE_CHECKING:
 Prediction = dict[str, Any]
 Space = Literal["text", "visual"]
 NOT_ENGLISH = "the text is not in English, the only language that this model reads"
-_MOST_REMEMBERED_PRECISIONS = 100
+_MAX_CACHED_PRECISIONS = 100
 
 
 class TextLogits(NamedTuple):
-    """`reason` says why the logits mean nothing, where the model cannot read the text."""
+    """One text's logits. If the model cannot read the text, they are meaningless and `reason` says why."""
 
     logits: np.ndarray
     reason: str | None
 
 
 def checked(text: object) -> Text:
-    """A text or a pair of them, within the size limit. None and NaN are empty texts."""
+    """Return the input as a string or a pair of strings, within the size limit. None and NaN become empty texts."""
     if isinstance(text, Mapping) and "text" in text:  # As pipelines take it.
         text = (text["text"], text["text_pair"]) if "text_pair" in text else text["text"]
-    given = list(text) if isinstance(text, tuple | list) else [text]
-    if isinstance(text, tuple | list) and len(given) != 2:
-        raise VLGBertError(f"A text is a string or a pair of strings, not {len(given)} of them.")
-    if odd := [type(part).__name__ for part in given if is_structure(part)]:
-        raise VLGBertError(f"A text is a string or a pair of strings, not a {odd[0]}.")
-    parts = list(map(as_text, given))
+    items = list(text) if isinstance(text, tuple | list) else [text]
+    if isinstance(text, tuple | list) and len(items) != 2:
+        raise VLGBertError(f"A text is a string or a pair of strings, not {len(items)} of them.")
+    if wrong_types := [type(part).__name__ for part in items if is_structure(part)]:
+        raise VLGBertError(f"A text is a string or a pair of strings, not a {wrong_types[0]}.")
+    parts = list(map(as_text, items))
     if sum(map(len, parts)) > MAX_RECORD_CHARS:
         raise VLGBertError(f"A text is over the limit of {MAX_RECORD_CHARS:,} characters. Split it.")
     return (parts[0], parts[1]) if len(parts) == 2 else parts[0]
 
 
 def as_read(text: object) -> Text:
-    """Return a checked text as a table's reader would give it: of HTML, the visible text."""
-    found = checked(text)
-    return visible_text(found) if isinstance(found, str) else (visible_text(found[0]), visible_text(found[1]))
+    """Return a checked text as a table's reader would give it, with any HTML reduced to its visible text."""
+    valid = checked(text)
+    return visible_text(valid) if isinstance(valid, str) else (visible_text(valid[0]), visible_text(valid[1]))
 
 
 def each_text(texts: object) -> Iterable[object]:
-    """One text may stand for a list of them. Iterating over a table would give the names of its columns."""
+    """Return the texts to iterate over, given one or several. A table is refused, as it would give column names."""
     if hasattr(texts, "columns") or isinstance(texts, Mapping) and not isinstance(texts.get("text"), str):
         raise VLGBertError(f"Give the texts, not a {type(texts).__name__}: for example table['text'].")
     return texts if _is_several(texts) else [texts]
 
 
 def _prediction(logits: np.ndarray, labels: Sequence[str], task: Task, top_k: int | None) -> Prediction:
+    """Return the `label` and `score` for one row of logits, and with `top_k` the best labels as `top`."""
     scores = task.scores(logits)
     ranked = [(labels[index], float(scores[index])) for index in np.argsort(-scores, kind="stable")]
     result = task.prediction(ranked)
@@ -85,7 +86,7 @@ def _prediction(logits: np.ndarray, labels: Sequence[str], task: Task, top_k: in
 
 
 class Predictor:
-    """A pretrained or fine-tuned VLG-BERT, any other sequence classifier, or an export; from a folder or a Hub id.
+    """Runs a VLG-BERT model, any other sequence classifier or an export, from a folder or a Hub id.
 
     Several threads may call it at once.
 
@@ -126,7 +127,7 @@ class Predictor:
 
     @cached_property
     def windows(self) -> Windows:
-        """How it reads a long text."""
+        """The settings by which a long text is split into windows, and their logits are pooled."""
         if settings := self.stored.config.get("text_windows"):
             return Windows(**settings)
         longest = self.shared_tokenizer.model_max_length
@@ -174,6 +175,7 @@ class Predictor:
 
     @property
     def labels(self) -> list[str]:
+        """The class names, in the order of the logits."""
         self._need_classifier()
         if isinstance(self._backend, OnnxBackend):
             return list(self.stored.schema.classes)
@@ -187,9 +189,9 @@ class Predictor:
         min_score: float | None = None,
         precision: float | None = None,
     ) -> list[Prediction]:
-        """For each text, or tuple of two, its `label` and `score`; with `top_k`, also the best labels as `top`.
+        """Return the `label` and `score` of each text or pair, and with `top_k` the best labels as `top`.
 
-        A multi-label model gives lists of the labels over one half. A regressor's value is its `score`.
+        A multi-label model gives lists of the labels with a probability over 0.5. A regressor's value is its `score`.
         Where the label is None, `reason` says why. A text that the model cannot read has no score either.
 
         Args:
@@ -206,7 +208,7 @@ class Predictor:
         min_score: float | None = None,
         precision: float | None = None,
     ) -> Iterator[Prediction]:
-        """As `predict`, holding only one chunk of texts in memory. Within it, they are sorted by length."""
+        """Yield what `predict` returns, in the same order, holding only one chunk of texts in memory."""
         labels, task = self.labels, self.stored.schema.task
         if top_k is not None and (top_k < 1 or not task.has_classes):
             raise VLGBertError("--top_k must be at least 1, and needs a model with classes.")
@@ -233,14 +235,14 @@ class Predictor:
         if precision is None:
             return None if min_score is None else Abstention(min_score)
         rule = self._abstentions.get(precision) or self._calibration.abstention(precision)
-        if len(self._abstentions) < _MOST_REMEMBERED_PRECISIONS:
+        if len(self._abstentions) < _MAX_CACHED_PRECISIONS:
             self._abstentions[precision] = rule
         return rule
 
     def logits(self, texts: str | Iterable[Text]) -> Iterator[np.ndarray]:
         """Yield each text's logits, in the order of `labels`."""
         self._need_classifier()
-        return (found.logits for found in self.read(texts))
+        return (result.logits for result in self.read(texts))
 
     def read(self, texts: str | Iterable[Text]) -> Iterator[TextLogits]:
         """Yield each text's logits, with the reason if the model cannot read that text."""
@@ -259,17 +261,17 @@ class Predictor:
         return None if is_readable(ids, self.windows.frame_ids, self.shared_tokenizer) else NOTHING_TO_READ
 
     def embed(self, texts: str | Iterable[Text], space: Space = "text") -> np.ndarray:
-        """A row for each text.
+        """Return an array with one embedding for each text.
 
         Args:
-            space: `"text"` is the mean of its tokens' last states, as sentence-transformers gives it. `"visual"` is the
-                visual head's reading of that, a direction in the vision model's space.
+            space: `"text"` is the mean of the tokens' last hidden states, as in sentence-transformers. `"visual"` is
+                the visual head's output for that mean, which is a direction in the vision model's space.
         """
         width = self.width(space)
         return np.array(list(self.vectors(texts, space)), dtype=np.float32).reshape(-1, width)
 
     def width(self, space: Space = "text") -> int:
-        """Of `embed`'s rows."""
+        """Return the size of the embeddings in `space`."""
         if space == "text":
             return self.model.config.hidden_size
         if space != "visual" or space not in self.stored.heads:
@@ -277,33 +279,36 @@ class Predictor:
         return self.stored.config["visual_size"]
 
     def vectors(self, texts: str | Iterable[Text], space: Space = "text") -> Iterator[np.ndarray]:
-        """As `embed`, one at a time."""
+        """Yield the rows of `embed` one at a time."""
         self.width(space)
         run = self._backend.visual if space == "visual" else cast("TorchBackend", self._backend).vectors
-        return self._from_starts(run, texts)
+        return self._run_truncated(run, texts)
 
-    def _from_starts(
+    def _run_truncated(
         self, run: Callable[[dict[str, np.ndarray]], np.ndarray], texts: str | Iterable[Text]
     ) -> Iterator[np.ndarray]:
-        """Yield what `run` gives for each text, cut to the model's length as sentence-transformers cuts it."""
-        all_cut = 0
+        """Yield the output of `run` for each text, truncated to the model's length as in sentence-transformers."""
+        total_truncated = 0
         for chunk in chunks(map(checked, each_text(texts)), text_length):
-            rows, cut = encode_texts(self.shared_tokenizer, chunk)
-            all_cut += cut
+            rows, truncated = encode_texts(self.shared_tokenizer, chunk)
+            total_truncated += truncated
             yield from in_batches(run, self.shared_tokenizer, rows, self._backend.budget)
-        if all_cut:
+        if total_truncated:
             log.warning(
-                f"{all_cut:,} text(s) are over the model's {self.shared_tokenizer.model_max_length} tokens; "
+                f"{total_truncated:,} text(s) are over the model's {self.shared_tokenizer.model_max_length} tokens; "
                 "only their start was embedded."
             )
 
     def parse(self, texts: str | Iterable[str | Sequence[str]]) -> list[list[ParsedSentence]]:
-        """For each raw text, or list of one sentence's words, its sentences as `dependency-parsing` gives them."""
+        """Return the parsed sentences of each input, as the `dependency-parsing` pipeline gives them.
+
+        An input is a raw text, or the list of one sentence's words.
+        """
         if not self.parses:
             raise VLGBertError(f"{self.stored.name} has no syntax head, so it cannot parse.")
-        given = [list(map(_one_text, text)) if _is_several(text) else _one_text(text) for text in each_text(texts)]
+        inputs = [list(map(_one_text, text)) if _is_several(text) else _one_text(text) for text in each_text(texts)]
         config = self.stored if isinstance(self._backend, OnnxBackend) else self.config
-        return parse_texts(self._backend.trees, self.shared_tokenizer, config, given, self._backend.budget)
+        return parse_texts(self._backend.trees, self.shared_tokenizer, config, inputs, self._backend.budget)
 
 
 def _is_several(text: object) -> TypeGuard[Iterable[object]]:
@@ -311,6 +316,6 @@ def _is_several(text: object) -> TypeGuard[Iterable[object]]:
 
 
 def _one_text(text: object) -> str:
-    if isinstance(found := checked(text), str):
-        return found
+    if isinstance(valid := checked(text), str):
+        return valid
     raise VLGBertError("Parsing takes texts, or lists of words, and no pairs.")

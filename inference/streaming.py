@@ -13,6 +13,8 @@ from vlgbert.corpora.columns import KNOWN_NAMES, find_text_columns
 from vlgbert.corpora.examples import Examples, Text, read_like, text_of
 from vlgbert.corpora.files import STANDARD_INPUT, as_list, read_lines, suffix, windows
 from vlgbert.corpora.formats import treebanks
+from vlgbert.corpora.formats.hub_datasets import hub_table, load_hub_dataset
+from vlgbert.corpora.records import Record, Table
 from vlgbert.errors import VLGBertError
 from vlgbert.inference.predictor import Predictor, Space
 from vlgbert.inference.writers import check_destination, text_output, write_rows, write_vectors
@@ -20,35 +22,38 @@ from vlgbert.logs import log, progress
 from vlgbert.parsing_vlgbert import ParsedSentence
 from vlgbert.unused_flags import Rule, changed_arguments, check_flags
 
-_COST_PER_CHAR = 3  # A word's row and its tree cost more than its letters do.
+_COST_PER_CHAR = 3  # Parsed text takes more memory than its characters, so fewer of them fit in a chunk.
 Model = str | Path | Predictor
 
 
 class RowText(NamedTuple):
+    """A row's text, with all its cells and the line that it starts on."""
+
     text: Text
-    cells: tables.Record
+    cells: Record
     line: int
 
 
 def as_predictor(
     model: Model, device: str | None = None, trust_remote_code: bool = False, bf16: bool | None = None
 ) -> Predictor:
+    """Load a model by name, or return it unchanged if it is loaded already."""
     if isinstance(model, Predictor):
         return model
     return Predictor(model, device=device, trust_remote_code=trust_remote_code, bf16=bf16)
 
 
-def _overwriting(output_file: str | Path | None) -> Rule:
+def _overwrite_rule(output_file: str | Path | None) -> Rule:
     return not output_file, "without --output_file", "overwrite"
 
 
 def named_only(columns: Sequence[str]) -> list[str]:
-    """Numbers stood for a headerless file's columns, and say nothing of another file."""
+    """Return the columns that have names. A number is a position in a headerless file, and fits no other file."""
     return [name for name in columns if not name.isdecimal()]
 
 
-def columns_for(predictor: Predictor, table: tables.Table, text_column: str | Sequence[str] | None) -> list[str]:
-    """The user's choice, else the columns that the model was trained on if this table has them."""
+def columns_for(predictor: Predictor, table: Table, text_column: str | Sequence[str] | None) -> list[str]:
+    """Return the text columns that the user named, or else those of the training file if this table has them."""
     trained = named_only(predictor.stored.schema.text_columns)
     return as_list(text_column) or (trained if table.has(trained) else [])
 
@@ -59,14 +64,15 @@ def open_for(
     named: Sequence[str],
     needs_labels: bool = False,
     **options: Unpack[tables.ReaderOptions],
-) -> tables.Table:
-    """Open a file for a model. The columns that the user `named` or the model learnt from help to find the header."""
+) -> Table:
+    """Open a file for a model. The `named` columns and those of the training file help to find the header."""
     tables.check_options([file], options)
     known = [*KNOWN_NAMES, *named_only(predictor.stored.schema.text_columns)]
     return tables.open_table(file, known, named=named, needs_labels=needs_labels, **options)
 
 
-def row_texts(predictor: Predictor, table: tables.Table, text_column: str | Sequence[str] | None) -> Iterator[RowText]:
+def row_texts(predictor: Predictor, table: Table, text_column: str | Sequence[str] | None) -> Iterator[RowText]:
+    """Return an iterator over each row's text. The text columns are chosen and checked at once."""
     if not table.sample:
         log.warning(f"{table.source} holds no rows.")
         return iter(())
@@ -78,11 +84,11 @@ def row_texts(predictor: Predictor, table: tables.Table, text_column: str | Sequ
 
 def labelled_for(
     predictor: Predictor,
-    table: tables.Table,
+    table: Table,
     text_column: str | Sequence[str] | None,
     label_column: str | Sequence[str] | None,
 ) -> Examples:
-    """A file's labelled rows, read as the model's training file was."""
+    """Return a table's labelled rows, read as the model's training file was."""
     trained = predictor.stored.schema
     label_columns = list(map(table.column, as_list(label_column))) or named_only(trained.label_columns)
     schema = replace(trained, text_columns=(), label_columns=label_columns)
@@ -116,15 +122,15 @@ def predict(
 ) -> None:
     """Label each row of a file, of standard input or of a Hub dataset, in order.
 
-    Writes JSON Lines to standard output, or by its extension JSON Lines, CSV, TSV or xlsx to `output_file`.
+    The results go to standard output as JSON Lines, or to `output_file` as JSON Lines, CSV, TSV or xlsx.
     With `keep_columns`, an input column called like an output one gets the prefix `input_`.
     `min_score` and `precision` are those of `Predictor.predict`.
     """
     if file and dataset_name:
         raise VLGBertError("Give a file or --dataset_name, not both.")
-    given = changed_arguments(predict, dataset_config_name=dataset_config_name, split=split)
-    rules = [(not dataset_name, "without --dataset_name", "dataset_config_name split"), _overwriting(output_file)]
-    check_flags({**given, "overwrite": overwrite}, rules)
+    dataset_flags = changed_arguments(predict, dataset_config_name=dataset_config_name, split=split)
+    rules = [(not dataset_name, "without --dataset_name", "dataset_config_name split"), _overwrite_rule(output_file)]
+    check_flags({**dataset_flags, "overwrite": overwrite}, rules)
     predictor = as_predictor(model, device, trust_remote_code, bf16)
     source = file or dataset_name or STANDARD_INPUT
     check_destination(output_file, overwrite, source, predictor.stored, (".jsonl", ".json", ".csv", ".tsv", ".xlsx"))
@@ -132,24 +138,24 @@ def predict(
     options = tables.ReaderOptions(sheet=sheet, header=header, file_format=file_format)
     if dataset_name:
         tables.check_options([], options)
-        table = tables.hub_table(dataset_name, tables.load_hub_dataset(dataset_name, dataset_config_name), split)
+        table = hub_table(dataset_name, load_hub_dataset(dataset_name, dataset_config_name), split)
     else:
         table = open_for(predictor, file or STANDARD_INPUT, as_list(text_column), **options)
     is_flat = output_file is not None and not suffix(output_file).startswith(".json")
-    own = [
-        "label",
-        "score",
-        *([f"{name}_{rank}" for rank in ranks for name in ("label", "score")] if is_flat else ["top"] * bool(top_k)),
-        "reason",
-    ]
+    if is_flat:
+        top_columns = [f"{name}_{rank}" for rank in ranks for name in ("label", "score")]
+    else:
+        top_columns = ["top"] if top_k else []
+    output_columns = ["label", "score", *top_columns, "reason"]
 
     def kept_name(column: str) -> str:
+        """Return an input column's name in the output, prefixed with `input_` until it is unique."""
         name = column
-        while name in own or (name != column and name in table.columns):
+        while name in output_columns or (name != column and name in table.columns):
             name = f"input_{name}"
         return name
 
-    def results() -> Iterator[tables.Record]:
+    def results() -> Iterator[Record]:
         for_model, for_output = tee(row_texts(predictor, table, text_column))
         predictions = predictor.stream((row.text for row in for_model), top_k, min_score=min_score, precision=precision)
         for prediction, row in zip(progress(predictions, "Predicting", "rows"), for_output, strict=True):
@@ -159,10 +165,10 @@ def predict(
             yield {**{kept_name(column): value for column, value in kept.items()}, **prediction}
 
     columns = table.columns if keep_columns else []
-    # The header is the user's own, with its repeated and empty names, except where one would pass for ours.
+    # Keep the input's header, with its repeated and empty names, except where a name is also an output column's.
     headings = [table.headings.get(column, column) for column in columns]
-    shown = [kept_name(str(name)) if name in own else name for name in headings]
-    write_rows(results(), output_file, [*map(kept_name, columns), *own], [*shown, *own])
+    shown = [kept_name(str(name)) if name in output_columns else name for name in headings]
+    write_rows(results(), output_file, [*map(kept_name, columns), *output_columns], [*shown, *output_columns])
 
 
 def embed(
@@ -179,7 +185,7 @@ def embed(
     device: str | None = None,
     trust_remote_code: bool = False,
 ) -> None:
-    """Write `Predictor.embed` of a file's rows, in order, as one float32 array in numpy's format."""
+    """Write the embeddings of a file's rows, in order, as one float32 array in numpy's format."""
     predictor = as_predictor(model, device=device, trust_remote_code=trust_remote_code)
     width = predictor.width(space)
     check_destination(output_file, overwrite, file, predictor.stored, (".npy",))
@@ -204,13 +210,13 @@ def parse(
     device: str | None = None,
     bf16: bool | None = None,
 ) -> None:
-    """Write CoNLL-U for raw text, a table's texts, or CoNLL-U, whose tokens and filled columns stay.
+    """Parse raw text, a table's texts or CoNLL-U, and write CoNLL-U. A treebank keeps its tokens and filled columns.
 
     Args:
         wrapped: Blank lines end paragraphs. By default each line is one.
         tokenized: Each line is one sentence, with spaces between its words.
     """
-    check_flags({"overwrite": overwrite}, [_overwriting(output_file)])
+    check_flags({"overwrite": overwrite}, [_overwrite_rule(output_file)])
     predictor = as_predictor(model, device, bf16=bf16)
     check_destination(output_file, overwrite, file, predictor.stored)
     predictor.parse([])  # Refuses a model without the head before any input is read.
@@ -226,6 +232,7 @@ def parse(
 def _read_for_parsing(
     file: str | Path, text_column: list[str], wrapped: bool, tokenized: bool, **options: Unpack[tables.ReaderOptions]
 ) -> Iterator[str | treebanks.Block]:
+    """Return an iterator over a file's paragraphs, or over its sentence blocks if it holds CoNLL-U."""
     tables.check_options([file], options)
     is_table = tables.file_kind(file, options.get("file_format")) in tables.SUFFIXES
     check_flags({"text_column": text_column or None}, [(not is_table, "unless the file is a table", "text_column")])
@@ -242,12 +249,13 @@ def _read_for_parsing(
 def _parsed(
     predictor: Predictor, source: Iterator[str | treebanks.Block], tokenized: bool, file: str | Path
 ) -> Iterator[tuple[treebanks.Block, ParsedSentence]]:
+    """Yield each sentence's CoNLL-U block with its predicted tree."""
     new_ids, unused_ids = treebanks.unused_sentence_ids(), treebanks.unused_sentence_ids(file)
     for window in windows(
         source, lambda item: _COST_PER_CHAR * len(item if isinstance(item, str) else item.spelt()[0])
     ):
-        given = [(item.split() if tokenized else item) if isinstance(item, str) else item.words for item in window]
-        for item, sentences in zip(window, predictor.parse(given), strict=True):
+        inputs = [(item.split() if tokenized else item) if isinstance(item, str) else item.words for item in window]
+        for item, sentences in zip(window, predictor.parse(inputs), strict=True):
             for sentence in sentences:
                 if not isinstance(item, str):
                     yield treebanks.with_metadata(item, unused_ids), sentence

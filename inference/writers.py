@@ -35,12 +35,12 @@ def check_destination(
     model: StoredModel,
     suffixes: tuple[str, ...] = (),
 ) -> None:
-    """`file` and `model` are what the command reads."""
+    """Refuse an output path that would replace the input `file` or the model, has another extension, or exists."""
     if path is None:
         return
-    own = [Path(model.name, name) for name in (*model.manifest.get("files", ()), *_MODEL_FILES)]
-    read = ["/dev/stdin"] if file == STANDARD_INPUT else [file, *Path(file).glob("*/*")] if file else []
-    check_not_input(path, [*read, *own])
+    model_files = [Path(model.name, name) for name in (*model.manifest.get("files", ()), *_MODEL_FILES)]
+    input_files = ["/dev/stdin"] if file == STANDARD_INPUT else [file, *Path(file).glob("*/*")] if file else []
+    check_not_input(path, [*input_files, *model_files])
     if Path(path).is_dir() or (suffixes and Path(path).suffix.lower() not in suffixes):
         raise VLGBertError(f"{path} must be a file{' ending in ' if suffixes else ''}{', '.join(suffixes)}.")
     if Path(path).exists() and not overwrite:
@@ -49,7 +49,7 @@ def check_destination(
 
 @contextmanager
 def text_output(path: str | Path | None, encoding: str = "utf-8") -> Iterator[IO[str]]:
-    """Standard output, or a file that appears only when it is whole."""
+    """Yield standard output, or a stream to a file that appears only once it is complete."""
     if path is None:
         yield sys.stdout
         return
@@ -67,7 +67,7 @@ def write_rows(
 
         write_workbook(_as_cells(rows, columns, header), Path(str(path)))
     elif kind in (".csv", ".tsv"):
-        with text_output(path, "utf-8-sig") as stream:  # Excel needs the mark to read UTF-8.
+        with text_output(path, "utf-8-sig") as stream:  # Excel needs the byte order mark to read UTF-8.
             writer = csv.writer(stream, delimiter="," if kind == ".csv" else "\t")
             writer.writerows(map(_for_csv, cells) for cells in _as_cells(rows, columns, header))
     else:
@@ -77,7 +77,10 @@ def write_rows(
 
 
 def write_vectors(vectors: Iterable[np.ndarray], path: str | Path, width: int) -> int:
-    """Without holding them: numpy's header leaves room for the number of rows to grow. Returns that number."""
+    """Stream vectors into a `.npy` file, and return their number.
+
+    The header is written again at the end, which works because numpy leaves room in it for the shape to grow.
+    """
     header = {"descr": "<f4", "fortran_order": False}
     with replacing(path) as scratch, scratch.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, {**header, "shape": (0, width)})
@@ -90,6 +93,7 @@ def write_vectors(vectors: Iterable[np.ndarray], path: str | Path, width: int) -
 def _as_cells(
     rows: Iterable[dict[str, object]], columns: list[str], header: Sequence[object]
 ) -> Iterator[list[object]]:
+    """Yield the header and then each row as a list of cells, with lists and mappings written as JSON."""
     yield list(header or columns)
     known = set(columns)
     for number, row in enumerate(rows, start=1):

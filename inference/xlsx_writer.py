@@ -20,8 +20,8 @@ from vlgbert.errors import VLGBertError
 from vlgbert.hub.folders import replacing
 from vlgbert.logs import log
 
-_MOST_ROWS, _MOST_COLUMNS, _MOST_LINKS = 1_048_576, 16_384, 65_530
-_CELL_UNITS = 32_767  # Of UTF-16, in which an emoji takes two.
+_MAX_ROWS, _MAX_COLUMNS, _MAX_LINKS = 1_048_576, 16_384, 65_530
+_CELL_UNITS = 32_767  # Counted in UTF-16 code units, of which an emoji takes two.
 _EXACT_DIGITS = 15
 _FIRST_YEAR = 1900
 _NOT_UNICODE = re.compile(r"[\ud800-\udfff\ufffe\uffff]")
@@ -30,13 +30,14 @@ _TO_ESCAPE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]|_(?=x[0-9A-Fa-f]{4}[_\x00
 
 
 class _ScratchSheetWriter(WorksheetWriter):
-    """Writes to a file of our choice. openpyxl's own lies in the system's folder, and outlives a killed run."""
+    """Writes a sheet into a scratch folder. openpyxl's own temporary file would outlive a killed run."""
 
     def cleanup(self) -> None:
         Path(self.out).unlink()
 
 
 def write_workbook(rows: Iterable[list[object]], path: Path) -> None:
+    """Stream rows of values or `SheetCell`s into a workbook with one sheet."""
     workbook = Workbook(write_only=True)
     sheet = workbook.create_sheet("predictions")
     counts: Counter[str] = Counter()
@@ -45,17 +46,16 @@ def write_workbook(rows: Iterable[list[object]], path: Path) -> None:
         sheet._writer.write_top()
         with closing(sheet):
             for line, cells in enumerate(rows, start=1):
-                if line > _MOST_ROWS or len(cells) > _MOST_COLUMNS:
+                if line > _MAX_ROWS or len(cells) > _MAX_COLUMNS:
                     raise VLGBertError(
-                        f"{path}, line {line}: a sheet holds {_MOST_ROWS:,} rows of {_MOST_COLUMNS:,} columns. "
-                        "Write CSV."
+                        f"{path}, line {line}: a sheet holds {_MAX_ROWS:,} rows of {_MAX_COLUMNS:,} columns. Write CSV."
                     )
                 sheet.append([_cell(sheet, cell, f"{path}, line {line}", counts) for cell in cells])
         workbook.save(scratch)
     if counts["replaced"]:
         log.warning(f"{path}: replaced {counts['replaced']:,} character(s) that a workbook cannot hold.")
-    if counts["links"] > _MOST_LINKS:
-        log.warning(f"{path}: a sheet holds {_MOST_LINKS:,} links, so the last of {counts['links']:,} are plain text.")
+    if counts["links"] > _MAX_LINKS:
+        log.warning(f"{path}: a sheet holds {_MAX_LINKS:,} links, so the last of {counts['links']:,} are plain text.")
 
 
 def _is_native(value: object) -> bool:
@@ -67,17 +67,18 @@ def _is_native(value: object) -> bool:
     return value is None or isinstance(value, timedelta)
 
 
-def _cell(sheet: WriteOnlyWorksheet, given: object, place: str, counts: Counter[str]) -> Cell:
-    original = given if isinstance(given, SheetCell) else SheetCell(given)
+def _cell(sheet: WriteOnlyWorksheet, content: object, location: str, counts: Counter[str]) -> Cell:
+    """Return a cell in which text is never a formula. `counts` tallies links and replaced characters."""
+    original = content if isinstance(content, SheetCell) else SheetCell(content)
     value = original.value
     if _is_native(value):
         cell = WriteOnlyCell(sheet, value if value == value else None)
     else:
         text, replaced = _NOT_UNICODE.subn("\ufffd", str(value))
         counts["replaced"] += replaced
-        text = _TO_ESCAPE.sub(lambda found: f"_x{ord(found.group()):04X}_", text)
+        text = _TO_ESCAPE.sub(lambda match: f"_x{ord(match.group()):04X}_", text)
         if len(text.encode("utf-16-le")) > 2 * _CELL_UNITS:
-            raise VLGBertError(f"{place}: a cell holds {_CELL_UNITS:,} characters, and a text has more. Write CSV.")
+            raise VLGBertError(f"{location}: a cell holds {_CELL_UNITS:,} characters, and a text has more. Write CSV.")
         cell = WriteOnlyCell(sheet, text)
         cell.data_type = "s"
     if original.number_format != "General":
@@ -86,7 +87,7 @@ def _cell(sheet: WriteOnlyWorksheet, given: object, place: str, counts: Counter[
         cell.comment = Comment(original.note, original.note_author)
     if original.link:
         counts["links"] += 1
-        if counts["links"] <= _MOST_LINKS:
+        if counts["links"] <= _MAX_LINKS:
             is_inside = original.link.startswith("#")
             cell.hyperlink = Hyperlink("", location=original.link[1:]) if is_inside else original.link
     return cell

@@ -38,8 +38,8 @@ def test_the_true_precision_falls_short_in_at_most_one_run_of_ten(rows, overconf
     population = np.sort(generator.beta(4, 0.6, 50_000))
     for _ in range(400):
         scores = generator.choice(population, rows)
-        found = certify(scores, generator.random(rows) < scores - overconfidence, 0.9)
-        chosen = population[population >= (found.min_score if found else 2)]
+        threshold = certify(scores, generator.random(rows) < scores - overconfidence, 0.9)
+        chosen = population[population >= (threshold.min_score if threshold else 2)]
         short += bool(len(chosen)) and chosen.mean() - overconfidence < 0.9
         answered.append(len(chosen) / len(population))
     assert short <= stats.binom.ppf(0.99, 400, 0.1) and np.mean(answered) > (0.6 if rows == 2000 else 0.15)

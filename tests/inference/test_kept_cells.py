@@ -101,7 +101,7 @@ def test_what_a_sheet_cannot_hold_is_refused_not_cut(tmp_path, row):
 
 
 def test_an_early_date_becomes_text_and_links_over_the_limit_are_told(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(xlsx_writer, "_MOST_LINKS", 1)
+    monkeypatch.setattr(xlsx_writer, "_MAX_LINKS", 1)
     link = SheetCell("here", link="https://example.com")
     write_rows([{"born": date(1815, 12, 10), "a": link, "b": link}], tmp_path / "a.xlsx", ["born", "a", "b"])
     born, first, second = openpyxl.load_workbook(tmp_path / "a.xlsx").active[2]

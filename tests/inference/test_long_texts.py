@@ -81,8 +81,8 @@ def test_fine_tuning_learns_from_what_follows_the_first_window(finetuning, tmp_p
         toys.write_csv(tmp_path / f"{seed}.csv", rows(count, seed), [*columns, "label"])
         for seed, count in enumerate((90, 30))
     )
-    own = {"train_file": str(train), "test_file": str(test), "text_column": columns, "text_pair": as_pair}
-    scores = vlgbert.finetune(tmp_path / "out", **{**finetuning, **own, "num_train_epochs": 10})
+    settings = {"train_file": str(train), "test_file": str(test), "text_column": columns, "text_pair": as_pair}
+    scores = vlgbert.finetune(tmp_path / "out", **{**finetuning, **settings, "num_train_epochs": 10})
     assert scores["accuracy"] > 0.85
     assert vlgbert.evaluate(tmp_path / "out", test)["loss"] == pytest.approx(scores["loss"], rel=0.01)
     assert json.loads((tmp_path / "out/config.json").read_text())["text_windows"]["longest"] == 64

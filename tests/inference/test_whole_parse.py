@@ -47,8 +47,8 @@ def tagger(pretraining, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tagger")
     for name, count, seed in (("train", 300, 0), ("test", 20, 1)):
         (folder / f"{name}.conllu").write_text(tagged_treebank(count, seed))
-    own = {"train_file": str(folder / "train.conllu"), "validation_file": None, "head_learning_rate": 1e-2}
-    vlgbert.pretrain(folder / "model", **pretraining | own, distillation_weight=0, num_train_epochs=12)
+    settings = {"train_file": str(folder / "train.conllu"), "validation_file": None, "head_learning_rate": 1e-2}
+    vlgbert.pretrain(folder / "model", **pretraining | settings, distillation_weight=0, num_train_epochs=12)
     return folder / "model"
 
 
@@ -88,15 +88,15 @@ def test_a_script_that_does_not_fit_is_never_chosen():
 def test_each_word_is_owned_by_one_window_that_fits_and_sees_the_next_word(words):
     lengths, stops = [length for length, _ in words], [stop for _, stop in words]
     windows = list(cut_windows(lengths, stops, 16))
-    assert [at for _, own in windows for at in range(len(words))[own]] == list(range(len(words)))
-    for read, own in windows:
-        assert read.start <= own.start < own.stop and min(own.stop + 1, len(words)) <= read.stop
+    assert [at for _, kept in windows for at in range(len(words))[kept]] == list(range(len(words)))
+    for read, kept in windows:
+        assert read.start <= kept.start < kept.stop and min(kept.stop + 1, len(words)) <= read.stop
         assert sum(lengths[read]) <= 16
 
 
 def test_windows_end_at_stops_and_grow_to_hold_a_long_sentence():
     stops = [at in (20, 40, 60, 160) for at in range(200)]
-    assert [own.stop for _, own in cut_windows([1] * 200, stops, 510)] == [40, 60, 160, 200]
+    assert [kept.stop for _, kept in cut_windows([1] * 200, stops, 510)] == [40, 60, 160, 200]
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_windows_end_at_stops_and_grow_to_hold_a_long_sentence():
 def test_a_start_moves_past_what_clings_to_the_sentence_before(text, starts, expected):
     tokens = split_tokens(text)
     sentences = sentences_at(text, tokens, [token.words[0] in starts for token in tokens])
-    assert [" ".join(word for token in own for word in token.words) for own in sentences] == expected
+    assert [" ".join(word for token in sentence for word in token.words) for sentence in sentences] == expected
 
 
 def test_a_corpus_teaches_the_spellings_that_it_mostly_splits_otherwise():
@@ -169,7 +169,7 @@ def test_a_parse_becomes_a_spacy_doc(tagger):
 def test_an_export_parses_as_its_source_does(tagger, tmp_path):
     toys.run("-m", "vlgbert.cli", "export", tagger, "--output_dir", tmp_path / "export")
     source, export = (vlgbert.Predictor(model).parse(TEXT)[0] for model in (tagger, tmp_path / "export"))
-    assert [{**own, "confidences": None} for own in export] == [{**own, "confidences": None} for own in source]
+    assert [{**tree, "confidences": None} for tree in export] == [{**tree, "confidences": None} for tree in source]
 
 
 def test_evaluate_gives_the_official_scores_of_what_parse_writes(tagger, tmp_path, capsys):
@@ -188,23 +188,23 @@ def test_every_measure_is_the_official_scorer_s_on_a_careless_parse_of_ewt(publi
     written, count = "", 0
     for text, gold in islice(read_passages(path), 150):
         tokens, parsed = split_tokens(text, {"its": ["it", "s"], "don't": ["don't"], "the": ["th", "a"]}), []
-        known = {span: (own, at) for own in gold for at, span in enumerate(own["offsets"])}
+        known = {span: (gold_tree, at) for gold_tree in gold for at, span in enumerate(gold_tree["offsets"])}
         for sentence in sentences_at(text, tokens, [token.words[0].istitle() for token in tokens]):
             words, spans = (sum((getattr(token, name) for token in sentence), []) for name in ("words", "offsets"))
-            found = {"words": words, "offsets": spans, "heads": list(range(2, len(words) + 1)) + [0]}
+            predicted = {"words": words, "offsets": spans, "heads": list(range(2, len(words) + 1)) + [0]}
             for name in ("relations", "upos", "xpos", "feats", "lemmas"):
                 sources = [
                     known.get(span, (gold[0], 0)) if generator.random() < 0.9 else (gold[0], 0) for span in spans
                 ]
-                found[name] = [own.get(name, "_" * 999)[at] for own, at in sources]
+                predicted[name] = [gold_tree.get(name, "_" * 999)[at] for gold_tree, at in sources]
             firsts = np.cumsum([1, *(len(token.words) for token in sentence)]).tolist()
-            found["multiword_tokens"] = [
+            predicted["multiword_tokens"] = [
                 {"text": text[slice(*token.span)], "first": first, "last": first + len(token.words) - 1}
                 for token, first in zip(sentence, firsts, strict=False)
                 if len(token.words) > 1
             ]
-            parsed.append(found)
-            written += format_block(block_from_text(text, found, 1), found, None)
+            parsed.append(predicted)
+            written += format_block(block_from_text(text, predicted, 1), predicted, None)
         tally.add(gold, parsed)
         count += len(gold)
     blocks = islice(read_blocks(path), count)
@@ -225,8 +225,8 @@ def test_spacy_s_tags_are_prepared_and_join_a_corpus_without_any(tmp_path):
 def test_other_languages_go_without_the_english_table_and_trees(pretraining, tmp_path, capsys):
     german = "Der alte Hund schläft unter dem Tisch, während die Kinder draußen im Garten spielen.\n"
     (tmp_path / "a.txt").write_text(german * 8, encoding="utf-8")
-    own = {"train_file": str(tmp_path / "a.txt"), "validation_file": None, "grounding": None, "max_steps": 1}
-    vlgbert.pretrain(tmp_path / "model", **pretraining | own)
+    settings = {"train_file": str(tmp_path / "a.txt"), "validation_file": None, "grounding": None, "max_steps": 1}
+    vlgbert.pretrain(tmp_path / "model", **pretraining | settings)
     told, config = capsys.readouterr().err, json.loads((tmp_path / "model/config.json").read_text())
     assert "'de'" in told and "table is left out" in told and "trees are left out" in told
     assert not config["syntax_head"] and config["masked_word_head"] and not config["extra_heads"]
