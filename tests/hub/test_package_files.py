@@ -14,7 +14,7 @@ def test_a_pattern_without_a_file_is_an_error():
 
 
 def test_each_cached_stage_has_its_own_existing_files():
-    assert len({cache.rules_version(stage) for stage in cache._RULES}) == len(cache._RULES)
+    assert len({cache.rules_version(stage) for stage in cache._SOURCES}) == len(cache._SOURCES)
 
 
 def test_a_space_holds_every_module_that_the_server_imports():

@@ -145,7 +145,7 @@ def test_a_second_push_removes_the_first_one_s_files_and_no_others(here, classif
     vlgbert.push(classifier, "user/twice")
     here.repos["user/twice"]["LICENSE"] = b"The owner's own."
     vlgbert.push(exported, "user/twice")
-    assert set(here.repos["user/twice"]) == {"LICENSE", *(path.name for path in exported.iterdir())}
+    assert set(here.repos["user/twice"]) == {"LICENSE", *(path.name for path in exported.glob("[!.]*"))}
 
 
 def test_no_path_or_token_goes_up_and_the_card_passes_the_hub_s_rules(here, finetuning, tmp_path, monkeypatch):

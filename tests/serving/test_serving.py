@@ -211,7 +211,7 @@ def test_the_page_on_a_phone(port, browser, tmp_path):
         page.locator("a[download='new-labelled.csv']").click()
     (row,) = csv.DictReader(download.value.path().read_text(encoding="utf-8-sig").splitlines())
     assert (row["id"], row["label"]) == ("007", "food")
-    expect(page.locator(".toast-text")).to_have_text(re.compile(r"^\s*new\.csv: 1 row\(s\) are empty"))
+    expect(page.get_by_text(re.compile(r"^\s*new\.csv: 1 row\(s\) are empty"))).to_be_visible()
 
     page.get_by_role("textbox", name="Text column").fill("<b>absent")
     page.get_by_role("button", name="Label it").click()
