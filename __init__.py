@@ -39,8 +39,8 @@ _NAMES_BY_MODULE = {
     "serving.server": ["serve"],
     "probing.suite": ["probe"],
     "hub.publishing": ["push"],
-    "cli.resources": ["set_up"],
-    "cli.demo": ["run_demo"],
+    "workflows.installing": ["set_up"],
+    "workflows.demo_stages": ["run_demo"],
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 __all__ = sorted(_MODULE_OF)

@@ -38,7 +38,7 @@ class Case:
         self.label, self.probability = int(whole.argmax()), whole.max()
 
     def _probabilities(self, deletions: Sequence[Any]) -> np.ndarray:
-        gone = [{piece for word in words for piece in self.words.pieces[word]} for words in deletions]
+        gone = [{piece for word in words for piece in self.words.token_indices[word]} for words in deletions]
         rows: list[Encoded] = [
             {"input_ids": [id_ for index, id_ in enumerate(self.ids) if index not in pieces]} for pieces in gone
         ]

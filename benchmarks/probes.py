@@ -48,8 +48,8 @@ def measure(task: str) -> dict[str, Any]:
 
 
 class _TopLayer(Encoder):
-    def states(self, *arguments: Any, **options: Any) -> np.ndarray:
-        return super().states(*arguments, **options)[:, -1:]
+    def hidden_states(self, *arguments: Any, **options: Any) -> np.ndarray:
+        return super().hidden_states(*arguments, **options)[:, -1:]
 
 
 def gaps() -> dict[str, Any]:

@@ -13,19 +13,19 @@ import numpy as np
 
 import vlgbert
 from benchmarks.common import DATA, once
-from vlgbert.concepts_vlgbert import Use, choose_concept, find_use, sense_evidence
+from vlgbert.concepts_vlgbert import Occurrence, choose_concept, find_occurrence, sense_features
 from vlgbert.grounding.ground import DEFAULT_VISION_MODEL
 from vlgbert.grounding.senses import SenseChooser
 from vlgbert.grounding.vision import class_vectors
 from vlgbert.grounding.wordnet import ClassHierarchy, load_wordnet
-from vlgbert.tokenization_vlgbert import Rival
+from vlgbert.tokenization_vlgbert import WordSense
 
 _USES_AT_A_TIME = 200
 
 
 class Tagged(NamedTuple):
     word: str
-    use: Use | None
+    use: Occurrence | None
     synsets: set[str]
 
 
@@ -46,20 +46,20 @@ def tagged_uses(predictor: vlgbert.Predictor, half: str) -> Iterator[Tagged]:
         for index, (word, keys) in enumerate(zip(words, sentence["sense_keys"], strict=True)):
             if word.lower() in tokenizer.concepts and (own := known.intersection((keys or "").split(";"))):
                 synsets = {wordnet.lemma_from_key(key).synset().name() for key in own}
-                yield Tagged(word.lower(), find_use(tokenizer, " ".join(words), spans, index), synsets)
+                yield Tagged(word.lower(), find_occurrence(tokenizer, " ".join(words), spans, index), synsets)
 
 
-def without_counts_of(half: str, uses: list[Use]) -> list[Use]:
+def without_counts_of(half: str, uses: list[Occurrence]) -> list[Occurrence]:
     """WordNet's sense counts come from SemCor. These are the odds as they would be without this half's."""
     chooser = SenseChooser(ClassHierarchy(class_vectors(DEFAULT_VISION_MODEL).imagenet_ids))
     keys = Counter(key for own in sentences(half) for keys in own["sense_keys"] for key in (keys or "").split(";"))
     chooser._sense_counts = Counter(chooser._sense_counts) - keys
 
-    def recounted(use: Use) -> Use:
+    def recounted(use: Occurrence) -> Occurrence:
         usage = {sense.definition(): weight for sense, weight in chooser.usage(use.word).items()}
         texts = [own["sense"] if isinstance(own["sense"], str) else own["sense"]["definition"] for own in use.senses]
         odds = [usage.get(text, own["odds"] * usage[texts[0]]) for text, own in zip(texts, use.senses, strict=True)]
-        senses = [Rival(odds=new, sense=own["sense"]) for new, own in zip(odds, use.senses, strict=True)]
+        senses = [WordSense(odds=new, sense=own["sense"]) for new, own in zip(odds, use.senses, strict=True)]
         return use._replace(senses=senses)
 
     return list(map(recounted, uses))
@@ -70,7 +70,7 @@ def measure(model: Path, half: str) -> dict[str, Any]:
     tagged = list(tagged_uses(predictor, half))
     uses, truths = [own.use for own in tagged if own.use], [own.synsets for own in tagged if own.use]
     parts = (uses[start : start + _USES_AT_A_TIME] for start in range(0, len(uses), _USES_AT_A_TIME))
-    evidence = [own for part in parts for own in sense_evidence(predictor.model, predictor.tokenizer, part)]
+    evidence = [own for part in parts for own in sense_features(predictor.model, predictor.tokenizer, part)]
     usual = np.mean([predictor.tokenizer.concepts[own.word]["synset"] in own.synsets for own in tagged])
     result: dict[str, Any] = {"uses": len(tagged), "the usual sense, always": {"shown": 1, "right": usual}}
     for counts, given in (("all counts", uses), ("without this half's counts", without_counts_of(half, uses))):

@@ -23,8 +23,8 @@ from vlgbert.probing.encoder import Encoder
 from vlgbert.probing.measures import Outcome, Task, measure, score
 from vlgbert.probing.probe_tasks import TaskSettings, load_tasks
 from vlgbert.probing.readers.norm_files import read_things
-from vlgbert.probing.suite import joined, run_tasks
-from vlgbert.probing.words import Scored
+from vlgbert.probing.suite import merge_outcomes, run_tasks
+from vlgbert.probing.words import ScoredWords
 from vlgbert.training.flags import load_recipe
 
 FOLDER = RUNS / "study"
@@ -63,7 +63,7 @@ def tasks() -> dict[str, Task]:
 
 def sorted_by_finetune(encoder: str, folder: Path, seed: int) -> Outcome:
     """`finetune` with its defaults, on three concepts a category from one half of the words, scored on the other."""
-    categories, is_reported = read_things(LEXICAL / "things").categories, Scored("reported").has
+    categories, is_reported = read_things(LEXICAL / "things").categories, ScoredWords("reported").has
     rows = [
         (word, name)
         for name in sorted(set(categories.values()))
@@ -90,7 +90,7 @@ def run(arm: str, seed: int) -> Outcome:
         vlgbert.pretrain(encoder, recipe="laptop", grounding=str(table(arm)), **settings)
     features = FOLDER / "features" if arm == "backbone" else work / "features"
     probed = run_tasks(Encoder(encoder, cache_dir=features), tasks(), seed, work / "parts", work.name)
-    outcome = joined([probed, sorted_by_finetune(encoder, work / "sorter", seed)])
+    outcome = merge_outcomes([probed, sorted_by_finetune(encoder, work / "sorter", seed)])
     outcome["measures"] = {name: own for name, own in outcome["measures"].items() if not name.endswith(_LEFT_OUT)}
     scores = {name: round(score(items), 5) for name, items in outcome["measures"].items()}
     cost = {"hardware": hardware(), "cpu_minutes": round((time.process_time() - started) / 60, 1)}

@@ -15,17 +15,23 @@ from benchmarks import study
 from benchmarks.common import RUNS, once, vlgbert
 from vlgbert.grounding.concepts import Vocabulary
 from vlgbert.grounding.definitions import DefinitionEncoder
-from vlgbert.grounding.ground import DEFAULT_TEXT_MODEL, DEFAULT_TOKENIZER, DEFAULT_VISION_MODEL, assemble, find_words
+from vlgbert.grounding.ground import (
+    DEFAULT_TEXT_MODEL,
+    DEFAULT_TOKENIZER,
+    DEFAULT_VISION_MODEL,
+    build_table,
+    find_words,
+)
 from vlgbert.grounding.table import LookupTable, unit
-from vlgbert.grounding.vectors import Spread
+from vlgbert.grounding.vectors import ClassWeighting
 from vlgbert.grounding.vision import ClassVectors, class_vectors
 from vlgbert.grounding.wordnet import load_wordnet
-from vlgbert.hub.loading import load_own_tokenizer
+from vlgbert.hub.loading import load_vlgbert_tokenizer
 from vlgbert.probing.measures import score
 from vlgbert.probing.norms import things_similarity
 from vlgbert.probing.readers.judgements import read_rated_pairs
 from vlgbert.probing.readers.norm_files import Profiles, read_things
-from vlgbert.probing.words import Scored
+from vlgbert.probing.words import ScoredWords
 
 Vectors = dict[str, np.ndarray]
 RATED = {name: read_rated_pairs(study.LEXICAL / f"{name}.txt") for name in ("vissim", "men-3k", "simlex-999")}
@@ -35,13 +41,15 @@ WORDS = sorted({*THINGS.words, *(word for pairs in RATED.values() for pair in pa
 
 def agreement(vectors: Vectors, half: str | None) -> dict[str, float]:
     """On the pairs that have vectors, and both words in this half."""
-    vectors, found = {word: unit(own) for word, own in vectors.items() if Scored(half).has(word)}, {}
+    vectors, found = {word: unit(own) for word, own in vectors.items() if ScoredWords(half).has(word)}, {}
     for name, rated in RATED.items():
         pairs = [(vectors[a] @ vectors[b], rating) for a, b, rating in rated if a in vectors and b in vectors]
         found.update({name: round(spearmanr(pairs).statistic, 4), f"{name} pairs": len(pairs)})
     rows = [row for row, word in enumerate(THINGS.words) if word in vectors]
     known = Profiles([THINGS.words[row] for row in rows], THINGS.values[rows])
-    (things,) = things_similarity(known, np.array(list(map(vectors.get, known.words))), Scored())["measures"].values()
+    (things,) = things_similarity(known, np.array(list(map(vectors.get, known.words))), ScoredWords())[
+        "measures"
+    ].values()
     return {**found, "things": round(score(things), 4), "things concepts": len(rows)}
 
 
@@ -52,16 +60,16 @@ def rated_vectors(table: LookupTable) -> Vectors:
 @cache
 def _parts() -> tuple[ClassVectors, Vocabulary]:
     classes = class_vectors(DEFAULT_VISION_MODEL)
-    return classes, find_words(classes, load_own_tokenizer(DEFAULT_TOKENIZER).get_vocab(), 10_000)
+    return classes, find_words(classes, load_vlgbert_tokenizer(DEFAULT_TOKENIZER).get_vocab(), 10_000)
 
 
-def as_the_paper(spread: Spread, strength: float = 0.01) -> Vectors:
-    return rated_vectors(assemble(*_parts(), spread, strength, margin=1.0))
+def as_the_paper(spread: ClassWeighting, strength: float = 0.01) -> Vectors:
+    return rated_vectors(build_table(*_parts(), spread, strength, margin=1.0))
 
 
 def similarities() -> dict[str, Any]:
     found = {arm: rated_vectors(LookupTable.load(study.table(arm))) for arm in ("vision", "random", "text")}
-    found.update({f"the paper's, Eq. 1 at {own}": as_the_paper(Spread(), own) for own in (0, 0.01, 0.3)})
+    found.update({f"the paper's, Eq. 1 at {own}": as_the_paper(ClassWeighting(), own) for own in (0, 0.01, 0.3)})
     table = LookupTable.load(study.table())
     senses = [load_wordnet().synset(table.entries[table.row(word)]["synset"]) for word in found["vision"]]
     read = DefinitionEncoder(DEFAULT_TEXT_MODEL)(senses)
@@ -96,7 +104,11 @@ def default_build() -> dict[str, Any]:
 
 def tune() -> None:
     for values in itertools.product((0.6, 0.8), (0.7,), (0.03, 0.06, 0.15), (0.2, 0.4, 0.6)):
-        print(asdict(Spread(*values)), agreement(as_the_paper(Spread(*values)), "tuning")["vissim"], flush=True)
+        print(
+            asdict(ClassWeighting(*values)),
+            agreement(as_the_paper(ClassWeighting(*values)), "tuning")["vissim"],
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from vlgbert.hub.stored import StoredModel
 from vlgbert.probing.encoder import Encoder
 from vlgbert.probing.measures import score
 from vlgbert.probing.probe_tasks import TaskSettings, load_tasks
-from vlgbert.probing.suite import joined
+from vlgbert.probing.suite import merge_outcomes
 
 
 def measure(model: str) -> dict[str, Any]:
@@ -20,7 +20,7 @@ def measure(model: str) -> dict[str, Any]:
         load_tasks({name: WORD_TASKS[name] for name in ("similarity", "things")}, TaskSettings()),
         Encoder(model),
     )
-    measures = joined([task.run(encoder, seed=0) for task in tasks.values()])["measures"]
+    measures = merge_outcomes([task.run(encoder, seed=0) for task in tasks.values()])["measures"]
     found: dict[str, Any] = {name: round(score(own), 4) for name, own in measures.items() if "layer" not in name}
     if "visual" in StoredModel(model).heads:
         found["visual head"] = agreement(

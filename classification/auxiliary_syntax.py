@@ -14,10 +14,10 @@ from vlgbert.inference.encoding import encode_texts, first_offsets, first_text, 
 from vlgbert.inference.torch_backend import batch_budget
 from vlgbert.logs import progress
 from vlgbert.parsing_vlgbert import batches_by_length, pad
-from vlgbert.segmentation_vlgbert import Span, align_pieces
+from vlgbert.segmentation_vlgbert import Span, align_tokens
 from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE, parse_paragraphs
 from vlgbert.training.terms import IGNORED, Batch, Term, summed_cross_entropy
-from vlgbert.training.trainer import from_all_ranks, in_own_precision, own_share
+from vlgbert.training.trainer import gather_in_order, rank_indices, training_autocast
 from vlgbert.trees_vlgbert import decode_forest
 
 AddTrees = Callable[[PreTrainedModel, PreTrainedTokenizerBase, Sequence[LabelledRow], TrainingArguments], None]
@@ -65,7 +65,7 @@ def add_own_trees(
     """Give each row the tree that the model itself finds before training."""
     names, score = model.config.syntax_relations or [], torch_scorer(model.eval())
     root = names.index("root") if "root" in names else IGNORED
-    local_rows = [rows[index] for index in own_share(len(rows), args)]
+    local_rows = [rows[index] for index in rank_indices(len(rows), args)]
     trees: dict[int, AuxiliaryTree] = {}
     batches = list(batches_by_length([len(row["input_ids"]) for row in local_rows], batch_budget(model.device)))
     for batch in progress(batches, "Parsing the training texts", "batches"):
@@ -73,7 +73,7 @@ def add_own_trees(
         encoded = encode_texts(tokenizer, texts, with_offsets=True)[0]
         words = list(map(words_of, texts, encoded))
         positions = pad([located.positions for located in words], 0)
-        with in_own_precision(args):
+        with training_autocast(args):
             arc_logits, relation_ids, _ = score({**padded_inputs(tokenizer, encoded), "word_positions": positions})
         for place, (index, located) in enumerate(zip(batch, words, strict=True)):
             heads = decode_forest(arc_logits[place], located.sentence_lengths)
@@ -82,7 +82,7 @@ def add_own_trees(
                 for word, head in enumerate(heads)
             ]
             trees[index] = AuxiliaryTree(word_positions=located.positions, heads=heads, relations=relations)
-    for row, tree in zip(rows, from_all_ranks([trees[index] for index in range(len(local_rows))]), strict=True):
+    for row, tree in zip(rows, gather_in_order([trees[index] for index in range(len(local_rows))]), strict=True):
         row["tree"] = tree
 
 
@@ -91,7 +91,7 @@ def add_parser_trees(
 ) -> None:
     """Give each row spaCy's tree, so that a head which learnt from spaCy goes on learning on the user's texts."""
     ids = {name: index for index, name in enumerate(model.config.syntax_relations or ())}
-    texts = [rows[index]["text"] for index in own_share(len(rows), args)]
+    texts = [rows[index]["text"] for index in rank_indices(len(rows), args)]
     offsets = list(map(first_offsets, encode_texts(tokenizer, texts, with_offsets=True)[0]))
     read = [first_text(text)[: max(end for _, end in spans)] for text, spans in zip(texts, offsets, strict=True)]
     sentences = parse_paragraphs(DEFAULT_PIPELINE, (" ".join(text.split()) for text in read))
@@ -99,7 +99,7 @@ def add_parser_trees(
         _aligned(text, spans, sentences, ids)
         for text, spans in zip(progress(read, "Parsing the training texts", "texts"), offsets, strict=True)
     ]
-    for row, tree in zip(rows, from_all_ranks(trees), strict=True):
+    for row, tree in zip(rows, gather_in_order(trees), strict=True):
         row["tree"] = tree
 
 
@@ -114,7 +114,7 @@ def _aligned(text: str, offsets: Sequence[Span], sentences: Iterator[Sentence], 
         for word in sentence["words"]:
             end = text.index(word, end) + len(word)
             spans.append((end - len(word), end))
-        if all(by_word := align_pieces(offsets, spans)):
+        if all(by_word := align_tokens(offsets, spans)):
             tree["word_positions"] += [tokens[0] for tokens in by_word]
             tree["heads"] += [head and head + before for head in sentence["heads"]]
             tree["relations"] += [ids.get(name, IGNORED) for name in sentence["relations"]]

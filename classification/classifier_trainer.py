@@ -13,7 +13,7 @@ from vlgbert.inference.encoding import Encoded, in_batches, padded_inputs, run_i
 from vlgbert.inference.torch_backend import TorchBackend, batch_budget
 from vlgbert.training.batching import Collator
 from vlgbert.training.terms import Batch, Term
-from vlgbert.training.trainer import Trainer, from_all_ranks, in_own_precision, own_share
+from vlgbert.training.trainer import Trainer, gather_in_order, rank_indices, training_autocast
 from vlgbert.windows_vlgbert import Windows
 
 
@@ -26,10 +26,10 @@ def distributed_predict(
 ) -> np.ndarray:
     """Return what `run` gives for each row, by default its logits. The ranks share the work."""
     model.eval()
-    local_rows = [rows[index] for index in own_share(len(rows), args)]
-    with in_own_precision(args):
+    local_rows = [rows[index] for index in rank_indices(len(rows), args)]
+    with training_autocast(args):
         found = in_batches(run or TorchBackend(model).logits, tokenizer, local_rows, batch_budget(model.device))
-    return np.array(from_all_ranks(list(found)))
+    return np.array(gather_in_order(list(found)))
 
 
 def text_logits(
@@ -63,7 +63,7 @@ class ClassifierTrainer(Trainer):
             terms=terms,
             score=self._scores,
             head_learning_rate=head_learning_rate,
-            data_collator=Collator.suiting(model, args, partial(padded_inputs, tokenizer), terms),
+            data_collator=Collator.for_model(model, args, partial(padded_inputs, tokenizer), terms),
             train_dataset=train,
             eval_dataset=validation or None,
             processing_class=tokenizer,

@@ -37,7 +37,7 @@ from vlgbert.classification.selection import (
 )
 from vlgbert.classification.starting_classifier import (
     FinetuneSettings,
-    Start,
+    StartingClassifier,
     is_english_only,
     load_classifier,
     takes_our_head,
@@ -195,7 +195,7 @@ def _read_splits(
 
 def _load_model(
     stored: StoredModel, args: TrainingArguments, options: FinetuneSettings, splits: Splits, language: str
-) -> tuple[Start, Classifier, EncodedSplits]:
+) -> tuple[StartingClassifier, Classifier, EncodedSplits]:
     """Load the starting model, fit its vocabulary and its configuration to the texts, and encode them."""
     set_seed(args.seed)
     start = load_classifier(stored, splits.train.schema, options)

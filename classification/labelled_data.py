@@ -12,10 +12,12 @@ from vlgbert.corpora import splits
 from vlgbert.corpora.columns import KNOWN_NAMES
 from vlgbert.corpora.examples import Examples, Reading, Text, read_examples, read_like
 from vlgbert.corpora.files import as_list
+from vlgbert.corpora.formats.hub_datasets import hub_table, load_hub_dataset
 from vlgbert.corpora.labels.class_names import class_words, read_classes
+from vlgbert.corpora.records import Table
 from vlgbert.corpora.schema import Schema
-from vlgbert.corpora.tables import ReaderOptions, Table, check_options, hub_table, load_hub_dataset, open_table
-from vlgbert.corpora.tasks import TASKS
+from vlgbert.corpora.tables import ReaderOptions, check_options, open_table
+from vlgbert.corpora.task_list import TASKS
 from vlgbert.errors import VLGBertError
 from vlgbert.hub.cards import public_name
 from vlgbert.hub.training_rows import TrainingRows

@@ -10,7 +10,7 @@ from vlgbert.classification.classifier import Classifier, EncodedSplits
 from vlgbert.classification.hyperparameters import HYPERPARAMETERS
 from vlgbert.classification.linear_probe import Embeddings, LinearHead, LinearProbe
 from vlgbert.classification.long_texts import candidate_windows, find_key_windows, row_embeddings
-from vlgbert.classification.starting_classifier import Start
+from vlgbert.classification.starting_classifier import StartingClassifier
 from vlgbert.evaluation.metrics import calibrated_loss
 from vlgbert.inference.encoding import encode_texts
 from vlgbert.logs import log
@@ -26,7 +26,7 @@ class FittedProbe:
     key_windows: dict[int, int]
 
 
-def fit_linear_probe(classifier: Classifier, data: EncodedSplits, start: Start) -> FittedProbe:
+def fit_linear_probe(classifier: Classifier, data: EncodedSplits, start: StartingClassifier) -> FittedProbe:
     """Fit a head on the frozen encoder, and give the classifier that head and its way of reading long texts."""
     log.info(f"Fitting a linear probe on the embeddings of {len(data.train) + len(data.unlabelled):,} texts.")
     label = classifier.label
@@ -56,7 +56,7 @@ def fit_linear_probe(classifier: Classifier, data: EncodedSplits, start: Start) 
     return FittedProbe(probe, embeddings, key_windows)
 
 
-def _earlier_head(classifier: Classifier, data: EncodedSplits, start: Start) -> LinearHead:
+def _earlier_head(classifier: Classifier, data: EncodedSplits, start: StartingClassifier) -> LinearHead:
     """Return the starting classifier's head, scaled for unit embeddings."""
     if start.normalizes or not data.train:
         return classifier.get_head()

@@ -17,7 +17,7 @@ from vlgbert.corpora.schema import Schema
 from vlgbert.corpora.tasks import UNSEEN
 from vlgbert.errors import VLGBertError
 from vlgbert.heads_vlgbert import heads_of
-from vlgbert.hub.loading import check_loaded, load_model, load_own_tokenizer, load_tokenizer
+from vlgbert.hub.loading import check_loaded, load_model, load_tokenizer, load_vlgbert_tokenizer
 from vlgbert.hub.stored import StoredModel
 from vlgbert.inference.torch_backend import TorchBackend, output_layer
 from vlgbert.logs import log
@@ -58,7 +58,7 @@ class FinetuneSettings(RunSettings):
 
 
 @dataclass(frozen=True)
-class Start:
+class StartingClassifier:
     """The model that training starts from.
 
     Args:
@@ -89,13 +89,13 @@ def takes_our_head(stored: StoredModel) -> bool:
     return stored.backbone in BACKBONES and not is_foreign_classifier
 
 
-def load_classifier(stored: StoredModel, schema: Schema, options: FinetuneSettings) -> Start:
+def load_classifier(stored: StoredModel, schema: Schema, options: FinetuneSettings) -> StartingClassifier:
     """Load a model with an output layer for the schema's classes. A plain backbone gets our classifier too."""
     schema_config = schema.as_config()
     load_options = {key: schema_config[key] for key in ("id2label", "label2id", "problem_type")}
     load_options.update(ignore_mismatched_sizes=True, dtype=torch.float32)
     if takes_our_head(stored):
-        tokenizer = load_own_tokenizer(stored)
+        tokenizer = load_vlgbert_tokenizer(stored)
         model, new_weights = load_model(
             VLGBertForSequenceClassification, stored, **load_options, **_classifier_config(stored, options)
         )
@@ -121,7 +121,7 @@ def load_classifier(stored: StoredModel, schema: Schema, options: FinetuneSettin
     tokenizer.model_max_length = stored.cap(options.max_seq_length)
     # This is saved with the tokenizer, so that `pipeline` also reads "[SEP]" in a text as ordinary text.
     tokenizer.split_special_tokens = tokenizer.init_kwargs["split_special_tokens"] = True
-    return Start(model, tokenizer, kept_classes, bool(stored.config.get("classifier_normalizes")))
+    return StartingClassifier(model, tokenizer, kept_classes, bool(stored.config.get("classifier_normalizes")))
 
 
 def _classifier_config(stored: StoredModel, options: FinetuneSettings) -> dict[str, object]:

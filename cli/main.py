@@ -19,8 +19,8 @@ from vlgbert.logs import log, visible
 # The module and the summary of each command. The module has a function of the command's name, which adds its flags to
 # a parser, parses the remaining arguments, and runs the command.
 COMMANDS = {
-    "setup": ("resources", "Install WordNet and the spaCy model, or all that a recipe needs to run offline."),
-    "demo": ("demo", "Run every stage on built-in data."),
+    "setup": ("setup_command", "Install WordNet and the spaCy model, or all that a recipe needs to run offline."),
+    "demo": ("demo_command", "Run every stage on built-in data."),
     "ground": ("table_commands", "Build the lookup table from a vision model and WordNet."),
     "lookup": ("table_commands", "Show a word's origin and neighbours, or how much of a corpus is grounded."),
     "prepare": ("training_commands", "Parse raw text once into a corpus of trees."),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from vlgbert.corpora.cells import TEXT_NAMES, TITLE_NAMES, is_blank, is_error, name_key
-from vlgbert.corpora.labels.structures import is_structure, unprinted
+from vlgbert.corpora.labels.structures import is_structure, parse_structure
 from vlgbert.corpora.markup import visible_text
 from vlgbert.corpora.records import Record, Table
 from vlgbert.errors import VLGBertError
@@ -83,7 +83,8 @@ def find_text_columns(table: Table, names: Sequence[str] | None = None, taken: S
         printed = [
             text
             for text in values
-            if text.startswith(opening) and (text[0] == "b" and text[-1] == text[1] or is_structure(unprinted(text)))
+            if text.startswith(opening)
+            and (text[0] == "b" and text[-1] == text[1] or is_structure(parse_structure(text)))
         ]
         if len(printed) > len(values) / 2:
             raise VLGBertError(

@@ -7,7 +7,7 @@ from typing import Unpack
 
 from vlgbert.corpora import tables
 from vlgbert.corpora.columns import KNOWN_NAMES, find_text_columns, join_text
-from vlgbert.corpora.files import MAX_RECORD_CHARS, read_lines, tell_lines
+from vlgbert.corpora.files import MAX_RECORD_CHARS, read_lines, warn_about_lines
 from vlgbert.corpora.records import Table
 from vlgbert.errors import VLGBertError
 
@@ -39,7 +39,7 @@ def table_paragraphs(table: Table, text_column: Sequence[str] | None, wrapped: b
             if not any(texts):
                 empty.append(number)
             yield from paragraphs("\n\n".join(texts).splitlines(), table.source, wrapped)
-        tell_lines(table.source, "have no text", empty)
+        warn_about_lines(table.source, "have no text", empty)
 
     return read()
 
@@ -51,7 +51,7 @@ def file_paragraphs(
     **options: Unpack[tables.ReaderOptions],
 ) -> Iterator[str]:
     """Return an iterator over the paragraphs of a text file or a table."""
-    if tables.file_kind(path, options.get("file_format")) in tables.SUFFIXES:
+    if tables.file_extension(path, options.get("file_format")) in tables.SUFFIXES:
         table = tables.open_table(path, KNOWN_NAMES, named=text_column or (), **options)
         return table_paragraphs(table, text_column, wrapped)
     return paragraphs(islice(read_lines(path), int(bool(options.get("header"))), None), str(path), wrapped)

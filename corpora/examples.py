@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from vlgbert.corpora.cells import NO_VALUE, is_blank, is_error
 from vlgbert.corpora.columns import find_label_columns, find_text_columns, has_label_column, join_text
-from vlgbert.corpora.files import tell_lines
+from vlgbert.corpora.files import warn_about_lines
 from vlgbert.corpora.labels.inferring import infer_label_schema, with_listed_names
 from vlgbert.corpora.labels.spellings import TRUTH, as_number, key, spelling
 from vlgbert.corpora.records import Record, Table
 from vlgbert.corpora.schema import Schema
-from vlgbert.corpora.tasks import TASKS, UNSEEN, Label
+from vlgbert.corpora.task_list import TASKS
+from vlgbert.corpora.tasks import UNSEEN, Label
 from vlgbert.corpora.totals import count_totals
 from vlgbert.errors import VLGBertError
 from vlgbert.logs import log
@@ -188,7 +189,9 @@ def _read_rows(
     ]
     texts, labels = ["".join(row.text) for row in rows], [spelling(row.label_cell) for row in rows]
     end = len(rows) - count_totals(texts, labels, problem_type)
-    tell_lines(table.source, "look like a spreadsheet's total, and are left out", [row.line for row in rows[end:]])
+    warn_about_lines(
+        table.source, "look like a spreadsheet's total, and are left out", [row.line for row in rows[end:]]
+    )
     return rows[:end]
 
 
@@ -219,7 +222,7 @@ def _to_examples(table: Table, schema: Schema, rows: list[_Row], fate_without_la
         log.warning(f"{table.source}: the label {null!r} is read as a class. If it means missing, empty those cells.")
     problems["have the same text as a row with another label, and are all kept"] = _conflicting_lines(examples)
     for problem, lines in problems.items():
-        tell_lines(table.source, problem, lines)
+        warn_about_lines(table.source, problem, lines)
     return examples
 
 

@@ -21,7 +21,7 @@ from vlgbert.logs import log
 
 STANDARD_INPUT = "-"
 MAX_RECORD_CHARS = 1_000_000
-WINDOW = 1024
+CHUNK_SIZE = 1024
 _WINDOW_CHARS = 1_000_000
 _BLOCK_BYTES = 65_536
 # Unicode, and the code pages that Windows saves text in.
@@ -158,14 +158,14 @@ def read_lines(path: str | Path, limit: int = MAX_RECORD_CHARS) -> Iterator[str]
         yield line
 
 
-def tell_lines(source: str, problem: str, lines: Sequence[int]) -> None:
+def warn_about_lines(source: str, problem: str, lines: Sequence[int]) -> None:
     """Warn of the rows that start on `lines`, if there are any. `problem` completes "3 row(s) ..."."""
     if lines:
         first = ", ".join(map(str, lines[:5])) + (", ..." if len(lines) > 5 else "")
         log.warning(f"{source}: {len(lines):,} row(s) {problem} (line{'s' * (len(lines) > 1)} {first}).")
 
 
-def windows(items: Iterable[Item], chars: Callable[[Item], int], most: int = WINDOW) -> Iterator[list[Item]]:
+def chunks(items: Iterable[Item], chars: Callable[[Item], int], most: int = CHUNK_SIZE) -> Iterator[list[Item]]:
     """Yield the items in lists of up to `most`. A list ends sooner if its items are long, to bound the memory used."""
     window: list[Item] = []
     size = 0

@@ -11,7 +11,7 @@ from statistics import median_high, median_low
 from typing import NamedTuple
 
 from vlgbert.corpora.cells import TEXT_NAMES, Cells, name_key, trimmed
-from vlgbert.corpora.files import tell_lines, windows
+from vlgbert.corpora.files import chunks, warn_about_lines
 from vlgbert.corpora.header_votes import DATA, cell_votes, is_familiar, verdict
 from vlgbert.corpora.survey_headers import count_extra_headers
 from vlgbert.errors import VLGBertError
@@ -39,7 +39,7 @@ def split_header(
         header: Whether there is a header, or None to detect that.
     """
     remaining = dropwhile(lambda row: not trimmed(row[1]), rows)
-    leading = next(windows(remaining, lambda row: sum(len(str(cell)) for cell in row[1]), _SAMPLE_ROWS), [])
+    leading = next(chunks(remaining, lambda row: sum(len(str(cell)) for cell in row[1]), _SAMPLE_ROWS), [])
     sample = [row for row in leading if trimmed(row[1])]
     if not sample:
         raise VLGBertError(f"{source} is empty.")
@@ -58,8 +58,8 @@ def split_header(
         return None, width, _data_rows(chain(leading, remaining), source, width, [])
 
     header_rows = sample[position : position + 1 + count_extra_headers(search.rows[position:])]
-    tell_lines(source, "stand above the header, and are left out", [number for number, _ in sample[:position]])
-    tell_lines(source, "continue the header, and are left out", [number for number, _ in header_rows[1:]])
+    warn_about_lines(source, "stand above the header, and are left out", [number for number, _ in sample[:position]])
+    warn_about_lines(source, "continue the header, and are left out", [number for number, _ in header_rows[1:]])
     if not header and len(header_rows) == 1 and set(known_names).isdisjoint(search.rows[position]):
         log.warning(f"{source}: line {line}, {names[:6]}, is taken for the header (--header false overrules that).")
         if position + 1 < len(sample) and search.all_cells_vote_header(position + 1):
@@ -177,4 +177,4 @@ def _data_rows(rows: Iterable[Cells], source: str, width: int, headers: Sequence
             yield from ((empty_line, []) for empty_line in empty)
             empty.clear()
             yield line, cells
-    tell_lines(source, "are empty or repeat the header, and are left out", skipped + empty)
+    warn_about_lines(source, "are empty or repeat the header, and are left out", skipped + empty)

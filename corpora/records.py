@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any
 
 from vlgbert.corpora.cells import is_blank, name_key
-from vlgbert.corpora.files import MAX_RECORD_CHARS, windows
+from vlgbert.corpora.files import MAX_RECORD_CHARS, chunks
 from vlgbert.errors import VLGBertError
 
 _SAMPLE_ROWS = 1000
@@ -44,7 +44,7 @@ class Table:
     repeats: dict[str, list[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        first = next(windows(self.rows, _size, _SAMPLE_ROWS), [])
+        first = next(chunks(self.rows, _size, _SAMPLE_ROWS), [])
         self.sample = [row for _, row in first]
         self.columns = list(dict.fromkeys([*self.columns, *(name for row in self.sample for name in row)]))
         self.rows = self._within_limit(chain(first, self.rows))

@@ -8,8 +8,9 @@ from functools import cached_property
 from vlgbert.corpora.cells import NO_VALUE, is_blank, is_error
 from vlgbert.corpora.columns import as_text
 from vlgbert.corpora.labels.spellings import TRUTH, as_number, key, spelling
-from vlgbert.corpora.labels.structures import is_broken, is_structure, unprinted
-from vlgbert.corpora.tasks import SINGLE_LABEL, TASKS, UNSEEN, Label, Task
+from vlgbert.corpora.labels.structures import is_broken, is_structure, parse_structure
+from vlgbert.corpora.task_list import TASKS
+from vlgbert.corpora.tasks import SINGLE_LABEL, UNSEEN, Label, Task
 
 _FORMULA = re.compile(r"=[A-Z][A-Z.\d]*[(!]|=\$?[A-Z]+\$?\d")
 
@@ -66,7 +67,7 @@ class Schema:
 
     def split(self, cell: object) -> object:
         """Return a label cell as a list or a mapping if it holds one, and otherwise unchanged."""
-        parsed = unprinted(cell)
+        parsed = parse_structure(cell)
         if isinstance(parsed, list) and len(parsed) == 1 and isinstance(parsed[0], dict) and "choices" in parsed[0]:
             parsed = parsed[0]
         if isinstance(parsed, list) and all(map(is_blank, parsed)):  # Splitting an empty string gives [""].

@@ -10,13 +10,12 @@ from vlgbert.corpora.files import STANDARD_INPUT, suffix
 from vlgbert.corpora.formats import treebanks
 from vlgbert.corpora.formats.class_folders import folder_rows
 from vlgbert.corpora.formats.delimited import DELIMITED
-from vlgbert.corpora.formats.hub_datasets import hub_table, load_hub_dataset  # noqa: F401
-from vlgbert.corpora.formats.json_records import JSON, MAX_JSON_CHARS  # noqa: F401
+from vlgbert.corpora.formats.json_records import JSON
 from vlgbert.corpora.formats.parquet import PARQUET
 from vlgbert.corpora.formats.plain_text import PLAIN_TEXT
 from vlgbert.corpora.formats.table_format import TableFile, TableFormat
 from vlgbert.corpora.formats.xlsx import XLSX
-from vlgbert.corpora.records import Record, Table  # noqa: F401
+from vlgbert.corpora.records import Table
 from vlgbert.errors import VLGBertError
 from vlgbert.unused_flags import Rule, check_flags
 
@@ -36,7 +35,7 @@ class ReaderOptions(TypedDict, total=False):
     header: bool | None
 
 
-def file_kind(path: str | Path, file_format: str | None = None) -> str:
+def file_extension(path: str | Path, file_format: str | None = None) -> str:
     """Return the extension that selects a file's format: that of `--format`, or else the file's own."""
     return f".{file_format}" if file_format else suffix(path)
 
@@ -47,7 +46,7 @@ def _format_of(extension: str) -> TableFormat:
 
 def reader_rules(files: Sequence[str | Path], file_format: str | None) -> list[Rule]:
     """Return the rules by which `check_flags` refuses a reader option that has no effect on any of `files`."""
-    extensions = {file_kind(file, file_format) for file in files if not Path(file).is_dir()}
+    extensions = {file_extension(file, file_format) for file in files if not Path(file).is_dir()}
     used = {option for extension in extensions - {*treebanks.SUFFIXES} for option in _format_of(extension).options}
     return [
         (not extensions, "without a file", "file_format"),
@@ -82,7 +81,7 @@ def open_table(
         raise VLGBertError(f"{path}: no such file.")
     if path != STANDARD_INPUT and Path(path).is_dir():
         return Table(str(path), [], folder_rows(Path(path)))
-    extension = file_kind(path, file_format)
+    extension = file_extension(path, file_format)
     if extension in _UNSUPPORTED and extension not in SUFFIXES:
         raise VLGBertError(f"{path}: {extension} files are not read. Save it as .xlsx, .csv or .txt.")
     # A short number is a column's position, and a long one, such as a year, is its name.

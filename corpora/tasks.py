@@ -26,7 +26,7 @@ Label = str | list[str] | float
 
 
 class Task(ABC):
-    """A kind of task. A new kind subclasses the one whose labels it shares, takes a name, and joins `TASKS`.
+    """A kind of task. A new kind subclasses the one whose labels it shares, and joins the list in `task_list.py`.
 
     Attributes:
         name: Its value of `--problem_type`.
@@ -190,9 +190,6 @@ class Regression(Task):
         # From the median absolute deviation, which the wrong labels themselves cannot inflate.
         deviation = np.median(np.abs(errors - np.median(errors))) / NormalDist().inv_cdf(0.75)
         return np.abs(errors) / (deviation or np.inf)
-
-
-TASKS: dict[str, Task] = {task.name: task for task in (SingleLabel(), MultiLabel(), Regression())}
 
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from vlgbert.corpora.labels.spellings import as_number
-from vlgbert.corpora.tasks import TASKS
+from vlgbert.corpora.task_list import TASKS
 
 _TOTAL = re.compile(
     r"(?i)\W*(grand |sub-?)?(total|totale|totaal|sum|summe|gesamt|итого|合计|合計|count|average|avg|mean|median)s?\W*"

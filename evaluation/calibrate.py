@@ -10,7 +10,7 @@ import numpy as np
 from safetensors.torch import load_file, save_file
 
 from vlgbert.corpora.examples import Examples
-from vlgbert.corpora.files import as_list, tell_lines
+from vlgbert.corpora.files import as_list, warn_about_lines
 from vlgbert.corpora.splits import check_labels, first_copies
 from vlgbert.errors import VLGBertError
 from vlgbert.evaluation.error_analysis import coverage_table
@@ -91,7 +91,9 @@ def _usable_rows(
     for reason, rows in left_out.items():
         if not (usable & ~rows).any():
             raise VLGBertError(f"No row of {examples.source} can calibrate {model}: {reason}. Label other texts.")
-        tell_lines(examples.source, f"are left out, because {reason}", list(compress(examples.lines, usable & rows)))
+        warn_about_lines(
+            examples.source, f"are left out, because {reason}", list(compress(examples.lines, usable & rows))
+        )
         usable &= ~rows
     if not training_rows.is_complete:
         log.warning(f"{model} does not list the rows that it learnt. The guarantee holds only if these are new to it.")

@@ -7,7 +7,7 @@ from typing import TypedDict
 import numpy as np
 
 from vlgbert.corpora.examples import Examples, Text
-from vlgbert.corpora.files import tell_lines
+from vlgbert.corpora.files import warn_about_lines
 from vlgbert.corpora.splits import check_labels, first_copies
 from vlgbert.corpora.tasks import UNSEEN, Label
 from vlgbert.errors import VLGBertError
@@ -80,7 +80,7 @@ def predict_file(predictor: Predictor, examples: Examples) -> FilePredictions:
     fate = "are not scored" if not schema.task.has_classes else "count as errors"
     for reason in dict.fromkeys(filter(None, reasons)):
         lines = [line for line, row_reason in zip(examples.lines, reasons, strict=True) if row_reason == reason]
-        tell_lines(source, f"{fate}, because {reason}", lines)
+        warn_about_lines(source, f"{fate}, because {reason}", lines)
 
     training_rows = TrainingRows.load(predictor.stored)
     is_learnt, out_of_fold = training_rows.contains(examples.texts), training_rows.recall(examples.texts)

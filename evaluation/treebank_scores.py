@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from vlgbert.corpora.files import windows
+from vlgbert.corpora.files import chunks
 from vlgbert.corpora.formats.treebanks import one_scheme, treebank_scheme
 from vlgbert.inference.predictor import Predictor
 from vlgbert.logs import progress
-from vlgbert.syntax.conll2018 import Tally, read_passages
+from vlgbert.syntax.conll2018 import Conll2018Scorer, read_passages
 
 
 def score_treebank(predictor: Predictor, file: str | Path) -> dict[str, Any]:
@@ -15,8 +15,8 @@ def score_treebank(predictor: Predictor, file: str | Path) -> dict[str, Any]:
     predictor.parse([])  # Refuses a model without the head before the file is read.
     scheme = treebank_scheme(Path(file))
     one_scheme({predictor.stored.name: predictor.stored.config.get("syntax_scheme") or scheme, str(file): scheme})
-    from_raw_text, from_gold_words, sentences, words = Tally(), Tally(), 0, 0
-    for window in windows(progress(read_passages(file), "Parsing", "paragraphs"), lambda passage: len(passage[0])):
+    from_raw_text, from_gold_words, sentences, words = Conll2018Scorer(), Conll2018Scorer(), 0, 0
+    for window in chunks(progress(read_passages(file), "Parsing", "paragraphs"), lambda passage: len(passage[0])):
         trees = iter(predictor.parse([sentence["words"] for _, gold in window for sentence in gold]))
         for (_, gold), parsed in zip(window, predictor.parse([text for text, _ in window]), strict=True):
             from_raw_text.add(gold, parsed)

@@ -11,18 +11,11 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from vlgbert.corpora.examples import Text
 from vlgbert.corpora.files import as_list
 from vlgbert.errors import VLGBertError
-from vlgbert.explanation_vlgbert import (
-    Evidence,
-    NotConservedError,
-    explain_text,
-    find_label,
-    read_text,
-    unexplained,
-    window_inputs,
-)
+from vlgbert.explanation_vlgbert import explain_text, find_label, read_text, unexplained, window_inputs
 from vlgbert.inference.predictor import Predictor, as_read, checked, each_text
 from vlgbert.inference.streaming import Model, as_predictor
 from vlgbert.logs import log
+from vlgbert.relevance_vlgbert import Evidence, NotConservedError
 from vlgbert.reports.rendering import Explanation
 
 METHODS = ("relevance", "integrated_gradients")

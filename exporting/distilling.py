@@ -184,7 +184,7 @@ def distil(source: Predictor, texts: Sequence[Text], layers: int, max_steps: int
     with scratch_folder() as folder:
         args = training_arguments(settings, folder)
         terms = [ImitationTerm(student, teacher.to(args.device))]
-        collator = Collator.suiting(student, args, partial(_model_inputs, source.tokenizer), terms)
+        collator = Collator.for_model(student, args, partial(_model_inputs, source.tokenizer), terms)
         trainer = _DistillationTrainer(
             student, args, terms=terms, score=dict, data_collator=collator, train_dataset=examples
         )

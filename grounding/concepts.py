@@ -11,7 +11,7 @@ from vlgbert.grounding.senses import SenseChooser
 from vlgbert.grounding.table import Example, LookupTable
 from vlgbert.grounding.vocabulary import Word, is_single_word
 from vlgbert.grounding.wordnet import ClassHierarchy
-from vlgbert.tokenization_vlgbert import Concept, Rival
+from vlgbert.tokenization_vlgbert import Concept, WordSense
 
 _MAX_LISTED = 5  # How many neighbours, and how many ImageNet classes, a concept lists.
 _MAX_SENSES = 12  # An explanation encodes one more sentence for each sense of a word.
@@ -64,7 +64,7 @@ def add_concepts(table: LookupTable, vocabulary: Vocabulary, source_classes: dic
         table.concepts[text] = concepts[word.synset]
         for sense in other_senses:
             odds = float(f"{usage[sense] / usage.get(word.synset, 1):.2g}")
-            rival = Rival(odds=odds, sense=concepts.get(sense) or sense.definition())
+            rival = WordSense(odds=odds, sense=concepts.get(sense) or sense.definition())
             table.rivals.setdefault(text, []).append({**rival, "is_verb": True} if sense.pos() == "v" else rival)
         table.examples += _examples(text, [word.synset, *filter(concepts.get, other_senses)])
 

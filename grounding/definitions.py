@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 from transformers import AutoModel
 
 from vlgbert.grounding.table import unit
-from vlgbert.heads_vlgbert import mean_state
+from vlgbert.heads_vlgbert import mean_pool
 from vlgbert.hub.loading import choose_device, load_complete, load_tokenizer
 from vlgbert.hub.stored import StoredModel
 from vlgbert.logs import progress
@@ -41,7 +41,7 @@ class DefinitionEncoder:
         for batch in progress(batches, "Embedding definitions", "batches"):
             ids = torch.from_numpy(pad([token_ids[index] for index in batch], -1)).to(self._model.device)
             hidden_states = self._model(input_ids=ids.clamp(min=0), attention_mask=ids >= 0).last_hidden_state
-            vectors[batch] = mean_state(hidden_states, ids >= 0).cpu().numpy()
+            vectors[batch] = mean_pool(hidden_states, ids >= 0).cpu().numpy()
         return unit(vectors)
 
 

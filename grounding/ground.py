@@ -15,13 +15,13 @@ from vlgbert.grounding.definitions import DefinitionEncoder, blend_definitions
 from vlgbert.grounding.embeddings import extend_tokenizer
 from vlgbert.grounding.senses import SenseChooser
 from vlgbert.grounding.table import KIND, Entry, LookupTable
-from vlgbert.grounding.vectors import Spread, class_weights, classes_by_weight, regularise
+from vlgbert.grounding.vectors import ClassWeighting, class_weights, classes_by_weight, regularise
 from vlgbert.grounding.vision import ClassVectors, class_vectors, hub_name
 from vlgbert.grounding.vocabulary import choose_words
 from vlgbert.grounding.wordnet import ClassHierarchy, load_wordnet
 from vlgbert.hub import cache, folders
 from vlgbert.hub.cards import public_name, write_card
-from vlgbert.hub.loading import load_own_tokenizer
+from vlgbert.hub.loading import load_vlgbert_tokenizer
 from vlgbert.hub.stored import StoredModel
 from vlgbert.logs import log, progress
 from vlgbert.unused_flags import changed_arguments, check_flags
@@ -72,7 +72,7 @@ def ground(
     check_flags(changed_arguments(ground, batch_size=batch_size, images=images, margin=margin), rules)
     with folders.claimed(output_dir, overwrite, inputs=[vision_model, tokenizer_name, text_model, images]):
         load_wordnet()
-        tokenizer = load_own_tokenizer(tokenizer_name)
+        tokenizer = load_vlgbert_tokenizer(tokenizer_name)
         encode = None if text_model == "none" else DefinitionEncoder(text_model)
         with progress(None, "Grounding", "stages", 4) as stages:
             classes = class_vectors(vision_model, images, batch_size, trust_remote_code)
@@ -80,7 +80,7 @@ def ground(
             vocabulary = find_words(classes, tokenizer.get_vocab(), max_words)
             words = vocabulary.words
             stages.update()
-            table = assemble(classes, vocabulary, Spread(), strength, margin, encode, control)
+            table = build_table(classes, vocabulary, ClassWeighting(), strength, margin, encode, control)
             token_ids = extend_tokenizer(tokenizer, [word.text for word in words])
             for entry, token_id in zip(table.entries, token_ids, strict=True):
                 entry["token_id"] = token_id
@@ -134,10 +134,10 @@ def find_words(classes: ClassVectors, tokens: Collection[str], limit: int) -> Vo
     return Vocabulary(words, hierarchy, chooser)
 
 
-def assemble(
+def build_table(
     classes: ClassVectors,
     vocabulary: Vocabulary,
-    spread: Spread,
+    spread: ClassWeighting,
     strength: float,
     margin: float,
     encode: Callable[[Sequence[Synset]], np.ndarray] | None = None,

@@ -55,7 +55,7 @@ def coverage(
     """
     table = _as_table(table)
     paths = expand(files, [*documents.SUFFIXES, *treebanks.SUFFIXES])
-    has_columns = any(tables.file_kind(path, file_format) in tables.SUFFIXES for path in paths)
+    has_columns = any(tables.file_extension(path, file_format) in tables.SUFFIXES for path in paths)
     options = tables.ReaderOptions(sheet=sheet, header=header, file_format=file_format)
     tables.check_options(paths, options)
     check_flags({"text_column": text_column}, [(not has_columns, "when no file is a table", "text_column")])

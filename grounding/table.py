@@ -16,7 +16,7 @@ from huggingface_hub import snapshot_download
 from vlgbert.errors import VLGBertError
 from vlgbert.hub.folders import MANIFEST, digest, read_json, read_manifest, write_json
 from vlgbert.hub.stored import loading, split_revision
-from vlgbert.tokenization_vlgbert import CONCEPTS_FILE, RIVALS_FILE, Concept, Rival
+from vlgbert.tokenization_vlgbert import CONCEPTS_FILE, RIVALS_FILE, Concept, WordSense
 
 KIND = "lookup table"
 TABLE_FILE = "table.parquet"
@@ -84,7 +84,7 @@ class LookupTable:
     vectors: np.ndarray
     settings: dict[str, object]
     concepts: dict[str, Concept]
-    rivals: dict[str, list[Rival]] = field(default_factory=dict)
+    rivals: dict[str, list[WordSense]] = field(default_factory=dict)
     other_senses: dict[str, np.ndarray] = field(default_factory=dict)
     examples: list[Example] = field(default_factory=list)
 

@@ -14,7 +14,7 @@ from vlgbert.grounding.wordnet import ClassHierarchy, ancestors
 
 
 @dataclass(frozen=True)
-class Spread:
+class ClassWeighting:
     """How much each ImageNet class contributes to a synset's vector.
 
     `benchmarks/table.py --tune` chose the defaults on half of VisSim's words.
@@ -37,7 +37,7 @@ _MIN_RELATIVE_WEIGHT = 0.01
 
 
 def class_weights(
-    hierarchy: ClassHierarchy, synsets: Sequence[Synset], synset_by_word: Mapping[str, Synset], spread: Spread
+    hierarchy: ClassHierarchy, synsets: Sequence[Synset], synset_by_word: Mapping[str, Synset], spread: ClassWeighting
 ) -> sparse.csr_array:
     """Return the weight of each class in each synset's vector, as [synsets, classes] with rows that sum to 1.
 

@@ -18,6 +18,7 @@ _TOKENIZATION = ("segmentation_vlgbert.py", "tokenization_vlgbert.py")
 _NETWORK = (
     "configuration_vlgbert.py",
     "modeling_vlgbert.py",
+    "architectures_vlgbert.py",
     "backbones_vlgbert.py",
     "heads_vlgbert.py",
     "tags_vlgbert.py",
@@ -37,7 +38,7 @@ _SOURCES = {
         "multimodal/videos.py",
     ),
     "text": (),
-    "features": ("probing/encoder.py", "modeling_vlgbert.py", "backbones_vlgbert.py"),
+    "features": ("probing/encoder.py", "modeling_vlgbert.py", "architectures_vlgbert.py", "backbones_vlgbert.py"),
     "bigrams": ("probing/bigrams.py", "corpora/**/*.py", *_TOKENIZATION),
     "probes": ("probing/*.py",),
 }

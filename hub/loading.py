@@ -85,7 +85,7 @@ def gains_from_bfloat16(device: torch.device, stored: StoredModel | None) -> boo
     return has_bfloat16(device) and (stored is None or stored.width >= _NARROWEST_IN_BFLOAT16)
 
 
-def load_own_tokenizer(name: Source) -> VLGBertTokenizer:
+def load_vlgbert_tokenizer(name: Source) -> VLGBertTokenizer:
     """Return the tokenizer of a backbone, a checkpoint or a lookup table as a `VLGBertTokenizer`."""
     with located(name) as where:
         stated = get_tokenizer_config(**where).get("tokenizer_class")
@@ -117,7 +117,7 @@ def load_tokenizer(name: Source, trust_remote_code: bool = False) -> PreTrainedT
     with located(name) as where:
         is_ours = get_tokenizer_config(**where).get("tokenizer_class") == VLGBertTokenizer.__name__
         if is_ours or PreTrainedConfig.get_config_dict(**where)[0].get("model_type") == "vlgbert":
-            return load_own_tokenizer(name)
+            return load_vlgbert_tokenizer(name)
         return AutoTokenizer.from_pretrained(**where, trust_remote_code=trust_remote_code)
 
 

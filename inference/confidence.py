@@ -13,7 +13,7 @@ from vlgbert.inference.certification import CONFIDENCE, certify, fewest_rows, ro
 from vlgbert.logs import log
 
 CALIBRATION_FILE = "calibration.json"
-LOW_SCORE, UNFAMILIAR = "the score is under the threshold", "the text is unlike every class"
+LOW_SCORE, OUT_OF_DISTRIBUTION = "the score is under the threshold", "the text is unlike every class"
 _UNFAMILIAR_SHARE = 0.01
 
 
@@ -34,7 +34,7 @@ class Abstention:
         """Return why the row gets no label, or None if it gets one."""
         if task.confidence(logits) < self.min_score:
             return self.low_score
-        return UNFAMILIAR if self.min_logit is not None and logits.max() < self.min_logit else None
+        return OUT_OF_DISTRIBUTION if self.min_logit is not None and logits.max() < self.min_logit else None
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any, NotRequired, TypedDict
 import numpy as np
 
 from vlgbert.corpora.examples import Text, text_length
-from vlgbert.corpora.files import windows as chunks
+from vlgbert.corpora.files import chunks
 from vlgbert.parsing_vlgbert import Tokenizer, batches_by_length, pad
 from vlgbert.segmentation_vlgbert import LocatedWords, Span, locate_words
 from vlgbert.windows_vlgbert import Windows

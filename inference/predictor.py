@@ -10,8 +10,7 @@ import numpy as np
 
 from vlgbert.corpora.columns import as_text
 from vlgbert.corpora.examples import Text, text_length
-from vlgbert.corpora.files import MAX_RECORD_CHARS, as_list
-from vlgbert.corpora.files import windows as chunks
+from vlgbert.corpora.files import MAX_RECORD_CHARS, as_list, chunks
 from vlgbert.corpora.labels.structures import is_structure
 from vlgbert.corpora.language import is_english_model, is_foreign
 from vlgbert.corpora.markup import visible_text

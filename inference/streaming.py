@@ -11,7 +11,7 @@ from vlgbert.corpora import documents, tables
 from vlgbert.corpora.cells import original_cells
 from vlgbert.corpora.columns import KNOWN_NAMES, find_text_columns
 from vlgbert.corpora.examples import Examples, Text, read_like, text_of
-from vlgbert.corpora.files import STANDARD_INPUT, as_list, read_lines, suffix, windows
+from vlgbert.corpora.files import STANDARD_INPUT, as_list, chunks, read_lines, suffix
 from vlgbert.corpora.formats import treebanks
 from vlgbert.corpora.formats.hub_datasets import hub_table, load_hub_dataset
 from vlgbert.corpora.records import Record, Table
@@ -234,7 +234,7 @@ def _read_for_parsing(
 ) -> Iterator[str | treebanks.Block]:
     """Return an iterator over a file's paragraphs, or over its sentence blocks if it holds CoNLL-U."""
     tables.check_options([file], options)
-    is_table = tables.file_kind(file, options.get("file_format")) in tables.SUFFIXES
+    is_table = tables.file_extension(file, options.get("file_format")) in tables.SUFFIXES
     check_flags({"text_column": text_column or None}, [(not is_table, "unless the file is a table", "text_column")])
     if is_table or options.get("file_format") or options.get("header"):
         return documents.file_paragraphs(file, text_column, wrapped, **options)
@@ -251,9 +251,7 @@ def _parsed(
 ) -> Iterator[tuple[treebanks.Block, ParsedSentence]]:
     """Yield each sentence's CoNLL-U block with its predicted tree."""
     new_ids, unused_ids = treebanks.unused_sentence_ids(), treebanks.unused_sentence_ids(file)
-    for window in windows(
-        source, lambda item: _COST_PER_CHAR * len(item if isinstance(item, str) else item.spelt()[0])
-    ):
+    for window in chunks(source, lambda item: _COST_PER_CHAR * len(item if isinstance(item, str) else item.spelt()[0])):
         inputs = [(item.split() if tokenized else item) if isinstance(item, str) else item.words for item in window]
         for item, sentences in zip(window, predictor.parse(inputs), strict=True):
             for sentence in sentences:

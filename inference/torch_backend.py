@@ -11,7 +11,7 @@ from transformers import AutoModelForSequenceClassification, PreTrainedModel, Pr
 from transformers.utils import ModelOutput
 
 from vlgbert.errors import VLGBertError
-from vlgbert.heads_vlgbert import has_head, heads_of, mean_state, torch_scorer
+from vlgbert.heads_vlgbert import has_head, heads_of, mean_pool, torch_scorer
 from vlgbert.hub.loading import choose_device, gains_from_bfloat16, load_complete
 from vlgbert.hub.stored import StoredModel
 from vlgbert.inference.encoding import GPU_TOKENS, Encoded, in_batches
@@ -108,7 +108,7 @@ class TorchBackend:
         """Return the mean of each input's last hidden states."""
         tensors = on_device(inputs, self.model)
         hidden_states = self.model.base_model(**tensors).last_hidden_state
-        return mean_state(hidden_states, tensors["attention_mask"]).float().cpu().numpy()
+        return mean_pool(hidden_states, tensors["attention_mask"]).float().cpu().numpy()
 
     @torch.no_grad()
     def visual(self, inputs: dict[str, np.ndarray]) -> np.ndarray:

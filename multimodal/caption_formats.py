@@ -7,9 +7,9 @@ from pathlib import Path
 
 from vlgbert.corpora.columns import as_text
 from vlgbert.corpora.files import read_lines, suffix
-from vlgbert.corpora.labels.structures import unprinted
+from vlgbert.corpora.formats.json_records import MAX_JSON_CHARS
+from vlgbert.corpora.labels.structures import parse_structure
 from vlgbert.corpora.pictures import Picture
-from vlgbert.corpora.tables import MAX_JSON_CHARS
 from vlgbert.errors import VLGBertError, first_line
 from vlgbert.logs import log
 
@@ -17,7 +17,7 @@ from vlgbert.logs import log
 def captions_in(cell: object) -> list[str]:
     """Return the captions in a cell, which may hold a text, a record, a list of either, or a printed list."""
     if isinstance(cell, str) and cell.startswith(("['", '["')):
-        cell = unprinted(cell)
+        cell = parse_structure(cell)
     if isinstance(cell, dict):  # As in Karpathy's splits.
         cell = cell.get("raw") or cell.get("caption") or cell.get("text")
     if isinstance(cell, list):

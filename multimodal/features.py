@@ -53,7 +53,7 @@ class FeatureStore:
             key = folders.digest(cache.stamps(media.content))
         return self._folder / key[:2] / f"{key}.npy"
 
-    def each(self, pairs: Iterable[Pair], reports: bool = True) -> Iterator[tuple[Pair, Path | None]]:
+    def with_features(self, pairs: Iterable[Pair], reports: bool = True) -> Iterator[tuple[Pair, Path | None]]:
         """Yield each pair in order with its file of features, or with None if its picture or video is unreadable.
 
         Missing features are computed in batches. With `reports`, the unreadable files are logged at the end.
@@ -62,15 +62,15 @@ class FeatureStore:
         pending: list[tuple[Pair, Path | None]] = []
         batch: dict[Path, Image.Image] = {}
         for pair in progress(pairs, "Pictures and videos", "files"):
-            path = self.path(pair.seen)
+            path = self.path(pair.media)
             try:
-                if isinstance(pair.seen, Video) and not path.exists():
-                    _save(path, self._video_features(pair.seen))
-                elif isinstance(pair.seen, Picture) and not path.exists() and path not in batch:
-                    batch[path] = pair.seen.open()
+                if isinstance(pair.media, Video) and not path.exists():
+                    _save(path, self._video_features(pair.media))
+                elif isinstance(pair.media, Picture) and not path.exists() and path not in batch:
+                    batch[path] = pair.media.open()
                 pending.append((pair, path))
             except Unreadable as problem:
-                skipped[str(problem)].append(pair.seen.name)
+                skipped[str(problem)].append(pair.media.name)
                 pending.append((pair, None))
             pixels = sum(picture.width * picture.height for picture in batch.values())
             if len(batch) in (0, self._batch_size) or pixels > _MAX_BATCH_PIXELS or len(pending) == _MAX_PENDING_PAIRS:

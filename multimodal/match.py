@@ -11,7 +11,8 @@ import numpy as np
 from vlgbert.corpora import pictures
 from vlgbert.corpora.files import Paths, as_list, suffix, visible_files
 from vlgbert.corpora.pictures import Picture
-from vlgbert.corpora.tables import ReaderOptions, Record, check_options, file_kind
+from vlgbert.corpora.records import Record
+from vlgbert.corpora.tables import ReaderOptions, check_options, file_extension
 from vlgbert.errors import VLGBertError
 from vlgbert.hub.folders import check_not_input
 from vlgbert.inference.predictor import Predictor
@@ -69,7 +70,11 @@ def match(
         raise VLGBertError("--top_k must be at least 1.")
     file = texts if isinstance(texts, str | Path) else None
     rules = [
-        (not file or file_kind(file, file_format) in (".txt", ".text"), "unless --texts is a table", "text_column"),
+        (
+            not file or file_extension(file, file_format) in (".txt", ".text"),
+            "unless --texts is a table",
+            "text_column",
+        ),
         (
             image_column and all(map(_holds_pictures, as_list(images))),
             "unless --images has a table or a dataset",
@@ -146,11 +151,11 @@ def _best_texts(embedded: Embedded, texts: Sequence[str], text_vectors: np.ndarr
     """Yield a row for each picture with its best text, and with `top_k` also that many of the best."""
     for pair, vector in embedded:
         if vector is None:
-            yield {"image": pair.seen.name, "text": None, "score": None}, None
+            yield {"image": pair.media.name, "text": None, "score": None}, None
             continue
         scores = text_vectors @ vector
         best = [{"text": texts[i], "score": float(scores[i])} for i in np.argsort(-scores, kind="stable")[: top_k or 1]]
-        yield {"image": pair.seen.name, **best[0], **({"top": best} if top_k else {})}, pair.seen
+        yield {"image": pair.media.name, **best[0], **({"top": best} if top_k else {})}, pair.media
 
 
 def _best_pictures(embedded: Embedded, query: np.ndarray, top_k: int | None) -> Matches:
@@ -160,9 +165,9 @@ def _best_pictures(embedded: Embedded, query: np.ndarray, top_k: int | None) -> 
     for pair, vector in embedded:
         if vector is not None:
             score = float(query @ vector)
-            rows.append({"image": pair.seen.name, "score": score})
+            rows.append({"image": pair.media.name, "score": score})
             push = heapq.heappush if len(best) < _MAX_THUMBNAILS else heapq.heappushpop
-            push(best, (score, -len(rows), pair.seen))
+            push(best, (score, -len(rows), pair.media))
     shown = (media for *_, media in sorted(best, reverse=True))
     for row in sorted(rows, key=lambda row: -row["score"])[:top_k]:
         yield row, next(shown, None)

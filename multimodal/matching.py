@@ -110,7 +110,7 @@ class Matcher:
 
         A video's vector is the mean of its clips.
         """
-        for pair, file in self._store.each(pairs):
+        for pair, file in self._store.with_features(pairs):
             if file is None:
                 yield pair, None
             else:

@@ -9,7 +9,9 @@ from vlgbert.corpora import pictures, tables
 from vlgbert.corpora.cells import name_key
 from vlgbert.corpora.columns import as_text
 from vlgbert.corpora.files import Paths, as_list, expand, split_named_in, suffix, visible_files
+from vlgbert.corpora.formats.hub_datasets import load_hub_dataset
 from vlgbert.corpora.pictures import Picture, report_skipped
+from vlgbert.corpora.records import Table
 from vlgbert.errors import VLGBertError
 from vlgbert.multimodal import videos
 from vlgbert.multimodal.caption_formats import captions_in, read_coco
@@ -42,7 +44,7 @@ class Pair:
         video_id: Pictures with the same id are the frames of one video, in order.
     """
 
-    seen: Picture | Video
+    media: Picture | Video
     texts: list[str]
     times: list[tuple[float, float]] | None = None
     video_id: str | None = None
@@ -125,14 +127,14 @@ class PairReader:
         return self._read_rows(tables.open_table(file, [*_IMAGE_COLUMNS, *_CAPTION_COLUMNS], named=named), file.parent)
 
     def _read_dataset(self, name: str) -> Iterator[Pair]:
-        splits = tables.load_hub_dataset(name)
+        splits = load_hub_dataset(name)
         for split in self._in_split(name, list(splits)):
             # In Arrow format the pictures are not decoded, so a broken one does not stop the iteration.
             batches = splits[split].with_format("arrow").iter(32)
             rows = enumerate((row for batch in batches for row in batch.to_pylist()), start=1)
-            yield from self._read_rows(tables.Table(f"{name} ({split})", [], rows), Path())
+            yield from self._read_rows(Table(f"{name} ({split})", [], rows), Path())
 
-    def _read_rows(self, table: tables.Table, folder: Path) -> Iterator[Pair]:
+    def _read_rows(self, table: Table, folder: Path) -> Iterator[Pair]:
         """Yield a pair for each row. A picture's cell holds its bytes, or its path relative to `folder`."""
         image_column = _find_column(table, self.image_column, _IMAGE_COLUMNS, "image")
         caption_columns = _caption_columns(table, self.caption_column, image_column) if self.needs_texts else []
@@ -154,7 +156,7 @@ def _picture_or_video(name: str, content: Path | bytes) -> Picture | Video:
     return Video(name, Path(str(content))) if is_video else Picture(name, content)
 
 
-def _find_column(table: tables.Table, requested: str | None, usual_names: Sequence[str], kind: str) -> str:
+def _find_column(table: Table, requested: str | None, usual_names: Sequence[str], kind: str) -> str:
     """Return the `requested` column, or else the first of the `usual_names` that the table has."""
     if not table.sample:
         raise VLGBertError(f"{table.source} holds no rows.")
@@ -163,7 +165,7 @@ def _find_column(table: tables.Table, requested: str | None, usual_names: Sequen
     raise VLGBertError(f"{table.source}: which of {table.columns} holds the {kind}? Name it with --{kind}_column.")
 
 
-def _caption_columns(table: tables.Table, requested: str | None, image_column: str) -> list[str]:
+def _caption_columns(table: Table, requested: str | None, image_column: str) -> list[str]:
     """Return the `requested` column, or else the numbered caption columns, or else one that looks like captions."""
     numbered = [column for column in table.columns if re.fullmatch(r"caption_?\d+", name_key(column))]
     others = [column for column in table.columns if column != image_column]

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from vlgbert.corpora.formats.treebanks import Sentence
-from vlgbert.parsing_vlgbert import Pieces, Tokenizer, count_pieces, encode_words
+from vlgbert.parsing_vlgbert import Tokenizer, WordTokenIds, count_tokens, encode_words
 from vlgbert.training.terms import IGNORED
 
 _INPUTS_PER_BLOCK = 32
@@ -45,7 +45,7 @@ class PretrainingExample:
         masked_visual_features: By position, the feature vectors that it must predict.
     """
 
-    words: Pieces = field(default_factory=list)
+    words: WordTokenIds = field(default_factory=list)
     heads: list[int] = field(default_factory=list)
     relations: list[int] = field(default_factory=list)
     term_targets: dict[str, list[int]] = field(default_factory=dict)
@@ -66,7 +66,7 @@ class ExampleSource(Protocol):
     def example(self, index: int, generator: np.random.Generator) -> PretrainingExample: ...
 
 
-def truncate(words: Pieces, max_tokens: int) -> Pieces:
+def truncate(words: WordTokenIds, max_tokens: int) -> WordTokenIds:
     """Return the leading words that fit into `max_tokens`. If the first word does not fit, return its start."""
     word_ends = np.cumsum([len(word) for word in words])
     count = max(1, int(np.searchsorted(word_ends, max_tokens, side="right")))
@@ -148,14 +148,14 @@ class InputPlan:
         encoded = encode_words(self._tokenizer, [sentence["words"] for sentence in sentences])
         examples: list[PretrainingExample] = []
         for sentence, words in zip(sentences, encoded, strict=True):
-            if not examples or count_pieces(examples[-1].words) + count_pieces(words) > self._max_tokens:
+            if not examples or count_tokens(examples[-1].words) + count_tokens(words) > self._max_tokens:
                 examples.append(PretrainingExample())
             self._append_sentence(examples[-1], sentence, words)
         return examples
 
-    def _append_sentence(self, example: PretrainingExample, sentence: Sentence, words: Pieces) -> None:
+    def _append_sentence(self, example: PretrainingExample, sentence: Sentence, words: WordTokenIds) -> None:
         """Add a sentence to an example. The loss ignores a word whose head was truncated away."""
-        example.is_truncated = count_pieces(words) > self._max_tokens
+        example.is_truncated = count_tokens(words) > self._max_tokens
         example.sentences.append(sentence)
         offset = len(example.words)
         example.words += truncate(words, self._max_tokens)

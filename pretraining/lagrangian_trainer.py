@@ -28,7 +28,7 @@ from vlgbert.syntax.scoring import attachment_scores, count_attachments, count_t
 from vlgbert.tags_vlgbert import FIELDS
 from vlgbert.training.batching import Collator
 from vlgbert.training.terms import Batch, Term
-from vlgbert.training.trainer import Trainer, own_share, use_one_gpu
+from vlgbert.training.trainer import Trainer, rank_indices, use_one_gpu
 
 _LOADER_FLAGS = ("num_workers", "pin_memory", "persistent_workers", "prefetch_factor", "multiprocessing_context")
 
@@ -142,7 +142,7 @@ class AugmentedLagrangianTrainer(Trainer):
         seed = args.seed if args.data_seed is None else args.data_seed
         feature_size = model.config.scene_size if objective.has_visual_input else 0
         inputs = partial(_encoder_inputs, processing_class, feature_size)
-        self._collator = Collator.suiting(model, args, inputs, terms)
+        self._collator = Collator.for_model(model, args, inputs, terms)
         pair_inputs = PairInputs(pairs, processing_class, objective) if pairs else None
         super().__init__(
             model,
@@ -211,7 +211,7 @@ class AugmentedLagrangianTrainer(Trainer):
 
     def _parsing_scores(self, sentences: Sequence[Sentence]) -> dict[str, float]:
         """Return the attachment scores, and the accuracy of each tag field that the sentences have."""
-        gold = [sentences[index] for index in own_share(len(sentences), self.args)]
+        gold = [sentences[index] for index in rank_indices(len(sentences), self.args)]
         words = [sentence["words"] for sentence in gold]
         scorer, budget = torch_scorer(self.model), batch_budget(self.args.device)
         trees = parse_words(scorer, self.processing_class, self.model.config, words, budget=budget)
@@ -224,7 +224,7 @@ class AugmentedLagrangianTrainer(Trainer):
 
     def _mean_logs(self, plan: InputPlan, terms: Sequence[Term[PretrainingExample]]) -> dict[str, float]:
         """Return the mean of each figure that the terms log, over the plan's examples. One with no items is omitted."""
-        indices, batch_size = own_share(len(plan), self.args), self.args.eval_batch_size
+        indices, batch_size = rank_indices(len(plan), self.args), self.args.eval_batch_size
         collator = replace(self._collator, terms=terms, long_rows=False)
         sums: Counter[str] = Counter()
         counts: Counter[str] = Counter()

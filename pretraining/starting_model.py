@@ -8,7 +8,8 @@ import torch
 from torch import nn
 from transformers import AutoModelForMaskedLM
 
-from vlgbert.configuration_vlgbert import BACKBONES, SYNTAX_HEADS, VLGBertConfig
+from vlgbert.architectures_vlgbert import BACKBONES
+from vlgbert.configuration_vlgbert import SYNTAX_HEADS, VLGBertConfig
 from vlgbert.errors import VLGBertError
 from vlgbert.grounding.embeddings import apply_grounding
 from vlgbert.grounding.ground import DEFAULT_TOKENIZER, DEFAULT_VISION_MODEL, cached_table
@@ -16,7 +17,7 @@ from vlgbert.grounding.table import LookupTable
 from vlgbert.grounding.vision import hub_name
 from vlgbert.heads_vlgbert import has_head
 from vlgbert.hub.cards import public_name
-from vlgbert.hub.loading import check_loaded, load_model, load_own_tokenizer
+from vlgbert.hub.loading import check_loaded, load_model, load_vlgbert_tokenizer
 from vlgbert.hub.stored import StoredModel
 from vlgbert.logs import log
 from vlgbert.modeling_vlgbert import VLGBertForSyntaxPrediction
@@ -145,7 +146,7 @@ def build_starting_model(
     """Return the model with the heads that the objective trains, grounded in `table` if there is one."""
     name = options.model_name_or_path
     is_pretrained = bool(name) and not options.from_scratch
-    tokenizer = load_own_tokenizer(stored or DEFAULT_TOKENIZER)
+    tokenizer = load_vlgbert_tokenizer(stored or DEFAULT_TOKENIZER)
     stored_config = stored.config if stored else {}
     keeps_head = is_pretrained and bool(stored_config.get("syntax_head")) and not options.reset_syntax_head
     head_config = stored_config if keeps_head else {}
@@ -160,7 +161,9 @@ def build_starting_model(
     config = VLGBertConfig(
         **{
             **stored_config,
-            **options.dropout_config(stored.backbone if stored else "bert"),
+            **BACKBONES[stored.backbone if stored else "bert"].dropout_config(
+                options.dropout, options.attention_dropout
+            ),
             **_syntax_config(options, head_config, objective, corpus),
             **tag_config,
             "masked_word_head": "cls" in heads,

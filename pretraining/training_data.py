@@ -108,7 +108,7 @@ class PretrainingData:
     @property
     def sample_count(self) -> int:
         """The number of training sentences or of pictures and videos, whichever is larger."""
-        return max(len(self.sentences), len({scene.file for scene in self.pairs.scenes}) if self.pairs else 0)
+        return max(len(self.sentences), len({scene.file for scene in self.pairs.visual_inputs}) if self.pairs else 0)
 
     @property
     def digests(self) -> list[str]:
@@ -116,8 +116,11 @@ class PretrainingData:
         digests = self.corpus.digests if self.corpus else []
         if not self.pairs:
             return digests
-        scenes = [(scene.file.name, scene.start, scene.stop) for scene in self.pairs.scenes]
-        return [*digests, folders.digest([scenes, [(caption.text, caption.scene) for caption in self.pairs.captions]])]
+        scenes = [(scene.file.name, scene.start, scene.stop) for scene in self.pairs.visual_inputs]
+        return [
+            *digests,
+            folders.digest([scenes, [(caption.text, caption.visual_input) for caption in self.pairs.captions]]),
+        ]
 
     def summary(self) -> dict[str, object]:
         """Return what the card says about the training data."""
@@ -129,7 +132,7 @@ class PretrainingData:
         }
         if pairs:
             names = list(map(public_name, self.paired.pairs or ()))
-            summary["pairs"] = {"sources": names, "texts": len(pairs.captions), "scenes": len(pairs.scenes)}
+            summary["pairs"] = {"sources": names, "texts": len(pairs.captions), "scenes": len(pairs.visual_inputs)}
         return summary
 
     @property

@@ -49,7 +49,7 @@ class CompositionTask:
         """Return the noun's embedding in each context: the mean of its tokens' last hidden states."""
         spans = [[(context.noun_start, context.noun_start + len(context.noun))] for context in self._contexts]
         rows, positions = encoder.locate([context.sentence for context in self._contexts], spans)
-        return encoder.states(rows, [tokens or [0] for (tokens,) in positions], layer=-1, pooled=True)[:, 0]
+        return encoder.hidden_states(rows, [tokens or [0] for (tokens,) in positions], layer=-1, pooled=True)[:, 0]
 
     def majority(self) -> Outcome:
         """Score the baseline that predicts each noun's most frequent adjective, whatever the context."""

@@ -92,7 +92,7 @@ class SpanFeatures:
             log.warning(
                 f"{without_tokens:,} target(s) have a span without tokens. The text's first token is used instead."
             )
-        self.hidden_states = encoder.states(rows, positions)
+        self.hidden_states = encoder.hidden_states(rows, positions)
         self._offsets = np.cumsum([0, *map(len, positions)])
 
     def batch(self, items: np.ndarray, device: torch.device) -> tuple[Tensor, Tensor]:

@@ -23,7 +23,7 @@ from vlgbert.inference.torch_backend import batch_budget, on_device
 from vlgbert.logs import log, progress
 from vlgbert.modeling_vlgbert import VLGBertModel
 from vlgbert.parsing_vlgbert import batches_by_length
-from vlgbert.segmentation_vlgbert import Span, align_pieces
+from vlgbert.segmentation_vlgbert import Span, align_tokens
 
 _MAX_TOKENS = 512
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
@@ -122,14 +122,14 @@ class Encoder:
             raise VLGBertError(f"The tokenizer of {self.name} gives no character offsets, so only piqa can run.")
         rows = self.encode(texts, with_offsets=True)
         return rows, [
-            align_pieces(row.pop("offset_mapping"), row_spans) for row, row_spans in zip(rows, spans, strict=True)
+            align_tokens(row.pop("offset_mapping"), row_spans) for row, row_spans in zip(rows, spans, strict=True)
         ]
 
     def inputs(self, rows: Sequence[Encoded]) -> dict[str, torch.Tensor]:
         """Return tokenized rows as a padded batch on the model's device."""
         return on_device(padded_inputs(self.tokenizer, rows), self.model)
 
-    def states(
+    def hidden_states(
         self,
         rows: Sequence[Encoded],
         positions: Sequence[Sequence[int]],

@@ -9,7 +9,7 @@ from vlgbert.grounding.table import unit
 from vlgbert.probing.encoder import Encoder
 from vlgbert.probing.measures import Outcome, measure
 from vlgbert.probing.readers.norm_files import Profiles, Things
-from vlgbert.probing.words import Scored, correlation, word_vectors
+from vlgbert.probing.words import ScoredWords, correlation, word_vectors
 
 _EXAMPLES_PER_CATEGORY = 3
 _DRAWS = 50
@@ -17,7 +17,7 @@ _FOLDS = 10
 _RIDGE_ALPHAS = (0.1, 0.3, 1, 3, 10)
 
 
-def things_similarity(profiles: Profiles, vectors: np.ndarray, scored: Scored) -> Outcome:
+def things_similarity(profiles: Profiles, vectors: np.ndarray, scored: ScoredWords) -> Outcome:
     """Correlate the cosines of all pairs of vectors with those of THINGS's dimensions, fitted to human choices."""
     model_cosines, human_cosines = (unit(matrix) @ unit(matrix).T for matrix in (vectors, profiles.values))
     outcome = Outcome(measures={}, curves={})
@@ -30,7 +30,7 @@ def things_similarity(profiles: Profiles, vectors: np.ndarray, scored: Scored) -
 class ThingsTask:
     """Scores similarity, and few-shot categorisation ("sorting") by the nearest centroid of three examples."""
 
-    def __init__(self, things: Things, scored: Scored):
+    def __init__(self, things: Things, scored: ScoredWords):
         self._profiles, self._scored = things.profiles, scored
         self._categorised_words = list(things.categories)
         names, self._labels = np.unique(list(things.categories.values()), return_inverse=True)
@@ -87,7 +87,7 @@ def rank_correlations(predicted: np.ndarray, true: np.ndarray) -> np.ndarray:
 class ProfileTask:
     """Predicts a word's human norms from its embedding, by cross-validated ridge regression, and scores each word."""
 
-    def __init__(self, name: str, sets: dict[str, Profiles], scored: Scored):
+    def __init__(self, name: str, sets: dict[str, Profiles], scored: ScoredWords):
         self._sets = {name if part == name else f"{name} {part}": profiles for part, profiles in sets.items()}
         self._scored = scored
         self._score = average_precisions if name == "cslb" else rank_correlations

@@ -20,7 +20,7 @@ from vlgbert.probing.readers.judgements import read_piqa, read_rated_pairs
 from vlgbert.probing.readers.norm_files import read_attributes, read_properties, read_things
 from vlgbert.probing.readers.span_tasks import EDGE_TASKS, read_span_task
 from vlgbert.probing.similarity import SimilarityTask
-from vlgbert.probing.words import HALVES, Scored
+from vlgbert.probing.words import HALVES, ScoredWords
 from vlgbert.unused_flags import Rule
 
 _WORD_TASKS = ("similarity", "things", "cslb", "coda", "vicomte")
@@ -89,11 +89,11 @@ def load_tasks(paths_by_task: Mapping[str, Paths], settings: TaskSettings) -> di
     if not paths_by_task or set(paths_by_task) - set(TASKS):
         raise VLGBertError(f"Tasks must be among {', '.join(TASKS)}; given: {', '.join(paths_by_task) or 'none'}.")
     entries = LookupTable.load(settings.table).entries if settings.table else []
-    scored = Scored(settings.word_half, frozenset(entry["word"].lower() for entry in entries))
+    scored = ScoredWords(settings.word_half, frozenset(entry["word"].lower() for entry in entries))
     return {name: _load(name, paths, settings, scored) for name, paths in paths_by_task.items()}
 
 
-def _load(name: str, paths: Paths, settings: TaskSettings, scored: Scored) -> Task:
+def _load(name: str, paths: Paths, settings: TaskSettings, scored: ScoredWords) -> Task:
     device = choose_device(settings.probe_device)
     if name == "piqa":
         train, test = read_piqa(paths)

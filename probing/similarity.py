@@ -10,7 +10,7 @@ from vlgbert.grounding.table import unit
 from vlgbert.probing.encoder import Encoder
 from vlgbert.probing.measures import Measure, Outcome, measure
 from vlgbert.probing.readers.judgements import RatedPair
-from vlgbert.probing.words import Scored, correlation, word_vectors
+from vlgbert.probing.words import ScoredWords, correlation, word_vectors
 
 
 def _standardised_ranks(values: ArrayLike) -> np.ndarray:
@@ -21,7 +21,7 @@ def _standardised_ranks(values: ArrayLike) -> np.ndarray:
 class SimilarityTask:
     """Scores Spearman's correlation as the mean product of standardised ranks, so that each pair is a test item."""
 
-    def __init__(self, sets: dict[str, list[RatedPair]], scored: Scored):
+    def __init__(self, sets: dict[str, list[RatedPair]], scored: ScoredWords):
         self._words = sorted({word for pairs in sets.values() for pair in pairs for word in pair[:2]})
         scored_sets = {name: [pair for pair in pairs if all(map(scored.has, pair[:2]))] for name, pairs in sets.items()}
         self._sets, self._scored = {name: pairs for name, pairs in scored_sets.items() if pairs}, scored
@@ -34,7 +34,7 @@ class SimilarityTask:
     def run(self, encoder: Encoder, seed: int) -> Outcome:
         words = self._words
         rows, positions = encoder.locate(words, [[(0, len(word))] for word in words])
-        hidden_states = encoder.states(rows, [tokens or [0] for (tokens,) in positions], pooled=True)
+        hidden_states = encoder.hidden_states(rows, [tokens or [0] for (tokens,) in positions], pooled=True)
         direction = dict(zip(words, unit(hidden_states), strict=True))
         outcome = Outcome(measures={}, curves={})
         for name, pairs in self._sets.items():

@@ -118,7 +118,7 @@ def probe(
                     plots.append(folder / _PARTS_FOLDER / f"tsne-{number}.png")
                     composition.plot(encoder, model, plots[-1])
         if "majority" in baselines:
-            outcomes["majority"] = [joined([task.majority() for task in loaded_tasks.values()])]
+            outcomes["majority"] = [merge_outcomes([task.majority() for task in loaded_tasks.values()])]
 
         results = compare(outcomes, [(model, reference) for model in outcomes if model != reference])
         results["data"] = {name: task.counts for name, task in loaded_tasks.items()}
@@ -150,7 +150,7 @@ def _checkpoints_by_model(models: Paths | Mapping[str, Paths], seeds: list[int])
     return by_model
 
 
-def joined(outcomes: Sequence[Outcome]) -> Outcome:
+def merge_outcomes(outcomes: Sequence[Outcome]) -> Outcome:
     """Return several tasks' results as one outcome."""
     return Outcome(
         measures={name: value for outcome in outcomes for name, value in outcome["measures"].items()},
@@ -170,4 +170,4 @@ def run_tasks(encoder: Encoder, tasks: Mapping[str, Task], seed: int, parts: Pat
             with folders.replacing(path) as scratch:
                 scratch.write_text(json.dumps(outcome), encoding="utf-8")
         outcomes.append(folders.read_json(path))
-    return joined(outcomes)
+    return merge_outcomes(outcomes)

@@ -18,12 +18,14 @@ _MIN_WORDS = 5
 def word_vectors(encoder: Encoder, words: Sequence[str]) -> np.ndarray:
     """Return each word's mean-pooled embedding, as `embed` gives it, centred over the words and scaled to length 1."""
     rows = encoder.encode(words)
-    vectors = unit(encoder.states(rows, [range(len(row["input_ids"])) for row in rows], layer=-1, pooled=True)[:, 0])
+    vectors = unit(
+        encoder.hidden_states(rows, [range(len(row["input_ids"])) for row in rows], layer=-1, pooled=True)[:, 0]
+    )
     return unit(vectors - vectors.mean(axis=0))
 
 
 @dataclass(frozen=True)
-class Scored:
+class ScoredWords:
     """Which words are scored.
 
     Attributes:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from vlgbert.explanation_vlgbert import Arc, Word
+from vlgbert.phrases_vlgbert import Arc, Word
 
 MAX_TREES = 12
 # A larger confusion matrix starts collapsed, and a still larger one is not shown.

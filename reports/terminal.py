@@ -4,8 +4,8 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from vlgbert.explanation_vlgbert import Arc
 from vlgbert.logs import visible
+from vlgbert.phrases_vlgbert import Arc
 from vlgbert.reports.layout import METHOD_NAMES, PlacedWord, grounded_words, placed_words, ranked_labels, shortened
 
 _WIDTH = 100

@@ -160,7 +160,7 @@ def _annotations(
     return annotations
 
 
-class Tally:
+class Conll2018Scorer:
     """Accumulates the shared task's measures over passages."""
 
     def __init__(self) -> None:

@@ -10,6 +10,7 @@ from datasets import Dataset
 from vlgbert.corpora import documents, tables
 from vlgbert.corpora.files import Paths, as_list, expand, suffix
 from vlgbert.corpora.formats import treebanks
+from vlgbert.corpora.formats.hub_datasets import hub_table, load_hub_dataset
 from vlgbert.corpora.formats.treebanks import Sentence
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import folders
@@ -21,7 +22,7 @@ from vlgbert.unused_flags import Rule
 def reading_rules(files: Sequence[Path], dataset_names: Sequence[str], file_format: str | None) -> list[Rule]:
     """Return the rules that say when a flag for reading these sources has no effect."""
     has_raw_text = dataset_names or any(suffix(file) not in treebanks.SUFFIXES for file in files)
-    has_columns = dataset_names or any(tables.file_kind(file, file_format) in tables.SUFFIXES for file in files)
+    has_columns = dataset_names or any(tables.file_extension(file, file_format) in tables.SUFFIXES for file in files)
     return [
         (not dataset_names, "without --dataset_name", "split streaming"),
         (not has_raw_text, "when there is no raw text to parse", "spacy_model wrapped"),
@@ -82,8 +83,8 @@ class Sources:
             yield self._read_file(file)
         for name in self.dataset_names:
             if name not in self._datasets:
-                self._datasets[name] = tables.load_hub_dataset(name, streaming=self._streaming)
-            table = tables.hub_table(name, self._datasets[name], self._split)
+                self._datasets[name] = load_hub_dataset(name, streaming=self._streaming)
+            table = hub_table(name, self._datasets[name], self._split)
             yield documents.table_paragraphs(table, self._text_column, self._wrapped)
 
     def _read_file(self, file: Path) -> Iterator[str | Sentence]:

@@ -52,7 +52,7 @@ class Collator(Generic[Row]):
     multiple: int = 1
 
     @classmethod
-    def suiting(
+    def for_model(
         cls,
         model: PreTrainedModel,
         args: TrainingArguments,

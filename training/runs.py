@@ -64,15 +64,8 @@ class RunSettings:
             raise VLGBertError(
                 f"--language takes a code of two or three lower-case letters, such as en, not {self.language!r}."
             )
-        if not all(0 <= rate < 1 for rate in self.dropout_config("bert").values()):
+        if not all(rate is None or 0 <= rate < 1 for rate in (self.dropout, self.attention_dropout)):
             raise VLGBertError("--dropout and --attention_dropout must be at least 0 and under 1.")
-
-    def dropout_config(self, backbone: str) -> dict[str, float]:
-        """Return the dropout rates that are set, under the names that this backbone's config uses."""
-        rates = {"hidden_dropout_prob": self.dropout, "attention_probs_dropout_prob": self.attention_dropout}
-        if backbone == "modernbert":
-            rates.update(mlp_dropout=self.dropout, attention_dropout=self.attention_dropout)
-        return {name: rate for name, rate in rates.items() if rate is not None}
 
 
 def with_precision(settings: dict[str, Any], folder: Path, start: str | None) -> dict[str, Any]:

@@ -48,18 +48,18 @@ def use_one_gpu(args: TrainingArguments) -> None:
         args._n_gpu = 1  # There is no public setting, and transformers' own Trainer does the same.
 
 
-def own_share(count: int, args: TrainingArguments) -> range:
+def rank_indices(count: int, args: TrainingArguments) -> range:
     """Return the indices of this rank's share of `count` items. Unlike a distributed sampler, it repeats none."""
     return range(args.process_index, count, args.world_size)
 
 
-def in_own_precision(args: TrainingArguments) -> torch.autocast:
+def training_autocast(args: TrainingArguments) -> torch.autocast:
     """Return an autocast context in the run's precision, for forward passes outside the Trainer."""
     return torch.autocast(args.device.type, torch.bfloat16, enabled=args.bf16)
 
 
-def from_all_ranks(results: list[Item]) -> list[Item]:
-    """Gather the results that each rank computed for its `own_share`, and return them in the items' order."""
+def gather_in_order(results: list[Item]) -> list[Item]:
+    """Gather the results that each rank computed for its `rank_indices`, and return them in the items' order."""
     shares = gather_object([results])
     return [shares[index % len(shares)][index // len(shares)] for index in range(sum(map(len, shares)))]
 

@@ -73,16 +73,16 @@ def _download_recipe(settings: dict, skip_datasets: bool) -> None:
     """Download the models and datasets that a recipe's settings name, and build its lookup table."""
     from PIL import Image
 
-    from vlgbert.corpora.tables import load_hub_dataset
+    from vlgbert.corpora.formats.hub_datasets import load_hub_dataset
     from vlgbert.grounding.ground import DEFAULT_TOKENIZER, cached_table
-    from vlgbert.hub.loading import choose_device, load_model, load_own_tokenizer
+    from vlgbert.hub.loading import choose_device, load_model, load_vlgbert_tokenizer
     from vlgbert.hub.stored import StoredModel
     from vlgbert.modeling_vlgbert import VLGBertModel
     from vlgbert.multimodal.features import FeatureStore
 
     stored = StoredModel(settings.get("model_name_or_path", DEFAULT_TOKENIZER))
     _ = stored.longest_input, stored.license  # Reading these downloads the files that hold them.
-    load_own_tokenizer(stored)
+    load_vlgbert_tokenizer(stored)
     if settings.get("grounding") != "none":
         cached_table(settings.get("grounding") == "paper")
     if "vision_model" in settings:

@@ -24,7 +24,7 @@ from vlgbert.cli.process import keep_freed_memory
 from vlgbert.corpora.examples import Examples
 from vlgbert.corpora.formats.treebanks import read_treebank
 from vlgbert.corpora.schema import Schema
-from vlgbert.hub.loading import load_model, load_own_tokenizer, load_tokenizer
+from vlgbert.hub.loading import load_model, load_tokenizer, load_vlgbert_tokenizer
 from vlgbert.hub.stored import StoredModel
 from vlgbert.inference.encoding import encode_texts
 from vlgbert.inference.torch_backend import compute_logits
@@ -170,7 +170,7 @@ def _pretrainer(setting: Setting) -> Any:
         load_model(vlgbert.VLGBertForSyntaxPrediction, setting.parser, **dropout)[0],
         _arguments(setting, **machine_defaults(), **size),
         train_dataset=list(islice(read_treebank(DATA / "ud_ewt/train.conllu"), 3000)),
-        processing_class=load_own_tokenizer(setting.parser),
+        processing_class=load_vlgbert_tokenizer(setting.parser),
         objective=vlgbert.Objective(distillation_weight=recipe["distillation_weight"]),
     )
 

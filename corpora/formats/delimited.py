@@ -9,7 +9,7 @@ from itertools import chain, pairwise
 from statistics import median_low
 
 from vlgbert.corpora.cells import Cells, name_key, trimmed, unguarded
-from vlgbert.corpora.files import MAX_RECORD_CHARS, read_lines, windows
+from vlgbert.corpora.files import MAX_RECORD_CHARS, chunks, read_lines
 from vlgbert.corpora.formats.grids import grid_table
 from vlgbert.corpora.formats.table_format import TableFile, TableFormat
 from vlgbert.corpora.header_votes import is_familiar
@@ -40,7 +40,7 @@ def _split_lines(
     source: str, lines: Iterator[str], known_names: Collection[str], prefers_tabs: bool
 ) -> Iterator[Cells]:
     """Yield each row's line and cells. The delimiter and the quoting are detected from the first lines."""
-    sample = next(windows(lines, len, _SAMPLE_LINES), [])
+    sample = next(chunks(lines, len, _SAMPLE_LINES), [])
     if sample and sample[0].lower().startswith("sep=") and len(sample[0].rstrip("\n")) == 5:  # Excel's hint.
         delimiter, sample[0] = sample[0][4], "\n"
     else:

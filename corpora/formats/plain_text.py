@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import chain
 
 from vlgbert.corpora.cells import name_key
-from vlgbert.corpora.files import read_lines, windows
+from vlgbert.corpora.files import chunks, read_lines
 from vlgbert.corpora.formats.delimited import delimited_table, evenness, split_sample
 from vlgbert.corpora.formats.fasttext import fasttext_rows, is_fasttext
 from vlgbert.corpora.formats.table_format import TableFile, TableFormat
@@ -18,7 +18,7 @@ def read_plain_text(file: TableFile) -> Table:
     """Return one row for each line, unless the first lines show fastText's format or delimited columns."""
     lines = read_lines(file.path)
     if not file.is_format_stated:
-        sample = next(windows(lines, len, _SAMPLE_LINES), [])
+        sample = next(chunks(lines, len, _SAMPLE_LINES), [])
         lines = chain(sample, lines)
         if not file.header and is_fasttext(sample):
             return Table(file.source, [], fasttext_rows(lines))

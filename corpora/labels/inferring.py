@@ -11,7 +11,8 @@ from vlgbert.corpora.labels.separators import find_separator
 from vlgbert.corpora.labels.spellings import key, spelling
 from vlgbert.corpora.labels.structures import is_structure
 from vlgbert.corpora.schema import Schema
-from vlgbert.corpora.tasks import MULTI_LABEL, TASKS
+from vlgbert.corpora.task_list import TASKS
+from vlgbert.corpora.tasks import MULTI_LABEL
 from vlgbert.errors import VLGBertError
 from vlgbert.logs import log
 

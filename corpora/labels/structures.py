@@ -26,7 +26,7 @@ def _literal(text: str) -> object:
     return None
 
 
-def unprinted(cell: object) -> object:
+def parse_structure(cell: object) -> object:
     """Return the list or mapping that a string was printed from. Any other cell, such as `[URGENT]`, is unchanged."""
     if not isinstance(cell, str):
         return list(cell) if isinstance(cell, tuple) else cell
@@ -51,5 +51,5 @@ def unprinted(cell: object) -> object:
 
 
 def is_broken(cell: object) -> bool:
-    """Return whether a string that `unprinted` could not parse starts as a printed list or mapping does."""
+    """Return whether a string that `parse_structure` could not parse starts as a printed list or mapping does."""
     return isinstance(cell, str) and bool(re.match(r"""\s*[\[{(]\s*(?:['"\[{(]|\w+\()""", cell))

@@ -58,23 +58,25 @@ class PairData:
             if pair.texts:
                 yield pair
             elif warns:
-                without_text.append(pair.seen.name)
+                without_text.append(pair.media.name)
         report_skipped("that have no text", without_text)
 
     def open(self, split: str, store: FeatureStore, args: TrainingArguments, limit: int | None = None) -> Pairs:
         """Return a split's pairs. Each rank first caches its share of the features, and then reads them all."""
         if args.world_size > 1:
             share = islice(self._read(split, limit, warns=False), args.process_index, None, args.world_size)
-            for _ in store.each(share, False):
+            for _ in store.with_features(share, False):
                 pass
             args.distributed_state.wait_for_everyone()
-        pairs = Pairs.collect(store.each(self._read(split, limit)))
-        if len(pairs.scenes) < 2:
+        pairs = Pairs.collect(store.with_features(self._read(split, limit)))
+        if len(pairs.visual_inputs) < 2:
             flag_name = "--pairs" if split == "train" else "--validation_pairs"
             raise VLGBertError(
-                f"{flag_name} needs at least two readable pictures or video segments, but has {len(pairs.scenes)}."
+                f"{flag_name} needs at least two readable pictures or video segments, but has {len(pairs.visual_inputs)}."
             )
-        log.info(f"The {split} split has {len(pairs.captions):,} texts of {len(pairs.scenes):,} pictures or clips.")
+        log.info(
+            f"The {split} split has {len(pairs.captions):,} texts of {len(pairs.visual_inputs):,} pictures or clips."
+        )
         return pairs
 
     def open_for_timing(self, store: FeatureStore, args: TrainingArguments, limit: int | None) -> Pairs:

@@ -4,7 +4,7 @@ import numpy as np
 from transformers import PreTrainedTokenizerBase
 
 from vlgbert.errors import VLGBertError
-from vlgbert.parsing_vlgbert import Pieces, count_pieces, encode_words
+from vlgbert.parsing_vlgbert import WordTokenIds, count_tokens, encode_words
 from vlgbert.pretraining.inputs import PretrainingExample, truncate
 from vlgbert.pretraining.objective import Objective
 from vlgbert.pretraining.paired.pairs import Caption, Pairs
@@ -22,7 +22,7 @@ class PairInputs:
     def __init__(self, pairs: Pairs, tokenizer: PreTrainedTokenizerBase, objective: Objective):
         self._pairs, self._tokenizer, self._objective = pairs, tokenizer, objective
         self._has_one_source = pairs.captions[-1].source == 0
-        if objective.joins_pairs and objective.text_only and not any(caption.follower for caption in pairs.captions):
+        if objective.joins_pairs and objective.text_only and not any(caption.next_text for caption in pairs.captions):
             raise VLGBertError("--text_only predicts the next sentence, but no picture or video here has two texts.")
 
     def __len__(self) -> int:
@@ -31,32 +31,32 @@ class PairInputs:
     def example(self, index: int, generator: np.random.Generator) -> PretrainingExample:
         """Return the example of one caption. With an alignment loss, half of the second segments are negatives."""
         caption, objective = self._pairs.captions[index], self._objective
-        example = PretrainingExample(visual_input=caption.scene)
+        example = PretrainingExample(visual_input=caption.visual_input)
         max_tokens = objective.max_seq_length - 2
         max_second_tokens = (max_tokens - 1) // 2
-        second_segment: Pieces = []
+        second_segment: WordTokenIds = []
         features = np.empty((0, 0))
-        if objective.joins_pairs and (caption.follower or not objective.text_only):
+        if objective.joins_pairs and (caption.next_text or not objective.text_only):
             example.is_aligned = int(not objective.alignment_weight or generator.random() < 0.5)
             partner = caption if example.is_aligned else self._draw_negative(caption, generator)
             if objective.text_only:
-                text = partner.follower or partner.text
+                text = partner.next_text or partner.text
                 second_segment = truncate(self._encode(text), max_second_tokens)
             else:
                 max_features = min(objective.max_scene_length, max_second_tokens)
-                features = self._pairs.scenes[partner.scene].features()[:max_features]
+                features = self._pairs.visual_inputs[partner.visual_input].features()[:max_features]
                 second_segment = [[self._tokenizer.mask_token_id]] * len(features)
             second_segment = [[self._tokenizer.sep_token_id], *second_segment]
         words = self._encode(caption.text)
-        example.words = truncate(words, max_tokens - count_pieces(second_segment))
+        example.words = truncate(words, max_tokens - count_tokens(second_segment))
         example.is_truncated = example.words != words
-        example.second_segment_start = count_pieces(example.words) + 2 if second_segment else None
+        example.second_segment_start = count_tokens(example.words) + 2 if second_segment else None
         example.visual_features = dict(enumerate(features, start=example.second_segment_start or 0))
         example.words += second_segment
         example.heads = example.relations = [IGNORED] * len(example.words)
         return example
 
-    def _encode(self, text: str) -> Pieces:
+    def _encode(self, text: str) -> WordTokenIds:
         words = [text[start:end] for start, end in split_words(text)] or [text]
         return encode_words(self._tokenizer, [words])[0]
 
@@ -64,5 +64,5 @@ class PairInputs:
         """Return a random caption of another picture or video, or of another segment if there is only one video."""
         while True:
             other = self._pairs.captions[generator.integers(len(self))]
-            if other.source != caption.source or (self._has_one_source and other.scene != caption.scene):
+            if other.source != caption.source or (self._has_one_source and other.visual_input != caption.visual_input):
                 return other

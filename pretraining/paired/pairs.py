@@ -31,15 +31,15 @@ class Caption:
     """One text of a picture or a video segment.
 
     Args:
-        scene: The index of its visual input in `Pairs`.
+        visual_input: The index of its visual input in `Pairs`.
         source: The index of the picture or the whole video that it comes from.
-        follower: Another caption of the same picture, or what is said next in the video.
+        next_text: Another caption of the same picture, or what is said next in the video.
     """
 
     text: str
-    scene: int
+    visual_input: int
     source: int
-    follower: str | None = None
+    next_text: str | None = None
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Pairs:
     """All captions, their visual inputs, and the number of files that could not be read."""
 
     captions: list[Caption] = field(default_factory=list)
-    scenes: list[VisualInput] = field(default_factory=list)
+    visual_inputs: list[VisualInput] = field(default_factory=list)
     skipped: int = 0
 
     @classmethod
@@ -60,7 +60,7 @@ class Pairs:
         by_source: dict[tuple[object, bool], list[Caption]] = defaultdict(list)
         for pair, file in encoded_pairs:
             if file is None:
-                skipped.add(pair.seen.name)
+                skipped.add(pair.media.name)
                 continue
             is_timed = bool(pair.video_id or pair.times)
             for text, scene in zip(pair.texts, _visual_inputs(pair, file), strict=True):
@@ -73,22 +73,22 @@ class Pairs:
             texts = [caption.text for caption in captions]
             # A picture's last caption is followed by its first, but nothing follows a video's last subtitle.
             after_last = texts[0] if len(captions) > 1 and not is_timed else None
-            for caption, follower in zip(captions, [*texts[1:], after_last], strict=True):
-                caption.source, caption.follower = source, follower
+            for caption, next_text in zip(captions, [*texts[1:], after_last], strict=True):
+                caption.source, caption.next_text = source, next_text
             pairs.captions += captions
         if late_subtitles:
             log.warning(f"Left out {late_subtitles:,} subtitle(s) that begin after their video has ended.")
-        pairs.scenes, pairs.skipped = list(indices), len(skipped)
+        pairs.visual_inputs, pairs.skipped = list(indices), len(skipped)
         return pairs
 
     @property
     def feature_size(self) -> int:
         """The length of one feature vector."""
-        return self.scenes[0].features().shape[1]
+        return self.visual_inputs[0].features().shape[1]
 
     def sample_visual_inputs(self, limit: int) -> np.ndarray:
         """Return the indices of up to `limit` random visual inputs. The sample does not depend on the run's seed."""
-        return np.random.default_rng(0).permutation(len(self.scenes))[:limit]
+        return np.random.default_rng(0).permutation(len(self.visual_inputs))[:limit]
 
 
 def _visual_inputs(pair: Pair, file: Path) -> list[VisualInput | None]:

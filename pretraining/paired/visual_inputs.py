@@ -11,7 +11,7 @@ from vlgbert.grounding.table import unit
 from vlgbert.grounding.vision import hub_name
 from vlgbert.hub.cards import public_name
 from vlgbert.logs import log
-from vlgbert.pairs_vlgbert import SceneEmbeddings
+from vlgbert.pairs_vlgbert import VisualInputEmbeddings
 from vlgbert.pretraining.objective import Objective
 from vlgbert.pretraining.paired.pairs import Pairs
 
@@ -52,12 +52,12 @@ def _sample_features(pairs: Pairs) -> np.ndarray:
     features: list[np.ndarray] = []
     for index in pairs.sample_visual_inputs(_MOST_FEATURES):
         if len(features) < _MOST_FEATURES:
-            features.extend(pairs.scenes[index].features())
+            features.extend(pairs.visual_inputs[index].features())
     return np.array(features[:_MOST_FEATURES])
 
 
 @torch.no_grad()
-def fit_visual_embeddings(layer: SceneEmbeddings, features: np.ndarray, seed: int) -> None:
+def fit_visual_embeddings(layer: VisualInputEmbeddings, features: np.ndarray, seed: int) -> None:
     """Set the layer's standardisation from the features, and its visual words by k-means if it has any."""
     layer.centre.copy_(torch.from_numpy(features.mean(axis=0)))
     layer.spread.copy_(torch.from_numpy(features.std(axis=0) + features.std() / 10 + 1e-6))

@@ -29,7 +29,7 @@ class ContrastiveTerm(PretrainingTerm):
         super().__init__(context)
         pairs, device = context.pairs, context.args.device
         assert pairs
-        self._visual_inputs, self._feature_size = pairs.scenes, pairs.feature_size
+        self._visual_inputs, self._feature_size = pairs.visual_inputs, pairs.feature_size
         negative_indices = pairs.sample_visual_inputs(_MOST_NEGATIVES)
         self._negative_indices = torch.from_numpy(negative_indices).to(device)
         self._negatives = torch.from_numpy(self._picture_vectors(negative_indices.tolist())).to(device)

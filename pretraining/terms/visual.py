@@ -7,7 +7,7 @@ from torch import Tensor
 from transformers.utils import ModelOutput
 
 from vlgbert.grounding.table import unit
-from vlgbert.parsing_vlgbert import count_pieces, encode_words
+from vlgbert.parsing_vlgbert import count_tokens, encode_words
 from vlgbert.pretraining.inputs import PretrainingExample
 from vlgbert.pretraining.objective import PretrainingTerm, TermContext
 from vlgbert.pretraining.terms.contrastive import ContrastiveTerm
@@ -50,7 +50,7 @@ class VisualTerm(PretrainingTerm):
         for row, example in enumerate(rows):
             for index, word in enumerate(example.words):
                 if tuple(word) in self._vectors:
-                    positions.append((row, 1 + count_pieces(example.words[:index])))  # The word's first token.
+                    positions.append((row, 1 + count_tokens(example.words[:index])))  # The word's first token.
                     vectors.append(self._vectors[tuple(word)])
         return {
             "grounded_positions": np.array(positions, int).reshape(-1, 2),

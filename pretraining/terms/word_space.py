@@ -21,7 +21,7 @@ from vlgbert.pretraining.replay import (
     grounded_word_examples,
     ungrounded_word_examples,
 )
-from vlgbert.segmentation_vlgbert import align_pieces
+from vlgbert.segmentation_vlgbert import align_tokens
 
 _TABLE_SHARE = 0.6  # The share of the visual vector in a word's target embedding.
 _WHITENING_POWER = 0.5  # 0 would leave the table as it is, and 1 would whiten it almost fully.
@@ -73,7 +73,7 @@ def _sense_examples(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, 
     inputs, visual, positions = [], [], []
     for example, encoding in zip(table.examples, encodings, strict=True):
         match = re.search(rf"\b{example['word']}\b", example["text"])
-        if match and (tokens := align_pieces(encoding["offset_mapping"], [match.span()])[0]):
+        if match and (tokens := align_tokens(encoding["offset_mapping"], [match.span()])[0]):
             inputs.append(encoding["input_ids"])
             visual.append(table.sense_vector(example["synset"]))
             positions.append(tokens[0])

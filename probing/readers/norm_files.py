@@ -11,7 +11,8 @@ import numpy as np
 
 from vlgbert.corpora.columns import as_text
 from vlgbert.corpora.files import Paths, as_list, expand
-from vlgbert.corpora.tables import SUFFIXES, Table, open_table
+from vlgbert.corpora.records import Table
+from vlgbert.corpora.tables import SUFFIXES, open_table
 from vlgbert.errors import VLGBertError
 from vlgbert.logs import log
 

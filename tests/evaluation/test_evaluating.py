@@ -11,7 +11,7 @@ import vlgbert
 from vlgbert.cli.main import main
 from vlgbert.corpora.tasks import SingleLabel
 from vlgbert.evaluation.error_analysis import calibration_bins
-from vlgbert.inference.confidence import LOW_SCORE, UNFAMILIAR, Abstention, Calibration
+from vlgbert.inference.confidence import LOW_SCORE, OUT_OF_DISTRIBUTION, Abstention, Calibration
 from vlgbert.windows_vlgbert import NOTHING_TO_READ
 
 
@@ -25,7 +25,7 @@ def test_calibration_bins_by_hand():
 
 def test_a_sure_score_does_not_carry_a_text_that_is_like_no_class():
     reasons = [Abstention(0.9, min_logit=5).reason(np.array(row), SingleLabel()) for row in ([9, 1], [2, -6], [9, 8])]
-    assert reasons == [None, UNFAMILIAR, LOW_SCORE]
+    assert reasons == [None, OUT_OF_DISTRIBUTION, LOW_SCORE]
 
 
 @pytest.mark.parametrize(("is_cosine", "bar"), [(True, 2), (False, None)])

@@ -9,7 +9,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import vlgbert
 from vlgbert.cli.main import main
-from vlgbert.explanation_vlgbert import evidence, read_text, relevance, top_phrases
+from vlgbert.explanation_vlgbert import evidence, read_text
+from vlgbert.phrases_vlgbert import top_phrases
+from vlgbert.relevance_vlgbert import relevance
 
 TEXT = "the old banana falls ."
 

@@ -12,11 +12,11 @@ from vlgbert.cli.main import main
 from vlgbert.corpora.formats.treebanks import read_treebank
 from vlgbert.grounding.definitions import DefinitionEncoder, blend_definitions
 from vlgbert.grounding.embeddings import apply_grounding, embeddings_from_pretrained, extend_tokenizer
-from vlgbert.grounding.ground import assemble, find_words
+from vlgbert.grounding.ground import build_table, find_words
 from vlgbert.grounding.table import unit
-from vlgbert.grounding.vectors import Spread
+from vlgbert.grounding.vectors import ClassWeighting
 from vlgbert.grounding.vision import ClassVectors, class_vectors
-from vlgbert.hub.loading import load_own_tokenizer
+from vlgbert.hub.loading import load_vlgbert_tokenizer
 
 
 def entry(table, word):
@@ -71,7 +71,7 @@ def test_a_control_replaces_the_vision_model_s_class_vectors(control, vit, bert)
     vocabulary, encode = find_words(classes, (), 100), DefinitionEncoder(bert)
 
     def vectors(classes, control):
-        table = assemble(classes, vocabulary, Spread(), 0.01, 1, encode, control)
+        table = build_table(classes, vocabulary, ClassWeighting(), 0.01, 1, encode, control)
         return unit(table.vectors[table.synset_rows])
 
     reordered = ClassVectors(classes.imagenet_ids, classes.vectors[::-1])
@@ -90,7 +90,7 @@ def test_a_control_replaces_the_vision_model_s_class_vectors(control, vit, bert)
 def test_the_stored_files_agree(table, table_folder):
     columns = ["word", "token_id", "synset", "relation", "hops", "imagenet_ids", "raw", "vector"]
     assert pq.read_schema(table_folder / "table.parquet").names == columns
-    lookup, tokenizer = json.loads((table_folder / "lookup.json").read_text()), load_own_tokenizer(table_folder)
+    lookup, tokenizer = json.loads((table_folder / "lookup.json").read_text()), load_vlgbert_tokenizer(table_folder)
     assert len(lookup) == 10_000 and entry(table, "golden retriever")["token_id"] is None
     encoded = tokenizer([value["word"] for value in lookup.values()], add_special_tokens=False)["input_ids"]
     assert encoded == [[int(token_id)] for token_id in lookup]
@@ -133,7 +133,7 @@ def test_a_finished_table_and_other_people_s_files_are_safe(table_folder, tmp_pa
 
 @pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "google-bert/bert-base-cased"])
 def test_no_other_word_of_ewt_changes_its_tokens(table, public_data, name):
-    plain, extended = BertTokenizer.from_pretrained(name), load_own_tokenizer(name)
+    plain, extended = BertTokenizer.from_pretrained(name), load_vlgbert_tokenizer(name)
     extend_tokenizer(extended, [row["word"] for row in table.entries])
     forms = {
         word
@@ -152,7 +152,7 @@ def test_no_other_word_of_ewt_changes_its_tokens(table, public_data, name):
 
 def grounded_model(bert, table, tokenizer=None, **options):
     torch.manual_seed(0)
-    model, tokenizer = vlgbert.VLGBertModel.from_pretrained(bert), tokenizer or load_own_tokenizer(bert)
+    model, tokenizer = vlgbert.VLGBertModel.from_pretrained(bert), tokenizer or load_vlgbert_tokenizer(bert)
     apply_grounding(model, tokenizer, table, visual_share=0.25, **options)
     return model.get_input_embeddings().weight.detach(), tokenizer
 
@@ -190,7 +190,7 @@ def test_the_controls_share_the_tokens_and_differ_in_the_embeddings(bert, table)
     assert all(other.get_vocab() == tokenizer.get_vocab() for _, other in built)
     new = tokenizer.convert_tokens_to_ids("axolotl")
     torch.testing.assert_close(
-        plain[new], plain[load_own_tokenizer(bert).encode("axolotl", add_special_tokens=False)].mean(dim=0)
+        plain[new], plain[load_vlgbert_tokenizer(bert).encode("axolotl", add_special_tokens=False)].mean(dim=0)
     )
     assert len({tuple(rows[new].tolist()) for rows in (real, shuffled, plain)}) == 3
 

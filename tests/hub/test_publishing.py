@@ -18,9 +18,9 @@ from stand_in_hub import TOKEN, StandInHub
 
 import vlgbert
 from vlgbert.cli.main import main
-from vlgbert.cli.release import release
 from vlgbert.hub import publishing
 from vlgbert.hub.cards import public_name
+from vlgbert.workflows.released_models import release
 
 PUBLISHER = """
 import json, sys

@@ -17,7 +17,7 @@ import vlgbert
 from vlgbert.architectures_vlgbert import BACKBONES
 from vlgbert.exporting.distilling import with_layers
 from vlgbert.exporting.narrowing import encoder_layers, narrow
-from vlgbert.hub.loading import load_own_tokenizer
+from vlgbert.hub.loading import load_vlgbert_tokenizer
 from vlgbert.hub.stored import StoredModel
 from vlgbert.parsing_vlgbert import encode_words
 from vlgbert.segmentation_vlgbert import locate_words
@@ -107,7 +107,7 @@ def test_from_pretraining_through_remote_code_and_explanation_to_export(backbone
 
 def test_a_shallower_copy_keeps_the_first_layer_and_its_kind_of_attention(backbone):
     model = vlgbert.VLGBertForSyntaxPrediction.from_pretrained(backbone)
-    inputs = load_own_tokenizer(backbone)(TEXT, return_tensors="pt")
+    inputs = load_vlgbert_tokenizer(backbone)(TEXT, return_tensors="pt")
     first = model(**inputs, output_hidden_states=True).hidden_states[1]
     expected = getattr(model.base_model, "final_norm", torch.nn.Identity())(first)
     torch.testing.assert_close(with_layers(model, 1)(**inputs).last_hidden_state, expected)
@@ -115,7 +115,7 @@ def test_a_shallower_copy_keeps_the_first_layer_and_its_kind_of_attention(backbo
 
 def test_narrowing_loses_nothing_where_half_the_units_do_nothing(backbone, tmp_path):
     model = vlgbert.VLGBertForSyntaxPrediction.from_pretrained(backbone)
-    inputs, units = load_own_tokenizer(backbone)(TEXT, return_tensors="pt"), model.config.intermediate_size
+    inputs, units = load_vlgbert_tokenizer(backbone)(TEXT, return_tensors="pt"), model.config.intermediate_size
     torch.manual_seed(0)
     for layer in encoder_layers(model)[1]:
         into, out = [part for part in layer.modules() if isinstance(part, torch.nn.Linear)][-2:]
@@ -143,7 +143,7 @@ def test_the_record_gives_the_true_number_of_positions_and_the_dropout_settings(
 
 
 def test_packing_and_copying_change_no_hidden_state(backbone):
-    model, tokenizer = vlgbert.VLGBertModel.from_pretrained(backbone), load_own_tokenizer(backbone)
+    model, tokenizer = vlgbert.VLGBertModel.from_pretrained(backbone), load_vlgbert_tokenizer(backbone)
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
     inputs = tokenizer([TEXT, "a dog", "the old red cat waits", "lemon"], padding=True, return_tensors="pt")
@@ -155,12 +155,12 @@ def test_packing_and_copying_change_no_hidden_state(backbone):
 
 
 def test_given_words_get_the_tokens_that_they_have_in_running_text(backbone):
-    tokenizer, text = load_own_tokenizer(backbone), " the shiny dog sleeps, the cat waits."
+    tokenizer, text = load_vlgbert_tokenizer(backbone), " the shiny dog sleeps, the cat waits."
     encoding = tokenizer(text, return_offsets_mapping=True)
     located = locate_words(text, encoding["offset_mapping"])
     (word_ids,) = encode_words(tokenizer, [[text[start:end] for start, end in located.spans]])
     assert sum(word_ids, []) == encoding["input_ids"][1:-1]
-    assert [ids[-1] for ids in word_ids] == [encoding["input_ids"][indices[-1]] for indices in located.pieces]
+    assert [ids[-1] for ids in word_ids] == [encoding["input_ids"][indices[-1]] for indices in located.token_indices]
 
 
 def test_the_backbone_s_masked_lm_head_is_kept_and_grounded_words_become_single_tokens(
@@ -169,7 +169,7 @@ def test_the_backbone_s_masked_lm_head_is_kept_and_grounded_words_become_single_
     settings = {"model_name_or_path": str(backbone), "masked_word_weight": 1, "max_steps": 1, "learning_rate": 0}
     settings |= {"head_learning_rate": 0, "visual_weight": 0, "validation_file": None}
     vlgbert.pretrain(tmp_path / "kept", **pretraining | settings)
-    inputs = load_own_tokenizer(backbone)(TEXT, return_tensors="pt")
+    inputs = load_vlgbert_tokenizer(backbone)(TEXT, return_tensors="pt")
     stock = transformers.AutoModelForMaskedLM.from_pretrained(backbone)
     ours = vlgbert.VLGBertForMaskedLM.from_pretrained(tmp_path / "kept")
     torch.testing.assert_close(ours(**inputs).logits, stock(**inputs).logits, atol=1e-4, rtol=0)

@@ -5,13 +5,16 @@ import pytest
 import vlgbert
 from vlgbert.concepts_vlgbert import concepts_in
 from vlgbert.grounding.ground import DEFAULT_TEXT_MODEL
-from vlgbert.hub.loading import load_complete, load_own_tokenizer
+from vlgbert.hub.loading import load_complete, load_vlgbert_tokenizer
 from vlgbert.segmentation_vlgbert import split_sentences
 
 
 @pytest.fixture(scope="module")
 def shown(table):
-    model, tokenizer = load_complete(vlgbert.VLGBertModel, DEFAULT_TEXT_MODEL), load_own_tokenizer(DEFAULT_TEXT_MODEL)
+    model, tokenizer = (
+        load_complete(vlgbert.VLGBertModel, DEFAULT_TEXT_MODEL),
+        load_vlgbert_tokenizer(DEFAULT_TEXT_MODEL),
+    )
     tokenizer.concepts, tokenizer.rivals = table.concepts, table.rivals
 
     def of_each_word(text):

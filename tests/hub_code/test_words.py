@@ -85,9 +85,12 @@ def test_located_words_overlap_their_tokens(tokenizer, text):
     offsets = tokenizer(text, return_offsets_mapping=True, split_special_tokens=True)["offset_mapping"]
     words = locate_words(text, offsets)
     expected = [[i for i, (a, b) in enumerate(offsets) if a < end and start < b] for start, end in split_words(text)]
-    assert words.pieces == [tokens for tokens in expected if tokens]
+    assert words.token_indices == [tokens for tokens in expected if tokens]
     assert sum(words.sentence_lengths) == len(words.spans)
 
 
 def test_two_words_may_share_a_token(tokenizer):
-    assert locate_words("dog😀", tokenizer("dog😀", return_offsets_mapping=True)["offset_mapping"]).pieces == [[1], [1]]
+    assert locate_words("dog😀", tokenizer("dog😀", return_offsets_mapping=True)["offset_mapping"]).token_indices == [
+        [1],
+        [1],
+    ]

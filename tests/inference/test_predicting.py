@@ -13,7 +13,7 @@ from udtools import Validator
 
 import vlgbert
 from vlgbert.cli.main import main
-from vlgbert.corpora.files import WINDOW
+from vlgbert.corpora.files import CHUNK_SIZE
 from vlgbert.corpora.tables import open_table
 from vlgbert.probing.encoder import Encoder
 from vlgbert.trees_vlgbert import find_cycle
@@ -56,8 +56,8 @@ def test_spreadsheets_keep_columns_and_text_stays_text(predictor, tmp_path):
 
 
 def test_a_late_fault_leaves_no_half_written_file(predictor, tmp_path):
-    (tmp_path / "a.jsonl").write_text('{"text": "dog"}\n' * 2 * WINDOW + "{")
-    with pytest.raises(vlgbert.VLGBertError, match=f"line {2 * WINDOW + 1}"):
+    (tmp_path / "a.jsonl").write_text('{"text": "dog"}\n' * 2 * CHUNK_SIZE + "{")
+    with pytest.raises(vlgbert.VLGBertError, match=f"line {2 * CHUNK_SIZE + 1}"):
         vlgbert.predict(predictor, tmp_path / "a.jsonl", output_file=tmp_path / "out.csv")
     assert [path.name for path in tmp_path.iterdir()] == ["a.jsonl"]
 
@@ -65,7 +65,7 @@ def test_a_late_fault_leaves_no_half_written_file(predictor, tmp_path):
 def test_streaming_reads_one_window_ahead(predictor):
     counter = itertools.count()
     next(predictor.stream("dog" for _ in counter))
-    assert next(counter) == WINDOW
+    assert next(counter) == CHUNK_SIZE
 
 
 def test_parsing_raw_text_gives_valid_conllu(predictor, tmp_path, capsys):

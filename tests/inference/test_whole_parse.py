@@ -17,7 +17,7 @@ import vlgbert
 from vlgbert.corpora.formats.treebanks import block_from_text, format_block, read_blocks, read_treebank
 from vlgbert.reading_vlgbert import cut_windows
 from vlgbert.segmentation_vlgbert import sentences_at, split_tokens
-from vlgbert.syntax.conll2018 import MEASURES, Tally, read_passages
+from vlgbert.syntax.conll2018 import MEASURES, Conll2018Scorer, read_passages
 from vlgbert.syntax.inventory import word_splits
 from vlgbert.tags_vlgbert import PLAIN_SCRIPTS, Tagset, apply_script, edit_script
 
@@ -184,7 +184,7 @@ def test_evaluate_gives_the_official_scores_of_what_parse_writes(tagger, tmp_pat
 
 
 def test_every_measure_is_the_official_scorer_s_on_a_careless_parse_of_ewt(public_data):
-    path, generator, tally = public_data / "ud_ewt/dev.conllu", random.Random(0), Tally()
+    path, generator, tally = public_data / "ud_ewt/dev.conllu", random.Random(0), Conll2018Scorer()
     written, count = "", 0
     for text, gold in islice(read_passages(path), 150):
         tokens, parsed = split_tokens(text, {"its": ["it", "s"], "don't": ["don't"], "the": ["th", "a"]}), []

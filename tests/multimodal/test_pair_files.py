@@ -28,7 +28,7 @@ def as_bytes(picture, kind="PNG", **options):
 
 
 def collected(source, vision_model=None, split="train"):
-    return Pairs.collect(FeatureStore(vision_model, torch.device("cpu")).each(PairReader(split).read(source)))
+    return Pairs.collect(FeatureStore(vision_model, torch.device("cpu")).with_features(PairReader(split).read(source)))
 
 
 def saved(folder, kind):
@@ -70,9 +70,9 @@ KINDS = [
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_layout_gives_the_same_pairs(tmp_path, kind):
     source = saved(tmp_path, kind)
-    found = [(pair.seen.open().getpixel((0, 0)), text) for pair in PairReader().read(source) for text in pair.texts]
+    found = [(pair.media.open().getpixel((0, 0)), text) for pair in PairReader().read(source) for text in pair.texts]
     assert found == [(colour, text) for colour, texts in CAPTIONS.items() for text in texts]
-    followers = [(own.text, own.scene, own.follower) for own in collected(source).captions]
+    followers = [(own.text, own.visual_input, own.next_text) for own in collected(source).captions]
     assert followers == [("A red, red rose.", 0, "Café"), ("Café", 0, "A red, red rose."), ("The sea", 1, None)]
 
 
@@ -93,7 +93,7 @@ def test_a_hub_dataset_gives_its_split_and_survives_a_broken_picture(monkeypatch
 
 def test_a_folder_of_splits_is_not_trained_on_whole(tmp_path):
     toys.picture_folder(tmp_path / "train", 3), toys.picture_folder(tmp_path / "test", 2)
-    assert len(collected(tmp_path).scenes) == 3
+    assert len(collected(tmp_path).visual_inputs) == 3
     with pytest.raises(vlgbert.VLGBertError, match="no dev split"):
         collected(tmp_path, split="dev")
 
@@ -156,7 +156,7 @@ def test_bad_files_are_named_and_counted(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(pictures, "MAX_PIXELS", 10_000)
     pairs = collected(folder)
     stderr = capsys.readouterr().err
-    assert (len(pairs.scenes), pairs.skipped) == (3, 3)
+    assert (len(pairs.visual_inputs), pairs.skipped) == (3, 3)
     for line in ("not readable images: dog-0.png", "are missing: banana-1.png", "10,000 pixels: truck-2.png"):
         assert f"{line}\n" in stderr
 
@@ -165,12 +165,12 @@ def test_features_are_computed_once_and_a_stopped_run_goes_on(tmp_path, vit, mon
     folder, seen = toys.picture_folder(tmp_path / "photos", 20), []
     vectors = FeatureStore.vectors
     monkeypatch.setattr(FeatureStore, "vectors", lambda store, given: seen.extend(given) or vectors(store, given))
-    next(FeatureStore(vit, torch.device("cpu")).each(PairReader().read(folder)))
+    next(FeatureStore(vit, torch.device("cpu")).with_features(PairReader().read(folder)))
     assert len(seen) == 8
-    before = collected(folder, vit).scenes[3].features()
+    before = collected(folder, vit).visual_inputs[3].features()
     assert len(seen) == 20 and before.shape == (1, 24)
     Image.new("RGB", (9, 9), "white").save(folder / "guitar-3.png")
-    assert not np.allclose(collected(folder, vit).scenes[3].features(), before) and len(seen) == 21
+    assert not np.allclose(collected(folder, vit).visual_inputs[3].features(), before) and len(seen) == 21
 
 
 VTT = """WEBVTT
@@ -215,8 +215,8 @@ def test_each_subtitle_gets_the_clips_of_its_time(tmp_path, vit, capsys, name, t
     assert frames == [0, 0, 0, 1, 1, 1, 2, 2, 2, 0, 0, 0]
 
     pairs = collected(tmp_path, vit)
-    assert [own.follower for own in pairs.captions] == ["if 1 < 2 stir", None]
-    assert [(scene.start, scene.stop) for scene in pairs.scenes] == [(0, 1), (0, 3)]
+    assert [own.next_text for own in pairs.captions] == ["if 1 < 2 stir", None]
+    assert [(scene.start, scene.stop) for scene in pairs.visual_inputs] == [(0, 1), (0, 3)]
     stderr = capsys.readouterr().err
     assert "silent.mp4" in stderr and "readable videos: " in stderr and "1 subtitle(s) that begin after" in stderr
 
@@ -227,10 +227,10 @@ def test_real_videos(public_data, tmp_path, vit):
         shutil.copy(clip, tmp_path)
         (tmp_path / f"{clip.stem}.srt").write_text(f"1\n00:00:00,000 --> 00:01:00,000\n{clip.stem}\n")
     pairs = collected(tmp_path, vit)
-    assert len(pairs.scenes) == 3
+    assert len(pairs.visual_inputs) == 3
     for caption in pairs.captions:
         start, end = map(int, caption.text.split("_")[-2:])  # They are named for their seconds.
-        features = pairs.scenes[caption.scene].features()
+        features = pairs.visual_inputs[caption.visual_input].features()
         assert len(np.unique(features, axis=0)) == len(features) == pytest.approx((end - start) / 1.5, abs=1)
 
 

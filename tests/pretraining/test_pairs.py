@@ -67,7 +67,7 @@ def test_regions_come_most_confident_first_whatever_the_batch(detr):
 
 def test_twins_read_the_same_texts_and_half_of_the_partners_are_negatives(photos, vit, bert):
     tokenizer = vlgbert.VLGBertTokenizer.from_pretrained(bert)
-    pairs = Pairs.collect(FeatureStore(vit, CPU).each(PairReader().read(photos[0])))
+    pairs = Pairs.collect(FeatureStore(vit, CPU).with_features(PairReader().read(photos[0])))
 
     def epochs(**settings):
         objective = vlgbert.Objective(joins_pairs=True, alignment_weight=1, **settings)
@@ -79,9 +79,9 @@ def test_twins_read_the_same_texts_and_half_of_the_partners_are_negatives(photos
     assert 0.4 < np.mean([example.is_aligned for example in seeing]) < 0.6
     for example, twin in zip(seeing, blind, strict=True):
         assert example.words[:3] == twin.words[:3] and example.words[2] == [tokenizer.sep_token_id]
-        assert np.array_equal(example.visual_features[4], pairs.scenes[example.visual_input].features()[0]) == bool(
-            example.is_aligned
-        )
+        assert np.array_equal(
+            example.visual_features[4], pairs.visual_inputs[example.visual_input].features()[0]
+        ) == bool(example.is_aligned)
         assert (
             not twin.visual_features
             and len(twin.words) == 5
@@ -176,7 +176,7 @@ def test_pairs_teach_the_visual_head_and_recall_is_that_of_match(contrasted, pho
     assert [row["image"] for row in rows] == sorted(map(str, photos[1].glob("*.png")))
     assert all(row["text"].split()[1] in row["image"] for row in rows)
 
-    captions = [(pair.seen.name, text) for pair in PairReader().read(photos[1]) for text in pair.texts]
+    captions = [(pair.media.name, text) for pair in PairReader().read(photos[1]) for text in pair.texts]
     flags = (folder, "--images", photos[1], "--vision_model", vit, "--query")
     ranked = {text: matched(capsys, *flags, text) for text in {text for _, text in captions}}
     hits = [any(row["image"].endswith(f"/{name}") for row in ranked[text][:5]) for name, text in captions]
@@ -188,7 +188,7 @@ def test_with_no_pair_seen_a_class_row_is_named_for_its_class(pretrained, vit, t
     rows = (model.classifier.weight - model.classifier.weight.mean(dim=0)).detach().numpy()
     for name in ("banana", "hammer"):
         Image.new("RGB", (4, 4)).save(tmp_path / f"{name}.png")
-        ((_, file),) = store.each(PairReader(needs_texts=False).read(tmp_path / f"{name}.png"))
+        ((_, file),) = store.with_features(PairReader(needs_texts=False).read(tmp_path / f"{name}.png"))
         np.save(file, rows[[*model.config.id2label.values()].index(name)][None, None])
     (tmp_path / "<b>broken.png").write_text("no")
     (tmp_path / "names.txt").write_text("hammer\nbanana\n<script>alert(1)</script>\nlemon\n")

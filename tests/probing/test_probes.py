@@ -21,7 +21,7 @@ from vlgbert.probing.piqa import PiqaTask, distance_group
 from vlgbert.probing.readers.judgements import Choice, RatedPair
 from vlgbert.probing.readers.spans import Annotated, Target
 from vlgbert.probing.similarity import SimilarityTask
-from vlgbert.probing.words import Scored
+from vlgbert.probing.words import ScoredWords
 
 CPU = torch.device("cpu")
 NOUNS = sum(toys.NOUNS.values(), [])
@@ -169,7 +169,7 @@ def test_word_similarity_by_layer(encoder):
     ]
     ratings = random.Random(0).sample([pair.rating for pair in pairs], len(pairs))
     shuffled = [pair._replace(rating=rating) for pair, rating in zip(pairs, ratings, strict=True)]
-    actual = scores(SimilarityTask({"planted": pairs, "shuffled": shuffled}, Scored()), encoder)
+    actual = scores(SimilarityTask({"planted": pairs, "shuffled": shuffled}, ScoredWords()), encoder)
     assert actual["planted first layer"] == pytest.approx(1, abs=1e-4) and actual["planted last layer"] < 0.99
     assert actual["shuffled first layer"] == pytest.approx(0, abs=0.1)
 

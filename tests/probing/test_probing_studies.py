@@ -119,7 +119,7 @@ def test_a_killed_study_resumes(bert, treebank, tmp_path, monkeypatch):
 def test_features_are_keyed_by_weights_and_data(bert, tmp_path):
     def cached_after(model, text):
         encoder = Encoder(model, cache_dir=tmp_path / "cache")
-        encoder.states(encoder.encode([text]), [[1]])
+        encoder.hidden_states(encoder.encode([text]), [[1]])
         return len(list((tmp_path / "cache").glob("[!.]*")))
 
     copy = shutil.copytree(bert, tmp_path / "copy")

@@ -14,7 +14,7 @@ from vlgbert.probing.encoder import Encoder
 from vlgbert.probing.measures import add_holm_correction, paired_difference, score
 from vlgbert.probing.norms import average_precisions, rank_correlations
 from vlgbert.probing.readers.norm_files import read_attributes, read_properties, read_things
-from vlgbert.probing.words import HALVES, Scored, correlation, word_vectors
+from vlgbert.probing.words import HALVES, ScoredWords, correlation, word_vectors
 
 KINDS = ("dog", "banana", "truck")
 WORDS = [f"{kind} {kind} {kind} {letter}" for kind in KINDS for letter in toys.CHARACTERS[:20]]
@@ -55,9 +55,9 @@ def test_the_tasks_find_what_was_planted(bert, data, capsys):
 
 
 def test_halves_split_the_words_and_the_table_s_are_set_apart():
-    (_, tuning), (_, reported) = (next(Scored(half).groups("x", WORDS)) for half in HALVES)
+    (_, tuning), (_, reported) = (next(ScoredWords(half).groups("x", WORDS)) for half in HALVES)
     assert (tuning ^ reported).all()
-    groups = dict(Scored("reported", frozenset(WORDS[:20])).groups("x", WORDS))
+    groups = dict(ScoredWords("reported", frozenset(WORDS[:20])).groups("x", WORDS))
     assert groups["x, outside the table"].tolist() == [False] * 20 + reported[20:].tolist()
 
 
@@ -73,7 +73,7 @@ def test_pooled_similarity_is_spearman_s_over_one_half(bert, table_folder, tmp_p
         vlgbert.LookupTable.load(table_folder),
     )
     for name, left_out in (("set pooled", ()), ("set pooled, outside the table", table)):
-        kept = {word for word in words if Scored("tuning").has(word) and word not in left_out}
+        kept = {word for word in words if ScoredWords("tuning").has(word) and word not in left_out}
         own = [(vectors[a] @ vectors[b], rating) for a, b, rating in pairs if {a, b} <= kept]
         assert scores[name]["a"]["mean"] == pytest.approx(stats.spearmanr(own).statistic, abs=1e-3)
 

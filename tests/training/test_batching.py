@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import vlgbert
-from vlgbert.parsing_vlgbert import count_pieces, encode_words
+from vlgbert.parsing_vlgbert import count_tokens, encode_words
 from vlgbert.pretraining.inputs import InputPlan, PretrainingExample
 from vlgbert.pretraining.objective import TermContext
 from vlgbert.pretraining.terms.masked_words import MaskedWordTerm
@@ -51,7 +51,7 @@ def test_several_sentences_make_one_example(tokenizer):
 def test_a_long_sentence_is_truncated_and_its_lost_heads_are_ignored(tokenizer):
     tree = {"words": ["the", "dog", "sleeps"], "heads": [2, 3, 0], "relations": ["det", "nsubj", "root"]}
     (example,) = InputPlan([tree], tokenizer, None, 4, 1.5, seed=0)[0]
-    assert (example.heads, count_pieces(example.words), example.is_truncated) == ([2, IGNORED], 2, True)
+    assert (example.heads, count_tokens(example.words), example.is_truncated) == ([2, IGNORED], 2, True)
 
 
 def test_masking_is_80_10_10_and_favours_domain_words(tokenizer):
