@@ -142,7 +142,7 @@ def serve(
     with listener, ExitStack() as uploads:
         predictor = as_predictor(model, device, trust_remote_code, bf16)
         predictor.logits([])  # Refuses an encoder.
-        if predictor.parses:  # An export loads its tagging graph on first use, and by then the folder may change.
+        if predictor.parses:  # An export of format 1 loads its tags on first use, when its folder may have changed.
             predictor.parse(["It works."])
         uploads.enter_context(_private_uploads())
         # After SIGTERM, uvicorn ends the process itself, so the uploads must go while it shuts down.

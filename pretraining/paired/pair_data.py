@@ -72,7 +72,7 @@ class PairData:
         if len(pairs.visual_inputs) < 2:
             flag_name = "--pairs" if split == "train" else "--validation_pairs"
             raise VLGBertError(
-                f"{flag_name} needs at least two readable pictures or video segments, but has {len(pairs.visual_inputs)}."
+                f"{flag_name} needs at least two readable pictures or clips, but has {len(pairs.visual_inputs)}."
             )
         log.info(
             f"The {split} split has {len(pairs.captions):,} texts of {len(pairs.visual_inputs):,} pictures or clips."
