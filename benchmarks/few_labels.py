@@ -21,7 +21,7 @@ from vlgbert.training.flags import load_recipe
 
 Result = dict[str, Any]
 DRAWS = range(3)
-_UNLABELLED_ROWS, _PARSED_TEXTS, _STRANGERS = 4000, 200, 500
+_UNLABELLED_ROWS, _PARSED_TEXTS, _OTHER_TEXTS = 4000, 200, 500
 _NOISY_ROWS, _CHANGED_LABELS, _SUSPECTS_READ = 1000, 50, 75
 _PRECISION = 0.95
 
@@ -40,7 +40,9 @@ def _agreement_with_spacy(predictor: vlgbert.Predictor, task: str) -> float:
     texts = [" ".join(text.split()) for text, _ in random.Random(0).sample(rows(task, "test"), _PARSED_TEXTS)]
     theirs = list(parse_paragraphs(DEFAULT_PIPELINE, texts))
     ours = predictor.parse([sentence["words"] for sentence in theirs])
-    pairs = (zip(own["heads"], sentence["heads"], strict=True) for (own,), sentence in zip(ours, theirs, strict=True))
+    pairs = (
+        zip(parsed["heads"], sentence["heads"], strict=True) for (parsed,), sentence in zip(ours, theirs, strict=True)
+    )
     return float(np.mean([first == second for heads in pairs for first, second in heads]))
 
 
@@ -51,12 +53,14 @@ def tested(folder: Path, task: str) -> Result:
     right = np.array(predictor.labels)[logits.argmax(axis=1)] == labels
     result = {"accuracy": right.mean(), "mean_score": kind.confidence(logits).mean()}
     if (folder / "calibration.json").exists() and (rule := predictor.abstention(precision=_PRECISION)):
-        strangers = [text for text, _ in rows("trec" if task == "banking77" else "banking77", "test")[::6][:_STRANGERS]]
-        answered = np.array([not rule.reason(own, kind) for own in logits])
+        other_texts = [
+            text for text, _ in rows("trec" if task == "banking77" else "banking77", "test")[::6][:_OTHER_TEXTS]
+        ]
+        answered = np.array([not rule.reason(row, kind) for row in logits])
         result.update(
             answered=answered.mean(),
             precision=right[answered].mean() if answered.any() else None,
-            strangers_answered=np.mean([not rule.reason(own, kind) for own in predictor.logits(strangers)]),
+            strangers_answered=np.mean([not rule.reason(row, kind) for row in predictor.logits(other_texts)]),
         )
     return {**result, "uas": _agreement_with_spacy(predictor, task)}
 
@@ -116,8 +120,10 @@ def _series(parts: Sequence[str]) -> Iterator[tuple[str, Callable[[int], Result]
 
 def _summary(results: Sequence[Result]) -> str:
     numbers = [name for name, value in results[0].items() if type(value) in (int, float)]
-    values = {name: [own[name] for own in results if own.get(name) is not None] for name in numbers}
-    return ", ".join(f"{name} {np.mean(own):.4g} ({min(own):.3g} to {max(own):.3g})" for name, own in values.items())
+    values = {name: [result[name] for result in results if result.get(name) is not None] for name in numbers}
+    return ", ".join(
+        f"{name} {np.mean(draws):.4g} ({min(draws):.3g} to {max(draws):.3g})" for name, draws in values.items()
+    )
 
 
 def main(parts: Sequence[str]) -> None:
@@ -132,7 +138,7 @@ def main(parts: Sequence[str]) -> None:
         tuned_on = [found.get(f"{task}-{arm}") for task in TASKS if task != "instacart"]
         if all(tuned_on):
             print(
-                f"{arm}, mean accuracy: {np.mean([own['accuracy'] for draws in tuned_on for own in draws or ()]):.4f}"
+                f"{arm}, mean accuracy: {np.mean([result['accuracy'] for draws in tuned_on for result in draws or ()]):.4f}"
             )
 
 

@@ -22,7 +22,9 @@ def parsed(arm: str, seed: int) -> Outcome:
     trained("pretrain", folder, *BUDGET, *ARMS[arm], "--seed", seed)
     gold = list(read_treebank(DATA / "ud_ewt/dev.conllu"))
     parser = vlgbert.Predictor(folder)
-    trees = parse_words(torch_scorer(parser.model), parser.tokenizer, parser.config, [own["words"] for own in gold])
+    trees = parse_words(
+        torch_scorer(parser.model), parser.tokenizer, parser.config, [sentence["words"] for sentence in gold]
+    )
     counts = [count_attachments([sentence], [tree]) for sentence, tree in zip(gold, trees, strict=True)]
     words, attached, labelled = zip(*counts, strict=True)
     return Outcome(measures={"uas": measure(attached, words), "las": measure(labelled, words)}, curves={})

@@ -52,14 +52,14 @@ def pretrained(name: str, **settings: Any) -> Path:
 def curve(head: str) -> dict[str, Any]:
     folder = pretrained(head, syntax_head=head, max_steps=CURVE_STEPS, eval_steps=500)
     heads = [
-        np.array(own["heads"]) - np.arange(len(own["heads"]))
-        for own in vlgbert.Corpus.load(FOLDER / "held-out").sentences
+        np.array(sentence["heads"]) - np.arange(len(sentence["heads"]))
+        for sentence in vlgbert.Corpus.load(FOLDER / "held-out").sentences
     ]
     neighbours = {
         side: float((np.concatenate(heads) == offset).mean()) for side, offset in (("next", 2), ("previous", 0))
     }
     logged = ("step", "loss", "multiplier_norm", "eval_uas")
-    log = [{name: own[name] for name in logged if name in own} for own in read_json(folder / "log_history.json")]
+    log = [{name: entry[name] for name in logged if name in entry} for entry in read_json(folder / "log_history.json")]
     return {**read_json(folder / "all_results.json"), "neighbour_uas": neighbours, "log": log}
 
 

@@ -68,7 +68,8 @@ def gaps() -> dict[str, Any]:
     is_few = np.array(list(takes.values())) == BIGRAMS["min_adjectives"]
     parts = {"three adjectives": by_noun[is_few], "more": by_noun[~is_few], "all": by_noun}
     found["v-measure"] = {
-        name: {"nouns": len(own), "mean": own.mean(), "standard_error": sem(own)} for name, own in parts.items()
+        name: {"nouns": len(scores), "mean": scores.mean(), "standard_error": sem(scores)}
+        for name, scores in parts.items()
     }
     return found
 

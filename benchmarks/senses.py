@@ -44,22 +44,26 @@ def tagged_uses(predictor: vlgbert.Predictor, half: str) -> Iterator[Tagged]:
         ends = np.cumsum([len(word) + 1 for word in words]).tolist()
         spans = [(end - len(word) - 1, end - 1) for word, end in zip(words, ends, strict=True)]
         for index, (word, keys) in enumerate(zip(words, sentence["sense_keys"], strict=True)):
-            if word.lower() in tokenizer.concepts and (own := known.intersection((keys or "").split(";"))):
-                synsets = {wordnet.lemma_from_key(key).synset().name() for key in own}
+            if word.lower() in tokenizer.concepts and (sense_keys := known.intersection((keys or "").split(";"))):
+                synsets = {wordnet.lemma_from_key(key).synset().name() for key in sense_keys}
                 yield Tagged(word.lower(), find_occurrence(tokenizer, " ".join(words), spans, index), synsets)
 
 
 def without_counts_of(half: str, uses: list[Occurrence]) -> list[Occurrence]:
     """WordNet's sense counts come from SemCor. These are the odds as they would be without this half's."""
     chooser = SenseChooser(ClassHierarchy(class_vectors(DEFAULT_VISION_MODEL).imagenet_ids))
-    keys = Counter(key for own in sentences(half) for keys in own["sense_keys"] for key in (keys or "").split(";"))
+    keys = Counter(
+        key for sentence in sentences(half) for keys in sentence["sense_keys"] for key in (keys or "").split(";")
+    )
     chooser._sense_counts = Counter(chooser._sense_counts) - keys
 
     def recounted(use: Occurrence) -> Occurrence:
         usage = {sense.definition(): weight for sense, weight in chooser.usage(use.word).items()}
-        texts = [own["sense"] if isinstance(own["sense"], str) else own["sense"]["definition"] for own in use.senses]
-        odds = [usage.get(text, own["odds"] * usage[texts[0]]) for text, own in zip(texts, use.senses, strict=True)]
-        senses = [WordSense(odds=new, sense=own["sense"]) for new, own in zip(odds, use.senses, strict=True)]
+        texts = [
+            sense["sense"] if isinstance(sense["sense"], str) else sense["sense"]["definition"] for sense in use.senses
+        ]
+        odds = [usage.get(text, sense["odds"] * usage[texts[0]]) for text, sense in zip(texts, use.senses, strict=True)]
+        senses = [WordSense(odds=new, sense=sense["sense"]) for new, sense in zip(odds, use.senses, strict=True)]
         return use._replace(senses=senses)
 
     return list(map(recounted, uses))
@@ -68,16 +72,16 @@ def without_counts_of(half: str, uses: list[Occurrence]) -> list[Occurrence]:
 def measure(model: Path, half: str) -> dict[str, Any]:
     predictor = vlgbert.Predictor(model)
     tagged = list(tagged_uses(predictor, half))
-    uses, truths = [own.use for own in tagged if own.use], [own.synsets for own in tagged if own.use]
+    uses, truths = [word.use for word in tagged if word.use], [word.synsets for word in tagged if word.use]
     parts = (uses[start : start + _USES_AT_A_TIME] for start in range(0, len(uses), _USES_AT_A_TIME))
-    evidence = [own for part in parts for own in sense_features(predictor.model, predictor.tokenizer, part)]
-    usual = np.mean([predictor.tokenizer.concepts[own.word]["synset"] in own.synsets for own in tagged])
+    evidence = [features for part in parts for features in sense_features(predictor.model, predictor.tokenizer, part)]
+    usual = np.mean([predictor.tokenizer.concepts[word.word]["synset"] in word.synsets for word in tagged])
     result: dict[str, Any] = {"uses": len(tagged), "the usual sense, always": {"shown": 1, "right": usual}}
     for counts, given in (("all counts", uses), ("without this half's counts", without_counts_of(half, uses))):
-        for use, own in zip(given, evidence, strict=True):
-            own[:, 0] = own.new_tensor([rival["odds"] for rival in use.senses]).log()
+        for use, features in zip(given, evidence, strict=True):
+            features[:, 0] = features.new_tensor([rival["odds"] for rival in use.senses]).log()
         for name, kept in (("in context", [1, 1, 1]), ("odds alone", [1, 0, 0])):
-            chosen = map(choose_concept, given, (own * own.new_tensor(kept) for own in evidence))
+            chosen = map(choose_concept, given, (features * features.new_tensor(kept) for features in evidence))
             right = [concept["synset"] in truth for concept, truth in zip(chosen, truths, strict=True) if concept]
             result[f"{name}, {counts}"] = {"shown": len(right) / len(tagged), "right": np.mean(right)}
     return result

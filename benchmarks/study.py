@@ -68,7 +68,7 @@ def sorted_by_finetune(encoder: str, folder: Path, seed: int) -> Outcome:
         (word, name)
         for name in sorted(set(categories.values()))
         for word in random.Random(seed).sample(
-            [word for word, own in categories.items() if own == name and not is_reported(word)], _EXAMPLES
+            [word for word, category in categories.items() if category == name and not is_reported(word)], _EXAMPLES
         )
     ]
     file = write(f"things-{seed}", rows)
@@ -91,7 +91,9 @@ def run(arm: str, seed: int) -> Outcome:
     features = FOLDER / "features" if arm == "backbone" else work / "features"
     probed = run_tasks(Encoder(encoder, cache_dir=features), tasks(), seed, work / "parts", work.name)
     outcome = merge_outcomes([probed, sorted_by_finetune(encoder, work / "sorter", seed)])
-    outcome["measures"] = {name: own for name, own in outcome["measures"].items() if not name.endswith(_LEFT_OUT)}
+    outcome["measures"] = {
+        name: measure for name, measure in outcome["measures"].items() if not name.endswith(_LEFT_OUT)
+    }
     scores = {name: round(score(items), 5) for name, items in outcome["measures"].items()}
     cost = {"hardware": hardware(), "cpu_minutes": round((time.process_time() - started) / 60, 1)}
     folders.write_json(RESULTS / f"study/{work.name}.json", {**cost, "scores": scores})

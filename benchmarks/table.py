@@ -41,7 +41,7 @@ WORDS = sorted({*THINGS.words, *(word for pairs in RATED.values() for pair in pa
 
 def agreement(vectors: Vectors, half: str | None) -> dict[str, float]:
     """On the pairs that have vectors, and both words in this half."""
-    vectors, found = {word: unit(own) for word, own in vectors.items() if ScoredWords(half).has(word)}, {}
+    vectors, found = {word: unit(vector) for word, vector in vectors.items() if ScoredWords(half).has(word)}, {}
     for name, rated in RATED.items():
         pairs = [(vectors[a] @ vectors[b], rating) for a, b, rating in rated if a in vectors and b in vectors]
         found.update({name: round(spearmanr(pairs).statistic, 4), f"{name} pairs": len(pairs)})
@@ -69,12 +69,17 @@ def as_the_paper(spread: ClassWeighting, strength: float = 0.01) -> Vectors:
 
 def similarities() -> dict[str, Any]:
     found = {arm: rated_vectors(LookupTable.load(study.table(arm))) for arm in ("vision", "random", "text")}
-    found.update({f"the paper's, Eq. 1 at {own}": as_the_paper(ClassWeighting(), own) for own in (0, 0.01, 0.3)})
+    found.update(
+        {f"the paper's, Eq. 1 at {strength}": as_the_paper(ClassWeighting(), strength) for strength in (0, 0.01, 0.3)}
+    )
     table = LookupTable.load(study.table())
     senses = [load_wordnet().synset(table.entries[table.row(word)]["synset"]) for word in found["vision"]]
     read = DefinitionEncoder(DEFAULT_TEXT_MODEL)(senses)
     found["definitions alone"] = dict(zip(found["vision"], read - read.mean(axis=0), strict=True))
-    return {half or "all": {name: agreement(own, half) for name, own in found.items()} for half in (None, "reported")}
+    return {
+        half or "all": {name: agreement(vectors, half) for name, vectors in found.items()}
+        for half in (None, "reported")
+    }
 
 
 def default_build() -> dict[str, Any]:

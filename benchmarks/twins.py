@@ -53,12 +53,18 @@ def settings(recipe: str) -> dict[str, object]:
     shared = {"per_device_train_batch_size": 32, "per_device_eval_batch_size": 32, "attention_dropout": 0}
     if recipe == "visualbert":
         data = {"pairs": FLICKR, "max_train_samples": 3000, "validation_pairs": FLICKR, "max_scene_length": 8}
-        own = {"num_train_epochs": 2, "learning_rate": 1e-4, "head_learning_rate": 1e-3, "head_warmup_steps": 100}
-        return {"model_name_or_path": MINI_LM, **data, **shared, **own}
+        schedule = {"num_train_epochs": 2, "learning_rate": 1e-4, "head_learning_rate": 1e-3, "head_warmup_steps": 100}
+        return {"model_name_or_path": MINI_LM, **data, **shared, **schedule}
     data = {"pairs": cooking("training"), "validation_pairs": cooking("validation"), "max_seq_length": 64}
-    own = {"visual_words": 32, "num_train_epochs": 5, "learning_rate": 1e-3, "warmup_steps": 0.05, "eval_steps": 200}
-    own |= {"alignment_weight": 10, "dropout": 0}
-    return {"model_name_or_path": small_bert(), **data, **shared, **own}
+    schedule = {
+        "visual_words": 32,
+        "num_train_epochs": 5,
+        "learning_rate": 1e-3,
+        "warmup_steps": 0.05,
+        "eval_steps": 200,
+    }
+    schedule |= {"alignment_weight": 10, "dropout": 0}
+    return {"model_name_or_path": small_bert(), **data, **shared, **schedule}
 
 
 def compared(recipe: str) -> dict[str, Any]:

@@ -21,7 +21,9 @@ def measure(model: str) -> dict[str, Any]:
         Encoder(model),
     )
     measures = merge_outcomes([task.run(encoder, seed=0) for task in tasks.values()])["measures"]
-    found: dict[str, Any] = {name: round(score(own), 4) for name, own in measures.items() if "layer" not in name}
+    found: dict[str, Any] = {
+        name: round(score(measure), 4) for name, measure in measures.items() if "layer" not in name
+    }
     if "visual" in StoredModel(model).heads:
         found["visual head"] = agreement(
             dict(zip(WORDS, vlgbert.Predictor(model).embed(WORDS, "visual"), strict=True)), None

@@ -10,8 +10,9 @@ import numpy as np
 from safetensors.torch import load_file, save_file
 
 from vlgbert.corpora.examples import Examples
-from vlgbert.corpora.files import as_list, warn_about_lines
+from vlgbert.corpora.files import warn_about_lines
 from vlgbert.corpora.splits import check_labels, first_copies
+from vlgbert.corpora.tables import ReaderOptions
 from vlgbert.errors import VLGBertError
 from vlgbert.evaluation.error_analysis import coverage_table
 from vlgbert.evaluation.metrics import Metrics, fit_temperature, score
@@ -20,7 +21,7 @@ from vlgbert.hub.training_rows import TRAINING_ROWS_FILE, TrainingRows
 from vlgbert.inference.confidence import CALIBRATION_FILE, Calibration
 from vlgbert.inference.onnx_backend import GRAPH_FILE, needing_onnx
 from vlgbert.inference.predictor import Predictor, TextLogits
-from vlgbert.inference.streaming import labelled_for, open_for
+from vlgbert.inference.streaming import read_labelled
 from vlgbert.inference.torch_backend import output_layer
 from vlgbert.logs import log, progress
 
@@ -54,16 +55,8 @@ def calibrate(
     predictor.logits([])  # Refuses an encoder before the file is read.
     if not predictor.stored.schema.task.has_classes:
         raise VLGBertError(f"{model} is a regressor, which has no probabilities to calibrate.")
-    table = open_for(
-        predictor,
-        file,
-        [*as_list(text_column), *as_list(label_column)],
-        needs_labels=True,
-        sheet=sheet,
-        header=header,
-        file_format=file_format,
-    )
-    examples = labelled_for(predictor, table, text_column, label_column)
+    options = ReaderOptions(sheet=sheet, header=header, file_format=file_format)
+    examples = read_labelled(predictor, file, text_column, label_column, options)
     schema, training_rows = examples.schema, TrainingRows.load(predictor.stored)
     check_labels(examples, schema)
     outputs = list(progress(predictor.read(examples.texts), "Predicting", "rows", len(examples)))

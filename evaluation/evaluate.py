@@ -8,11 +8,12 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from vlgbert.corpora.files import as_list, suffix
+from vlgbert.corpora.files import suffix
 from vlgbert.corpora.formats import treebanks
+from vlgbert.corpora.tables import ReaderOptions
 from vlgbert.evaluation.error_analysis import assess
 from vlgbert.evaluation.treebank_scores import score_treebank
-from vlgbert.inference.streaming import Model, as_predictor, labelled_for, open_for
+from vlgbert.inference.streaming import Model, as_predictor, read_labelled
 from vlgbert.inference.writers import check_destination, text_output
 from vlgbert.logs import log
 from vlgbert.reports import score_plots
@@ -80,16 +81,8 @@ def evaluate(
         return score_treebank(predictor, file)
     predictor.logits([])  # Refuses an encoder before the file is read.
     check_destination(html, overwrite, file, predictor.stored)
-    table = open_for(
-        predictor,
-        file,
-        [*as_list(text_column), *as_list(label_column)],
-        needs_labels=True,
-        sheet=sheet,
-        header=header,
-        file_format=file_format,
-    )
-    result = Evaluation(assess(predictor, labelled_for(predictor, table, text_column, label_column)))
+    options = ReaderOptions(sheet=sheet, header=header, file_format=file_format)
+    result = Evaluation(assess(predictor, read_labelled(predictor, file, text_column, label_column, options)))
     if html:
         with text_output(html) as page:
             page.write(result.to_html())

@@ -99,6 +99,18 @@ def labelled_for(
     )
 
 
+def read_labelled(
+    predictor: Predictor,
+    file: str | Path,
+    text_column: str | Sequence[str] | None,
+    label_column: str | Sequence[str] | None,
+    options: tables.ReaderOptions,
+) -> Examples:
+    """Open a file that must have labels, and return its labelled rows."""
+    table = open_for(predictor, file, [*as_list(text_column), *as_list(label_column)], needs_labels=True, **options)
+    return labelled_for(predictor, table, text_column, label_column)
+
+
 def predict(
     model: Model,
     file: str | Path | None = None,

@@ -125,7 +125,7 @@ def _parsing(setting: Setting, work: Callable[[list[str]], Any]) -> Round:
     """From raw text. Words are counted as the treebank has them, so that all arms do the same amount."""
     every = list(read_passages(_DEV))
     texts, trees = zip(*every[:: max(1, len(every) // setting.paragraphs)], strict=True)
-    return _timed(work, list(texts), sum(len(tree["words"]) for own in trees for tree in own))
+    return _timed(work, list(texts), sum(len(tree["words"]) for passage in trees for tree in passage))
 
 
 def spacy_parser(setting: Setting, **options: list[str]) -> Round:

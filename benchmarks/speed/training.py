@@ -43,16 +43,18 @@ _BATCH, _LENGTH = 16, 128
 _SORTED_TOGETHER = 50  # Batches, as in transformers' own length grouping.
 
 
-def _arguments(setting: Setting, **own: Any) -> Any:
+def _arguments(setting: Setting, **settings: Any) -> Any:
     recipe = load_recipe(setting.recipe, "finetune")
     shared = {name: recipe[name] for name in ("learning_rate", "warmup_steps", "weight_decay")}
     quiet = {"save_strategy": "no", "logging_strategy": "no", "disable_tqdm": True, "report_to": "none"}
     size = {"per_device_train_batch_size": _BATCH, "num_train_epochs": 1}
     on_cpu = {"use_cpu": not torch.cuda.is_available()}
-    return transformers.TrainingArguments(str(setting.folder / "trainer"), **(shared | quiet | size | on_cpu | own))
+    return transformers.TrainingArguments(
+        str(setting.folder / "trainer"), **(shared | quiet | size | on_cpu | settings)
+    )
 
 
-def stock(setting: Setting, sampling: str, **own: Any) -> Epoch:
+def stock(setting: Setting, sampling: str, **settings: Any) -> Epoch:
     """With random sampling, padded to 128 as in transformers' example script."""
     tokenizer = load_tokenizer(setting.backbone)
     model, _ = load_model(
@@ -62,7 +64,7 @@ def stock(setting: Setting, sampling: str, **own: Any) -> Epoch:
 
     def epoch(data: Rows) -> Any:
         encoded = [{**tokenizer(text, **options), "labels": SCHEMA.target(label)} for text, label in data]
-        args = _arguments(setting, train_sampling_strategy=sampling, **own)
+        args = _arguments(setting, train_sampling_strategy=sampling, **settings)
         trainer = transformers.Trainer(model, args, train_dataset=encoded, processing_class=tokenizer)
         trainer.remove_callback(transformers.PrinterCallback)
         trainer.train()
@@ -157,7 +159,7 @@ def whole_runs(setting: Setting, train: int = 3000, validation: int = 3000) -> d
         "stock sorted": np.array(SCHEMA.classes)[logits.argmax(axis=1)],
         "ours": np.array([row["label"] for row in vlgbert.Predictor(setting.folder / "whole").predict(texts)]),
     }
-    accuracy = {name: float(np.mean(own == labels)) for name, own in predicted.items()}
+    accuracy = {name: float(np.mean(answers == labels)) for name, answers in predicted.items()}
     return {"training_rows": train, "validation_rows": validation, "seconds": seconds, "accuracy": accuracy}
 
 
