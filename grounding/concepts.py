@@ -46,7 +46,7 @@ def add_concepts(table: LookupTable, vocabulary: Vocabulary, source_classes: dic
     rows = [table.row(word.text) for word in words]
     single_word_table = LookupTable([table.entries[row] for row in rows], table.raw[rows], table.vectors[rows], {}, {})
     names = [sense.name() for sense in sorted(senses)]
-    neighbours = single_word_table.sense_neighbours(names, list(map(table.sense_vector, names)), _MAX_LISTED)
+    neighbours = single_word_table.nearest(names, list(map(table.sense_vector, names)), _MAX_LISTED)
     concepts: dict[Synset, Concept] = {}
     for sense, nearest in zip(sorted(senses), neighbours, strict=True):
         hops, relation = vocabulary.hierarchy.nearest_class(sense)

@@ -158,8 +158,12 @@ class LookupTable:
 
     def neighbours(self, word: str, count: int = 10) -> list[tuple[str, float]]:
         """Return the nearest words of other synsets, one for each synset, with their cosine similarities."""
-        row = self.row(word)
-        return next(self.sense_neighbours([self.entries[row]["synset"]], [self.vectors[row]], count))
+        return next(self.all_neighbours([word], count))
+
+    def all_neighbours(self, words: Sequence[str], count: int) -> Iterator[list[tuple[str, float]]]:
+        """Yield `neighbours` for each of these words, faster than one at a time."""
+        rows = list(map(self.row, words))
+        return self.nearest([self.entries[row]["synset"] for row in rows], list(self.vectors[rows]), count)
 
     def sense_vector(self, synset: str) -> np.ndarray:
         """Return the vector of any physical sense of any of the table's words, such as `"bat.n.05"`."""
@@ -169,7 +173,7 @@ class LookupTable:
             raise VLGBertError(f"{synset!r} is not a physical sense of a word in the table.")
         return self.other_senses[synset]
 
-    def sense_neighbours(
+    def nearest(
         self, synsets: Sequence[str], vectors: Sequence[np.ndarray], count: int
     ) -> Iterator[list[tuple[str, float]]]:
         """Yield the nearest words for each of these synsets and its vector, as `neighbours` does for a word."""
