@@ -15,7 +15,7 @@ from vlgbert.explanation_vlgbert import explain_text, find_label, read_text, une
 from vlgbert.inference.predictor import Predictor, as_read, checked, each_text
 from vlgbert.inference.streaming import Model, as_predictor
 from vlgbert.logs import log
-from vlgbert.relevance_vlgbert import Evidence, NotConservedError
+from vlgbert.relevance_vlgbert import HOOKS_LOCK, Evidence, NotConservedError
 from vlgbert.reports.rendering import Explanation
 
 METHODS = ("relevance", "integrated_gradients")
@@ -113,7 +113,8 @@ def attention_maps(model: Model, text: Text) -> tuple[tuple[Tensor, ...], list[s
     """
     predictor = as_predictor(model)
     # Only eager attention returns its weights. Other threads use the model, so switch a copy that shares its tensors.
-    network = copy.deepcopy(predictor.model, {id(weight): weight for weight in predictor.model.parameters()})
+    with HOOKS_LOCK:
+        network = copy.deepcopy(predictor.model, {id(weight): weight for weight in predictor.model.parameters()})
     network.set_attn_implementation("eager")
     encoding = read_text(predictor.shared_tokenizer, checked(text), truncation=True)[1]
     inputs = window_inputs(network, encoding, [range(len(encoding["input_ids"]))])

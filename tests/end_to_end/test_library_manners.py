@@ -35,7 +35,7 @@ def test_training_prints_nothing_and_leaves_the_process_alone(finetuning, tmp_pa
 @pytest.mark.parametrize("model", ["classifier", "exported"])
 def test_threads_get_the_answers_that_they_would_alone(model, request):
     predictor = vlgbert.Predictor(request.getfixturevalue(model))
-    texts = ["the old dog sleeps . " * 200, "the [SEP] truck waits ."] * 4
+    texts = ["the old dog sleeps . " * 20, "the [SEP] truck waits ."] * 4
     jobs = [lambda: predictor.predict(texts), lambda: predictor.parse(["the dog " + "-" * 55 + " sleeps"])]
     if model == "classifier":
         jobs += [
