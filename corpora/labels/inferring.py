@@ -17,7 +17,7 @@ from vlgbert.errors import VLGBertError
 from vlgbert.logs import log
 
 # Above this share of the labelled rows, the meaning of `[]` decides what the model learns.
-_MAX_SHARE_OF_EMPTY_LISTS = 0.2
+_MAX_SHARE_OF_EMPTY_LISTS = 1 / 3
 
 
 def infer_label_schema(
