@@ -138,7 +138,7 @@ def main(parts: Sequence[str]) -> None:
         tuned_on = [found.get(f"{task}-{arm}") for task in TASKS if task != "instacart"]
         if all(tuned_on):
             print(
-                f"{arm}, mean accuracy: {np.mean([result['accuracy'] for draws in tuned_on for result in draws or ()]):.4f}"
+                f"{arm}, mean accuracy: {np.mean([run['accuracy'] for draws in tuned_on for run in draws or ()]):.4f}"
             )
 
 

@@ -143,6 +143,7 @@ def predictor(classifier):
 
 @pytest.fixture(scope="session")
 def exported(classifier, home):
+    pytest.importorskip("onnxscript")
     check = json.loads(toys.run("-m", "vlgbert.cli", "export", classifier, "--output_dir", home / "exported").stdout)
     assert check["largest_score_difference"] < 1e-4 and check["same_heads"] == 1
     return home / "exported"

@@ -196,13 +196,13 @@ def test_fine_tuning_agrees_across_ranks_and_after_a_stop(finetuning, tmp_path, 
         "train_sampling_strategy": "sequential",
         "first_fit": False,  # Its pairs are those within a rank's batch.
     }
-    settings.update(validation_file=finetuning["train_file"], class_weights=True)
+    settings.update(validation_file=toys.write_csv(tmp_path / "new.csv", toys.unseen_rows(45)), class_weights=True)
     vlgbert.finetune(tmp_path / "one", **settings)
     flags = toys.as_flags({**settings, "per_device_train_batch_size": 8})
     results = json.loads(
         toys.run_on_two_ranks("run_classification.py", "--output_dir", tmp_path / "two", *flags).stdout
     )
-    assert results["rows"] == 240
+    assert results["rows"] == 45
     torch.testing.assert_close(state(tmp_path / "two"), state(tmp_path / "one"), atol=1e-4, rtol=1e-3)
 
     settings = {**finetuning, "num_train_epochs": 2}

@@ -204,7 +204,7 @@ def test_every_measure_is_the_official_scorer_s_on_a_careless_parse_of_ewt(publi
                 if len(token.words) > 1
             ]
             parsed.append(predicted)
-            written += format_block(block_from_text(text, predicted, 1), predicted, None)
+            written += format_block(block_from_text(text, predicted, iter(["1"])), predicted, None)
         tally.add(gold, parsed)
         count += len(gold)
     blocks = islice(read_blocks(path), count)
