@@ -86,7 +86,7 @@ def test_regression_answers_in_the_target_s_own_units(finetuning, tmp_path):
     path = toys.write_csv(
         tmp_path / "a.csv", [(text, prices[label]) for text, label in toys.labelled_rows(240)], ("text", "price")
     )
-    scores = vlgbert.finetune(tmp_path / "out", **{**finetuning, "train_file": path})
+    scores = vlgbert.finetune(tmp_path / "out", **{**finetuning, "train_file": path, "num_train_epochs": 15})
     texts, labels = zip(*toys.labelled_rows(30, seed=1), strict=True)
     rows = vlgbert.Predictor(tmp_path / "out").predict(texts)
     predicted, true = [row["score"] for row in rows], [prices[label] for label in labels]
