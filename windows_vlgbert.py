@@ -30,20 +30,24 @@ class Windows:
             its highest logit, so that different sentences can give different labels.
         frame_ids: The special tokens that the tokenizer puts around a text or a pair. Every window repeats them.
         stop_ids: The tokens that end a sentence.
+        prefix_length: How many tokens of the backbone's prefix follow the first special token. They are repeated too.
     """
 
     longest: int
     pooling: Pooling
     frame_ids: Sequence[int]
     stop_ids: Sequence[int]
+    prefix_length: int = 0
 
     @classmethod
     def of(cls, tokenizer: Callable[..., Mapping[str, Any]], longest: int, pooling: Pooling) -> Self:
         """Return the windows for a tokenizer, whose special tokens and full stops are found by encoding examples."""
         word, *with_stops = tokenizer(["a", *(f"a{stop}" for stop in _STOPS)], add_special_tokens=False)["input_ids"]
         (framed,) = tokenizer([("a", "a")])["input_ids"]
+        prefix = tokenizer([""])["input_ids"][0][1:-1]
+        del framed[1 : 1 + len(prefix)]
         stops = {ids[-1] for ids in with_stops} - {*word, getattr(tokenizer, "unk_token_id", None)}
-        return cls(longest, pooling, sorted(set(framed) - set(word)), sorted(stops))
+        return cls(longest, pooling, sorted(set(framed) - set(word)), sorted(stops), len(prefix))
 
     @classmethod
     def of_model(cls, config: object, tokenizer: Any) -> Self:
@@ -84,9 +88,22 @@ class Windows:
         """Return the text's logits, from its windows' [windows, labels]."""
         return logits[0] if len(logits) == 1 else (self.weights(logits) * logits).sum(axis=0)
 
+    def is_readable(self, ids: Sequence[int], tokenizer: Any) -> bool:
+        """Return False for a text with no tokens, or with nothing but unknown tokens and punctuation."""
+        tokens = {token for position, token in enumerate(ids) if not self._is_frame(ids, position)}
+        if tokenizer.unk_token_id not in tokens and len(tokens) > _SHORTEST_SENTENCE:
+            return True  # Decoding every text would slow an ONNX export down.
+        known = "".join(tokenizer.decode(list(tokens - {tokenizer.unk_token_id})).split())
+        if tokenizer.unk_token_id not in tokens:
+            return bool(known)
+        return not all(unicodedata.category(char).startswith("P") for char in known)
+
+    def _is_frame(self, ids: Sequence[int], position: int) -> bool:
+        return ids[position] in self.frame_ids or 0 < position <= self.prefix_length
+
     def _frame_and_texts(self, ids: Sequence[int]) -> tuple[list[int], list[range]]:
         """Return the positions of the special tokens, and those of the one or two texts, the longer one last."""
-        runs = groupby(range(len(ids)), lambda position: ids[position] in self.frame_ids)
+        runs = groupby(range(len(ids)), lambda position: self._is_frame(ids, position))
         text_runs = [list(run) for is_frame, run in runs if not is_frame]
         texts = [range(run[0], run[-1] + 1) for run in text_runs]
         if len(texts) > 2:  # A special token inside the text is read as part of the text.
@@ -119,14 +136,3 @@ def _even_parts(text: range, max_length: int) -> list[range]:
     """Split a range into as few parts of nearly equal length as `max_length` allows."""
     count = math.ceil(len(text) / max(1, max_length))
     return [text[index * len(text) // count : (index + 1) * len(text) // count] for index in range(count)]
-
-
-def is_readable(ids: Sequence[int], frame_ids: Sequence[int], tokenizer: Any) -> bool:
-    """Return False for a text with no tokens, or with nothing but unknown tokens and punctuation."""
-    tokens = set(ids).difference(frame_ids)
-    if tokenizer.unk_token_id not in tokens and len(tokens) > _SHORTEST_SENTENCE:
-        return True  # Decoding every text would slow an ONNX export down.
-    known = "".join(tokenizer.decode(list(tokens - {tokenizer.unk_token_id})).split())
-    if tokenizer.unk_token_id not in tokens:
-        return bool(known)
-    return not all(unicodedata.category(char).startswith("P") for char in known)

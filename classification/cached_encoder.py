@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 from accelerate.utils import broadcast_object_list
 from transformers import TrainingArguments
@@ -12,12 +13,13 @@ from vlgbert.hub import cache, folders
 from vlgbert.hub.stored import StoredModel
 from vlgbert.logs import log
 from vlgbert.pretraining.pretrain import pretrain
-from vlgbert.pretraining.tree_data import BUILT_IN_SENTENCES, built_in_text
+from vlgbert.pretraining.tree_data import built_in_text
 from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE, load_pipeline
 from vlgbert.training.flags import load_recipe
 
 # The linear probe relies on what the backbone knows, so this encoder stays closer to it than a parser needs to.
 _DISTILLATION = 10
+_SENTENCES, _HELD_OUT_SENTENCES = 4000, 200
 _DEVICE_FLAGS = ("use_cpu", "bf16", "fp16", "disable_tqdm", "ddp_backend")
 
 
@@ -26,9 +28,8 @@ def cached_encoder(recipe: str, args: TrainingArguments, language: str = ENGLISH
     settings = load_recipe(recipe, "pretrain")
     if settings.get("from_scratch") or not settings.get("model_name_or_path"):
         raise VLGBertError(f"The {recipe} recipe pretrains from scratch. Do that first, and pass --model_name_or_path.")
-    overrides = {
+    overrides: dict[str, Any] = {
         "num_train_epochs": 1,
-        "tag_weight": 0,
         "distillation_weight": _DISTILLATION * settings.get("distillation_weight", 0),
     }
     backbone = StoredModel(settings["model_name_or_path"])
@@ -40,15 +41,21 @@ def cached_encoder(recipe: str, args: TrainingArguments, language: str = ENGLISH
             * (recipe != "multilingual")
         )
         return backbone.name
-    folder = cache.cache_folder("encoder", settings, overrides, BUILT_IN_SENTENCES, backbone.revision)
+    folder = cache.cache_folder("encoder", settings, overrides, _SENTENCES, backbone.revision)
     with cache.building(folder) if args.process_index == 0 else nullcontext():
         if broadcast_object_list([folders.is_finished(folder / "pretrained")])[0]:
             log.info(f"Starting from the encoder in {folder}, which an earlier run made.")
             return folder / "pretrained"
 
         load_pipeline(DEFAULT_PIPELINE)
-        log.info(f"No checkpoint is named, so the lookup table and an encoder are built first, only once, in {folder}.")
-        source = built_in_text(BUILT_IN_SENTENCES)
+        log.info(
+            f"The default encoder is built first, only once, in {folder}. That takes some minutes. To skip it, add "
+            f"--model_name_or_path {backbone.name}, which classifies as well but explains without trees and concepts."
+        )
+        text: dict[str, Any] = {
+            "train_file": built_in_text(_SENTENCES + _HELD_OUT_SENTENCES, slice(_SENTENCES)),
+            "validation_file": built_in_text(_SENTENCES + _HELD_OUT_SENTENCES, slice(_SENTENCES, None)),
+        }
         shared = {name: getattr(args, name) for name in _DEVICE_FLAGS}
-        pretrain(folder / "pretrained", recipe=recipe, train_file=source, overwrite=True, **overrides, **shared)
+        pretrain(folder / "pretrained", recipe=recipe, overwrite=True, **text, **overrides, **shared)
     return folder / "pretrained"

@@ -12,16 +12,19 @@ from torch.nn import functional
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments
 
 from vlgbert.classification.classifier_trainer import distributed_predict, text_logits
+from vlgbert.classification.discriminant import LinearHead
 from vlgbert.classification.hyperparameters import HYPERPARAMETERS
 from vlgbert.classification.label_terms import LabelledRow, LabelTerm, labelled_rows
 from vlgbert.classification.labelled_data import Splits
-from vlgbert.classification.linear_probe import LinearHead
+from vlgbert.classification.linear_probe import Embeddings
 from vlgbert.corpora.examples import Examples, Text
+from vlgbert.corpora.labels.class_names import rest_class
 from vlgbert.corpora.splits import deal_folds
 from vlgbert.corpora.tasks import Task
 from vlgbert.heads_vlgbert import FixedLength
 from vlgbert.inference.encoding import Encoded, encode_texts, encode_whole, run_in_windows
 from vlgbert.inference.torch_backend import on_device, output_layer
+from vlgbert.pooling_vlgbert import BACKGROUND_TEXTS
 from vlgbert.windows_vlgbert import Windows
 
 
@@ -31,6 +34,7 @@ class EncodedSplits:
 
     Args:
         names: By class id, a row for each class whose name or description has words.
+        rest_class: The id of the class that means "none of the rest", if there is one.
         folds: Each training row's fold.
     """
 
@@ -39,6 +43,7 @@ class EncodedSplits:
     test: list[LabelledRow]
     names: dict[int, LabelledRow]
     unlabelled: list[Encoded]
+    rest_class: int | None
     folds: np.ndarray
 
     @classmethod
@@ -46,13 +51,16 @@ class EncodedSplits:
         def encode(examples: Examples | None) -> list[LabelledRow]:
             return labelled_rows(examples, encode_whole(tokenizer, examples.texts), examples.schema) if examples else []
 
-        names = zip(splits.names.items(), encode_texts(tokenizer, list(splits.names.values()))[0], strict=True)
+        # A sentence lies nearer to the texts than a bare name does.
+        sentences = {index: f"This is about {words.rstrip('.')}." for index, words in splits.names.items()}
+        names = zip(sentences.items(), encode_texts(tokenizer, list(sentences.values()))[0], strict=True)
         return cls(
             train=encode(splits.train),
             validation=encode(splits.validation),
             test=encode(splits.test),
             names={index: {**row, "text": words, "target": index} for (index, words), row in names},
             unlabelled=encode_whole(tokenizer, unlabelled),
+            rest_class=rest_class(splits.train.schema),
             folds=np.array(deal_folds(splits.train, HYPERPARAMETERS.folds, seed), int),
         )
 
@@ -106,12 +114,19 @@ class Classifier:
         embeddings[list(names)] = self.embed(list(names.values()))
         return functional.normalize(embeddings)
 
+    def embed_background(self) -> Tensor:
+        """Return the unit embeddings of a few unrelated texts."""
+        return functional.normalize(self.embed(encode_texts(self.tokenizer, BACKGROUND_TEXTS)[0]))
+
     def get_head(self, input_length: float = FixedLength.length) -> LinearHead:
         """Return the output layer as a head on unit embeddings. Its own inputs have `input_length`."""
         weight, bias = (part.detach().cpu() for part in output_layer(self.model).parameters())
-        return LinearHead(weight * input_length, bias.flatten().clone())
+        return LinearHead(weight * input_length, bias.flatten() + weight @ self.model.centring.bias.detach().cpu())
 
     @torch.no_grad()
-    def set_head(self, head: LinearHead) -> None:
+    def set_head(self, head: LinearHead, embeddings: Embeddings) -> None:
+        """Make `head` the output layer, centred on the texts that it was fitted to."""
+        centre = torch.cat([embeddings.rows, embeddings.names[embeddings.names.any(dim=1)]]).mean(dim=0)
+        self.model.centring.bias.copy_(-FixedLength.length * centre)
         output_layer(self.model).weight.copy_(head.weight / FixedLength.length)
-        output_layer(self.model).bias.copy_(head.bias)
+        output_layer(self.model).bias.copy_(head(centre))

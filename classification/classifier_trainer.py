@@ -5,16 +5,17 @@ from functools import partial
 
 import numpy as np
 from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments
-from transformers.utils import ModelOutput
 
-from vlgbert.classification.label_terms import LabelledRow, LabelTerm, PairTerm
+from vlgbert.classification.label_terms import LabelledRow, LabelTerm
 from vlgbert.evaluation.metrics import score, selection_score
 from vlgbert.inference.encoding import Encoded, in_batches, padded_inputs, run_in_windows
 from vlgbert.inference.torch_backend import TorchBackend, batch_budget
 from vlgbert.training.batching import Collator
-from vlgbert.training.terms import Batch, Term
+from vlgbert.training.terms import Term
 from vlgbert.training.trainer import Trainer, gather_in_order, rank_indices, training_autocast
 from vlgbert.windows_vlgbert import Windows
+
+_ROWS_WORTH_PROGRESS = 1000
 
 
 def distributed_predict(
@@ -27,8 +28,9 @@ def distributed_predict(
     """Return what `run` gives for each row, by default its logits. The ranks share the work."""
     model.eval()
     local_rows = [rows[index] for index in rank_indices(len(rows), args)]
+    title = "Reading the texts" if len(local_rows) >= _ROWS_WORTH_PROGRESS else None
     with training_autocast(args):
-        found = in_batches(run or TorchBackend(model).logits, tokenizer, local_rows, batch_budget(model.device))
+        found = in_batches(run or TorchBackend(model).logits, tokenizer, local_rows, batch_budget(model.device), title)
     return np.array(gather_in_order(list(found)))
 
 
@@ -56,7 +58,6 @@ class ClassifierTrainer(Trainer):
         validation: Sequence[LabelledRow] = (),
     ):
         self.label, terms = label, [label, *others]
-        self._asked = {"output_pooled": True} if any(isinstance(term, PairTerm) for term in others) else {}
         super().__init__(
             model,
             args,
@@ -68,9 +69,6 @@ class ClassifierTrainer(Trainer):
             eval_dataset=validation or None,
             processing_class=tokenizer,
         )
-
-    def run_model(self, model: Callable[..., ModelOutput], batch: Batch) -> ModelOutput:
-        return super().run_model(partial(model, **self._asked), batch)
 
     def _scores(self, rows: Sequence[LabelledRow]) -> dict[str, float]:
         logits = self.label.unscale(text_logits(self.model, self.processing_class, rows, self.args))

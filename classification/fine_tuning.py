@@ -1,6 +1,7 @@
 """Fine-tune the encoder, from the linear probe's head or from a random one."""
 
 import copy
+import math
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -13,14 +14,15 @@ from transformers import TrainingArguments, set_seed
 from vlgbert.classification.auxiliary_syntax import AddTrees, AuxiliarySyntaxTerm, rows_for_trees
 from vlgbert.classification.classifier import Classifier, EncodedSplits
 from vlgbert.classification.classifier_trainer import ClassifierTrainer
+from vlgbert.classification.discriminant import LinearHead
 from vlgbert.classification.hyperparameters import HYPERPARAMETERS
-from vlgbert.classification.label_terms import GroundedWordsTerm, LabelledRow, PairTerm
-from vlgbert.classification.linear_probe import Embeddings, LinearHead
-from vlgbert.classification.long_texts import row_embeddings, training_windows
-from vlgbert.classification.probe_fitting import FittedProbe
+from vlgbert.classification.label_terms import GroundedWordsTerm, LabelledRow
+from vlgbert.classification.linear_probe import Embeddings
+from vlgbert.classification.long_texts import training_windows, with_rows
+from vlgbert.classification.probe_fitting import FittedProbe, embed_all_but_rows
 from vlgbert.classification.starting_classifier import FinetuneSettings
-from vlgbert.corpora.tasks import Task
 from vlgbert.heads_vlgbert import FixedLength, has_head
+from vlgbert.inference.torch_backend import output_layer
 from vlgbert.logs import log
 from vlgbert.pretraining.replay import ReplayExamples, grounded_word_examples
 from vlgbert.training.terms import Term
@@ -43,13 +45,11 @@ class _TrainingSetup:
         windows: For each training row, the inputs of its windows.
         names: The classes' names or descriptions, as extra training rows.
         replay: Grounded words whose embeddings must stay as they are, if the model has a visual head.
-        has_pair_term: Whether to add the contrastive loss on pairs of rows.
     """
 
     windows: list[list[LabelledRow]]
     names: list[LabelledRow]
     replay: ReplayExamples | None
-    has_pair_term: bool
     options: FinetuneSettings
 
     def rows(self, is_chosen: np.ndarray | None = None) -> list[LabelledRow]:
@@ -68,8 +68,6 @@ class _TrainingSetup:
             terms.append(
                 GroundedWordsTerm(model, self.replay, HYPERPARAMETERS.replayed_words, options.visual_weight, args)
             )
-        if self.has_pair_term:
-            terms.append(PairTerm(len(classifier.label.schema.classes)))
         return ClassifierTrainer(
             model, args, classifier.tokenizer, classifier.label, terms, options.head_learning_rate, rows, validation
         )
@@ -91,19 +89,21 @@ def fine_tune(
     model, tokenizer, args, task = classifier.model, classifier.tokenizer, classifier.args, classifier.task
     key_windows = fitted.key_windows if fitted else {}
     windows = classifier.windows
-    has_few_rows = bool(fitted and not fitted.probe.earlier and len(data.train) < HYPERPARAMETERS.few_rows)
     setup = _TrainingSetup(
         [training_windows(row, tokenizer, windows, key_windows.get(index)) for index, row in enumerate(data.train)],
         names=list(data.names.values()) if fitted and task.is_exclusive else [],
         replay=grounded_word_examples(model, tokenizer) if has_head(model, "visual") else None,
-        has_pair_term=has_few_rows and task.is_exclusive,
         options=options,
     )
     rows = setup.rows()
+    if fitted and task.is_exclusive:
+        classifier.label.weight = HYPERPARAMETERS.label_weight
+    if fitted and task.has_classes and not data.validation:
+        output_layer(model).requires_grad_(False)  # It is refitted afterwards, so only the encoder has to learn.
     untuned = classifier.copy_to("cpu") if fitted and not data.validation else None
     plan_epochs(len(rows))
     if fitted:
-        classifier.set_head(_softened(fitted.probe.fit(fitted.embeddings), task))
+        classifier.set_head(_starting_head(fitted), fitted.embeddings)
     if has_head(model, "syntax"):
         add_trees(model, tokenizer, rows_for_trees(rows), args)
     trainer = setup.trainer(classifier, rows, data.validation)
@@ -113,7 +113,7 @@ def fine_tune(
     # The copies' heads are refitted after training. This one must be too, or their scores would not describe it.
     embeddings = _embed_training_rows(classifier, data, fitted)
     head = fitted.probe.fit(embeddings, start=classifier.get_head())
-    classifier.set_head(head)
+    classifier.set_head(head, embeddings)
     out_of_fold = _cross_validate(untuned, data, fitted, setup, head(embeddings.rows).numpy())
     return FineTuning(trainer.state.global_step, runtime, out_of_fold)
 
@@ -133,10 +133,10 @@ def _cross_validate(
         log.info(f"Fine-tuning a copy on {is_trained.sum():,} of the rows, to score it on the others.")
         set_seed(args.seed)
         clone = replace(untuned.copy_to(args.device), args=args)
-        clone.set_head(_softened(probe.fit(fitted.embeddings, torch.from_numpy(is_trained)), clone.task))
+        clone.set_head(_starting_head(fitted, torch.from_numpy(is_trained)), fitted.embeddings)
         setup.trainer(clone, setup.rows(is_trained)).train()
         embeddings, tuned_head = _embed_training_rows(clone, data, fitted), clone.get_head()
-        held_out_logits = probe.out_of_fold(embeddings, data.folds, data.folds[is_held_out], tuned_head)[is_held_out]
+        held_out_logits = probe.out_of_fold(embeddings, data.folds, data.folds[is_held_out].tolist(), tuned_head)
         if clone.task.is_exclusive:
             # The temperature is fitted on these logits, so they must be on the final model's scale.
             in_sample = probe.fit(embeddings, start=tuned_head)(embeddings.rows).numpy()
@@ -159,12 +159,18 @@ def _half_run(args: TrainingArguments) -> TrainingArguments:
 def _embed_training_rows(classifier: Classifier, data: EncodedSplits, fitted: FittedProbe) -> Embeddings:
     windows = classifier.windows
     by_window = classifier.embed_windows(data.train, windows)
-    return row_embeddings(by_window, classifier.embed_names(data.names), fitted.key_windows, windows)
+    return with_rows(embed_all_but_rows(classifier, data, windows), by_window, fitted.key_windows)
 
 
-def _softened(head: LinearHead, task: Task) -> LinearHead:
-    """Return a less confident head, which leaves fine-tuning some loss to learn from."""
-    divisor = HYPERPARAMETERS.head_softening if task.is_exclusive else 1.0
+def _starting_head(fitted: FittedProbe, chosen: torch.Tensor | slice = slice(None)) -> LinearHead:
+    """Return the probe's head for the `chosen` rows, made unsure enough to leave fine-tuning a loss to learn from."""
+    probe, task = fitted.probe, fitted.probe.schema.task
+    head = probe.fit(fitted.embeddings, chosen)
     if not task.has_classes:  # Ridge regression's weights can be so large that any step overshoots.
-        divisor = max(1, float(head.weight.norm()) / FixedLength.length)
-    return LinearHead(head.weight / divisor, head.bias / divisor)
+        return head.scaled(1 / max(1, float(head.weight.norm()) / FixedLength.length))
+    if not task.is_exclusive:
+        return head
+    logits = head(fitted.embeddings.rows[chosen])
+    margin = float(logits.gather(1, probe.targets[chosen, None]).mean() - logits.mean())
+    wanted = HYPERPARAMETERS.starting_margin * math.log(logits.shape[1])
+    return head.scaled(wanted / max(margin, wanted / 100))

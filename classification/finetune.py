@@ -21,6 +21,8 @@ from vlgbert.classification.long_texts import candidate_windows
 from vlgbert.classification.planning import (
     asks_for_validation,
     checkpointing,
+    default_recipe,
+    is_probe_alone,
     plan_checkpoints,
     plan_epochs,
     usable_unlabelled,
@@ -38,6 +40,7 @@ from vlgbert.classification.selection import (
 from vlgbert.classification.starting_classifier import (
     FinetuneSettings,
     StartingClassifier,
+    freeze_lower_layers,
     is_english_only,
     load_classifier,
     takes_our_head,
@@ -51,7 +54,7 @@ from vlgbert.hub.stored import StoredModel
 from vlgbert.hub.training_rows import TrainingRows
 from vlgbert.inference.torch_backend import output_layer
 from vlgbert.logs import log
-from vlgbert.training.flags import DEFAULT_RECIPE, check_names, fill, given_settings, load_recipe
+from vlgbert.training.flags import check_names, fill, given_settings, load_recipe
 from vlgbert.training.runs import Run, training_arguments, with_precision
 from vlgbert.unused_flags import check_flags
 
@@ -61,7 +64,7 @@ SETTINGS = (FinetuneSettings, LabelledData, TrainingArguments)
 def finetune(
     output_dir: str | Path,
     *,
-    recipe: str = DEFAULT_RECIPE,
+    recipe: str | None = None,
     train_file: str | Path | None = None,
     validation_file: str | Path | None = None,
     test_file: str | Path | None = None,
@@ -106,7 +109,8 @@ def finetune(
 ) -> Metrics:
     """Train a classifier into `output_dir`, resuming an unfinished run there.
 
-    The arguments are the flags of `vlgbert finetune --help-all`. One that is None takes its value from the recipe.
+    The arguments are the flags of `vlgbert finetune --help-all`. One that is None takes its value from the recipe,
+    which is by default `laptop`, or `base` where `model_name_or_path` is a large model.
     Any other keyword is one of transformers' `TrainingArguments`.
 
     Returns:
@@ -114,6 +118,7 @@ def finetune(
         "out-of-fold". Where no row can be scored, `split` is None.
     """
     given = given_settings(locals())
+    recipe = recipe or default_recipe(model_name_or_path)
     settings = {**load_recipe(recipe, "finetune"), **given}
     check_names(SETTINGS, settings)
     options, sources = fill(FinetuneSettings, settings), fill(LabelledData, settings)
@@ -121,6 +126,8 @@ def finetune(
     backbone = options.model_name_or_path or load_recipe(recipe, "pretrain").get("model_name_or_path")
     settings = with_precision(settings, Path(output_dir), backbone)
     args = training_arguments({**checkpointing(given), **settings}, output_dir)
+    if args.max_steps <= 0 and (args.num_train_epochs < 0 or is_probe_alone(args) and not options.first_fit):
+        raise VLGBertError("Nothing to train: set --num_train_epochs or --max_steps above 0.")
     for_card = replace(options, model_name_or_path=backbone)
     run = Run(args, for_card, {"recipe": recipe, **settings}, keeps_checkpoints="save_total_limit" in given)
     with run.claiming([sources.train_file, sources.validation_file, sources.test_file, sources.classes_file]):
@@ -136,6 +143,8 @@ def _finetune(
     by_ancestors = TrainingRows.load(named) if named else TrainingRows()
     splits = _read_splits(run.args, recipe, options, sources, given, by_ancestors)
     plan_checkpoints(run.args, splits, given)
+    if is_probe_alone(run.args) and not options.first_fit:
+        raise VLGBertError("--num_train_epochs 0 gives the linear probe alone, which this architecture does not get.")
     run.check_flags(given, model_rules(options, named, splits.train.schema.task, len(splits.train), given))
     language = options.language or guess_language([" ".join(as_list(text)) for text in splits.texts])
     stored = named or StoredModel(cached_encoder(recipe, run.args, language))
@@ -144,7 +153,7 @@ def _finetune(
 
     # Fit a linear probe.
     scorable = scorable_rows(classifier, data, ~by_ancestors.contains(splits.train.texts))
-    fitted = fit_linear_probe(classifier, data, start) if options.first_fit else None
+    fitted = fit_linear_probe(classifier, data, start, options.class_weights) if options.first_fit else None
     frozen = evaluate_probe(classifier, data, fitted, scorable) if fitted else None
 
     if frozen and (reason := reason_not_to_tune(classifier, data, frozen)):
@@ -158,7 +167,7 @@ def _finetune(
 
         # Select.
         chosen = evaluate_tuned(classifier, data, tuning, scorable, frozen)
-        if fitted and frozen and not tuning_helps(classifier, data, fitted, frozen, chosen):
+        if frozen and not tuning_helps(classifier, data, frozen, chosen):
             log.info("Fine-tuning did not help on rows that it had not seen, so the linear probe is kept.")
             classifier.model.load_state_dict(frozen_weights)
             chosen = frozen
@@ -203,7 +212,7 @@ def _load_model(
     add_emoji(model, tokenizer, splits.texts)
     model.config.english_only = is_english_only(stored, language, splits.train.texts)
     if not options.model_name_or_path and len(splits.train) < HYPERPARAMETERS.few_rows:
-        model.base_model.embeddings.requires_grad_(False)  # So few rows cannot improve the cached encoder's.
+        freeze_lower_layers(model)
     unlabelled = usable_unlabelled(splits.train, options.first_fit, _data_seed(args))
     data = EncodedSplits.of(splits, unlabelled, tokenizer, _data_seed(args))
     label = LabelTerm(splits.train.schema, data.train, options.class_weights, args)
@@ -225,5 +234,7 @@ def _probe_settings(fitted: FittedProbe | None) -> dict[str, object]:
     """Return what the manifest records of the linear probe."""
     if not fitted:
         return {"first_fit": None}
-    selected = {name: getattr(fitted.probe, name) for name in ("name_weight", "penalty", "uses_unlabelled")}
+    names = ("name_weight", "unlabelled_weight", "earlier_weight", "scale")
+    selected = {name: round(getattr(fitted.probe, name), 2) for name in names}
+    selected["uses_unlabelled"] = fitted.embeddings.unlabelled is not None and selected["unlabelled_weight"] > 0
     return {"first_fit": selected, "hyperparameters": asdict(HYPERPARAMETERS)}

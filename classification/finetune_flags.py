@@ -9,9 +9,9 @@ from vlgbert.hub.stored import StoredModel
 from vlgbert.unused_flags import Rule
 
 _GRADIENT_STEPS = (
-    "learning_rate head_learning_rate num_train_epochs max_steps min_steps warmup_steps weight_decay dropout "
+    "learning_rate head_learning_rate max_steps min_steps warmup_steps weight_decay dropout "
     "attention_dropout per_device_train_batch_size gradient_accumulation_steps lr_scheduler_type optim "
-    "label_smoothing_factor syntax_weight class_weights max_train_samples validation_share"
+    "label_smoothing_factor syntax_weight"
 )
 
 
@@ -38,9 +38,12 @@ def model_rules(
     options: FinetuneSettings, start: StoredModel | None, task: Task, rows: int, given: Mapping[str, object]
 ) -> list[Rule]:
     """Return the rules that depend on the starting model and the task. Without a `start`, the recipe builds one."""
+    is_probe_alone = given.get("num_train_epochs") == 0 and "max_steps" not in given
     lacks = {head: start is not None and head not in start.heads for head in ("syntax", "visual")}
     return [
-        (not rows, "without labelled rows", _GRADIENT_STEPS),
+        (not rows, "without labelled rows", f"{_GRADIENT_STEPS} class_weights max_train_samples validation_share"),
+        (not rows and not is_probe_alone, "without labelled rows", "num_train_epochs"),
+        (is_probe_alone, "with --num_train_epochs 0", _GRADIENT_STEPS),
         (not task.has_classes, "on regression, which has no classes", "class_weights"),
         (not task.is_exclusive, "unless each row has one label", "label_smoothing_factor"),
         ({"num_train_epochs", "max_steps"} & set(given), "with --num_train_epochs or --max_steps", "min_steps"),

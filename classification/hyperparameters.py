@@ -12,21 +12,25 @@ class Hyperparameters:
         folds: The number of folds for that.
         fewest_new_rows: With fewer rows that the starting model has not learnt, the others help to select the model.
             They never score it.
-        cosine_scale: Turns the cosine with a class's prototype into a logit.
-        name_weights: The candidates for how many rows a class's name counts as. The first is the default.
-        penalties: The candidates for the L2 penalty on leaving the prototypes. The first is the default.
-        default_margin: By how many nats, summed over all rows, a candidate must beat the default. Few rows favour
-            some candidate by luck.
-        most_unlabelled_rows: How many unlabelled rows are read.
-        kmeans_rounds: The rounds of soft k-means on those rows.
-        kmeans_scale: Turns a cosine into a logit in its assignment step.
-        unlabelled_rows_per_class: All unlabelled rows together weigh at most this many labelled rows for each class.
-        least_agreement: The share of confident predictions that soft k-means must leave unchanged to be used.
-        fewest_rows_per_cluster: With fewer unlabelled rows for each class, it is not tried.
+        shrinkage: The covariance starts from this many rows for each dimension, spread evenly in all directions.
+        rows_to_trust_length: With this many rows, a class's distance from the centre is half its own, and half the
+            usual one.
+        name_reach: How far a class's mean lies towards its name, for finding the centre where a class has no row.
+        centre_weight: For a class that means "none of the rest", how many rows at the centre each other class adds.
+        prior_power: A class's frequency counts to this power. 1 would serve accuracy, and 0 each class's recall.
+        scale: Turns the discriminant's scores into logits, where no held-out rows can set that.
+        name_weights, unlabelled_weights, earlier_weights: The candidates for those weights of `LinearProbe`.
+        rows_to_weigh: About how many held-out rows judge the candidates.
+        unlabelled_rows_per_class, fewest_unlabelled_rows: How many unlabelled rows are read, if there are so many.
+        em_rounds: The rounds of expectation-maximisation on those rows.
+        em_sharpness: The standard deviation of the logits by which those rounds share a row among the classes.
         short_text: A text of at most this many tokens is always read as one input.
         rows_to_choose_windows: The size of the sample on which ways of reading long texts are compared.
         most_training_windows: How many windows of one text are fine-tuned on, so that it does not outweigh other rows.
-        head_softening: Divides the probe's logits before fine-tuning. A head that fits its rows gives no gradient.
+        starting_margin: Fine-tuning starts with each row's right logit above its mean logit by this, times the log of
+            the number of classes. A head that already fits its rows would give no gradient.
+        label_weight: The weight of the label's loss under that soft head, whose gradient would otherwise be lost
+            beside those of the trees and the grounded words.
         selection_margin: By how many nats a row fine-tuning may lose to the probe in cross-validation, and still be
             kept. Its copies there have seen half the rows, and so understate it.
         replayed_words: How many grounded words are replayed at a time, to keep them in place.
@@ -35,20 +39,25 @@ class Hyperparameters:
     few_rows: int = 2000
     folds: int = 8
     fewest_new_rows: int = 20
-    cosine_scale: float = 20
-    name_weights: tuple[float, ...] = (4, 1, 10)
-    penalties: tuple[float, ...] = (0.3, 0.03, 3)
-    default_margin: float = 1.0
-    most_unlabelled_rows: int = 5000
-    kmeans_rounds: int = 10
-    kmeans_scale: float = 40
-    unlabelled_rows_per_class: int = 40
-    least_agreement: float = 0.75
-    fewest_rows_per_cluster: int = 5
+    shrinkage: float = 3
+    rows_to_trust_length: float = 10
+    name_reach: float = 0.3
+    centre_weight: float = 3
+    prior_power: float = 0.5
+    scale: float = 20
+    name_weights: tuple[float, ...] = (0.3, 3, 6)
+    unlabelled_weights: tuple[float, ...] = (0, 10, 40)
+    earlier_weights: tuple[float, ...] = (1, 10, 100)
+    rows_to_weigh: int = 2000
+    unlabelled_rows_per_class: int = 50
+    fewest_unlabelled_rows: int = 500
+    em_rounds: int = 5
+    em_sharpness: float = 5
     short_text: int = 64
     rows_to_choose_windows: int = 400
     most_training_windows: int = 8
-    head_softening: float = 2
+    starting_margin: float = 0.6
+    label_weight: float = 8
     selection_margin: float = 0.05
     replayed_words: int = 16
 

@@ -6,10 +6,10 @@ from typing import NotRequired, TypedDict
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 from transformers import TrainingArguments
 from transformers.utils import ModelOutput
 
+from vlgbert.classification.hyperparameters import HYPERPARAMETERS
 from vlgbert.corpora.examples import Examples, Text
 from vlgbert.corpora.schema import Schema
 from vlgbert.inference.encoding import Encoded
@@ -47,8 +47,10 @@ class LabelTerm(Term[LabelledRow]):
         if not schema.task.has_classes:
             self.centre, self.scale = float(targets.mean()), float(targets.std()) or 1.0
         self.weights: Tensor | None = None
-        if class_weights and len(rows):
-            self.weights = torch.tensor(schema.task.class_weights(targets, len(schema.classes))).float().to(args.device)
+        if (class_weights or schema.task.is_exclusive) and len(rows):
+            power = 1 if class_weights else 1 - HYPERPARAMETERS.prior_power
+            weights = schema.task.class_weights(targets, len(schema.classes)) ** power
+            self.weights = torch.tensor(weights).float().to(args.device)
 
     def target_array(self, rows: Sequence[LabelledRow]) -> np.ndarray:
         return np.array([row["target"] for row in rows], int if self.schema.task.is_exclusive else float)
@@ -77,23 +79,3 @@ class GroundedWordsTerm(ReplayTerm[LabelledRow]):
     """Keeps grounded words' embeddings where pretraining put them, so that the frozen visual head still reads them."""
 
     steps_apart = 4  # A forward pass costs much the same for a few words as for many.
-
-
-class PairTerm(Term[LabelledRow]):
-    """Pulls the cosine of two rows to 1 within a class and to 0 between classes, as SetFit does, for a whole batch.
-
-    The head soon fits a few rows, and the label's loss then teaches the encoder nothing. Among many classes some are
-    rightly alike, so this term's weight falls with their number.
-    """
-
-    name = "pair"
-
-    def __init__(self, classes: int):
-        self.weight = min(8.0, (16 / classes) ** 2)
-
-    def summed_loss(self, output: ModelOutput, batch: Batch) -> Tensor:
-        vectors, targets = functional.normalize(output.pooled.float()), batch["targets"]
-        same = targets[:, None] == targets
-        errors = (vectors @ vectors.T - same.float()).square()
-        sides = (same & ~torch.eye(len(same), dtype=torch.bool, device=same.device), ~same)
-        return len(same) * torch.stack([(errors * side).sum() / side.sum().clamp(min=1) for side in sides]).sum()

@@ -1,37 +1,31 @@
-"""A linear head on frozen embeddings, fitted from the rows, the classes' names, and an earlier classifier's head."""
+"""A linear head on frozen embeddings: its fit for each kind of task, its cross-validation, and its weights."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy import optimize, special
 from sklearn.linear_model import RidgeCV
 from torch import Tensor
 from torch.nn import functional
 
+from vlgbert.classification.discriminant import Discriminant, LinearHead
 from vlgbert.classification.hyperparameters import HYPERPARAMETERS
 from vlgbert.corpora.schema import Schema
-from vlgbert.evaluation.metrics import calibrated_loss
-
-
-class LinearHead(NamedTuple):
-    weight: Tensor
-    bias: Tensor
-
-    def __call__(self, embeddings: Tensor) -> Tensor:
-        return embeddings @ self.weight.T + self.bias
 
 
 @dataclass(frozen=True)
 class Embeddings:
-    """Unit vectors from one encoder. `names` has one for each class, or zeros where its name has no words.
+    """Unit vectors from one encoder. `Discriminant` describes `names`, `background` and `unlabelled`.
 
     A row in `windows` is fitted by its vector in `rows`, but scored by what `pool` makes of all its windows' logits.
     """
 
     rows: Tensor
     names: Tensor
+    background: Tensor
     unlabelled: Tensor | None = None
     windows: Mapping[int, Tensor] = field(default_factory=dict)
     pool: Callable[[np.ndarray], np.ndarray] | None = None
@@ -47,121 +41,126 @@ class Embeddings:
 
 @dataclass(frozen=True)
 class LinearProbe:
-    """A class starts at its prototype, the mean of its rows and its name, and logistic regression moves it from there.
+    """Discriminant analysis for classes, and ridge regression for numbers. Both are solved without a gradient step.
 
     Args:
         earlier: An earlier classifier's head. Only its rows for the `kept_classes` count.
-        name_weight: How many rows a name counts as.
-        penalty: The weight of the squared distance from the start. With None, the head stays at the start.
+        is_balanced: Whether a rare class is as likely as a common one, before the text is read.
+        name_weight, unlabelled_weight, rest_class: See `Discriminant`.
+        earlier_weight: How many rows of each class the earlier head counts as.
+        scale: Turns the discriminant's scores into logits.
     """
 
     schema: Schema
     targets: Tensor
     earlier: LinearHead | None = None
     kept_classes: Tensor | None = None
-    class_weights: Tensor | None = None
-    name_weight: float = HYPERPARAMETERS.name_weights[0]
-    penalty: float | None = None
-    uses_unlabelled: bool = False
+    rest_class: int | None = None
+    is_balanced: bool = False
+    name_weight: float = float(np.mean(HYPERPARAMETERS.name_weights))
+    unlabelled_weight: float = float(np.mean(HYPERPARAMETERS.unlabelled_weights))
+    earlier_weight: float = float(np.mean(HYPERPARAMETERS.earlier_weights))
+    scale: float = HYPERPARAMETERS.scale
 
     def fit(
         self, embeddings: Embeddings, chosen: Tensor | slice = slice(None), start: LinearHead | None = None
     ) -> LinearHead:
-        """Return the head for the `chosen` rows. After fine-tuning, the head that was trained is the better `start`."""
-        rows, targets = embeddings.rows[chosen], self.targets[chosen]
-        if not self.schema.task.has_classes:
+        """Return the head for the `chosen` rows. A regressor's is fitted to the errors of `start`, if there is one."""
+        rows, targets, task = embeddings.rows[chosen], self.targets[chosen], self.schema.task
+        if not task.has_classes:
             return _ridge_regression(rows, targets, start)
-        start = start or self._prototypes(rows, targets, embeddings)
-        if self.penalty is None or not len(rows):
-            return start
-        return self._logistic_regression(rows, targets, start, self.penalty)
+        discriminant = Discriminant(
+            embeddings.names,
+            embeddings.background,
+            self.name_weight,
+            embeddings.unlabelled,
+            self.unlabelled_weight,
+            self.rest_class,
+        )
+        scores = (discriminant.one_class_each if task.is_exclusive else discriminant.any_classes)(rows, targets)
+        head = scores.scaled(self.scale, self._prior_logits())
+        if self.earlier is None or self.kept_classes is None:
+            return head
+        counts = self._counts(targets)
+        earlier_shares = self.kept_classes * self.earlier_weight / (self.earlier_weight + counts)
+        return _mixed(head, self.earlier, earlier_shares, task.is_exclusive)
 
     def out_of_fold(
         self,
         embeddings: Embeddings,
         folds: np.ndarray,
-        wanted: np.ndarray | None = None,
+        wanted: Sequence[int] | None = None,
         start: LinearHead | None = None,
     ) -> np.ndarray:
-        """Return each row's logits from a head fitted without its fold. Only the `wanted` folds are filled in."""
-        logits = np.zeros((len(folds), len(self.schema.classes)))
-        for fold in np.unique(folds if wanted is None else wanted):
-            is_held = folds == fold
-            logits[is_held] = embeddings.logits(self.fit(embeddings, torch.from_numpy(~is_held), start), is_held)
+        """Return the logits of the rows in the `wanted` folds, or in all, each from a head fitted without its fold.
+
+        Leaving out one row at a time would be as quick, but its copies would stay in and flatter the scores.
+        """
+        scored = folds if wanted is None else folds[np.isin(folds, wanted)]
+        logits = np.zeros((len(scored), len(self.schema.classes)), np.float32)
+        for fold in np.unique(scored):
+            head = self.fit(embeddings, torch.from_numpy(folds != fold), start)
+            logits[scored == fold] = embeddings.logits(head, folds == fold)
         return logits
 
-    def select_hyperparameters(self, embeddings: Embeddings, folds: np.ndarray) -> Self:
-        """Return the probe with the settings, chosen one after another, that give the lowest out-of-fold loss."""
-        task, margin = self.schema.task, HYPERPARAMETERS.default_margin
-        if not task.has_classes:
+    def weighed(self, embeddings: Embeddings, folds: np.ndarray) -> Self:
+        """Return the probe with the weights and the scale that cross-validation supports.
+
+        Each weight is the mean of its candidates, weighted by how likely each makes the held-out labels. A few rows
+        therefore leave it near the middle, and no further row can make it jump.
+        """
+        if not self.schema.task.has_classes or len(np.unique(folds)) < 2:
             return self
-        if len(np.unique(folds)) < 2:
-            return replace(self, uses_unlabelled=self._clusters_agree(embeddings))
-
-        def best(candidates: list[Self], margin: float) -> Self:
-            losses = [
-                calibrated_loss(each.out_of_fold(embeddings, folds), self.targets.numpy(), task) for each in candidates
-            ]
-            losses[0] -= margin / len(folds)
-            return candidates[int(np.argmin(losses))]
-
+        candidates = {
+            "name_weight": HYPERPARAMETERS.name_weights if embeddings.names.any() else (),
+            "unlabelled_weight": () if embeddings.unlabelled is None else HYPERPARAMETERS.unlabelled_weights,
+            "earlier_weight": () if self.earlier is None else HYPERPARAMETERS.earlier_weights,
+        }
         probe = self
-        if embeddings.names.any():
-            probe = best([replace(probe, name_weight=weight) for weight in HYPERPARAMETERS.name_weights], margin)
-        if probe._clusters_agree(embeddings):
-            probe = best([replace(probe, uses_unlabelled=True), probe], 3 * margin)
-        return best([replace(probe, penalty=penalty) for penalty in HYPERPARAMETERS.penalties], margin)
+        for name, weights in candidates.items():
+            if weights:
+                losses = np.array([probe._with(name, weight)._best_scale(embeddings, folds)[1] for weight in weights])
+                probe = probe._with(name, float(special.softmax(-losses) @ weights))
+        return replace(probe, scale=probe._best_scale(embeddings, folds)[0])
 
     def memberships(self, targets: Tensor) -> Tensor:
         """Return [rows, classes], with a 1 where a row has a class."""
-        return (
-            functional.one_hot(targets, len(self.schema.classes)).float() if self.schema.task.is_exclusive else targets
+        is_exclusive = self.schema.task.is_exclusive
+        return functional.one_hot(targets, len(self.schema.classes)).float() if is_exclusive else targets
+
+    def _with(self, name: str, value: Any) -> Self:
+        return replace(self, **{name: value})
+
+    def _best_scale(self, embeddings: Embeddings, folds: np.ndarray) -> tuple[float, float]:
+        """Return the scale under which held-out labels are likeliest, and their summed log-loss under it."""
+        sizes = np.bincount(folds)
+        wanted = np.flatnonzero(sizes.cumsum() - sizes < HYPERPARAMETERS.rows_to_weigh).tolist()
+        targets, task = self.targets.numpy()[np.isin(folds, wanted)], self.schema.task
+        prior = self._prior_logits().numpy()
+        evidence = self.out_of_fold(embeddings, folds, wanted) - prior
+        best = optimize.minimize_scalar(
+            lambda log_factor: task.log_loss(np.exp(log_factor) * evidence + prior, targets, 1 / (len(targets) + 1)),
+            bounds=np.log([1 / 20, 20]),
+            options={"xatol": 0.01},
         )
+        # An earlier head has its own scale, which the new classes are brought to.
+        factor = 1.0 if self.earlier else float(np.exp(best.x))
+        return self.scale * factor, float(best.fun) * targets.size
 
-    def _clusters_agree(self, embeddings: Embeddings) -> bool:
-        """Return whether soft k-means keeps the confident predictions. The texts may cluster by something else."""
-        unlabelled = embeddings.unlabelled
-        if unlabelled is None or not self.schema.task.is_exclusive or self.earlier:
-            return False
-        if len(unlabelled) < max(len(embeddings.rows), HYPERPARAMETERS.fewest_rows_per_cluster * len(embeddings.names)):
-            return False
-        before, after = (replace(self, uses_unlabelled=uses).fit(embeddings)(unlabelled) for uses in (False, True))
-        margins = -before.topk(2).values.diff()[:, 0]
-        is_unchanged = (before.argmax(1) == after.argmax(1))[margins >= margins.median()]
-        return bool(is_unchanged.float().mean() >= HYPERPARAMETERS.least_agreement)
+    def _counts(self, targets: Tensor) -> Tensor:
+        is_exclusive = self.schema.task.is_exclusive
+        return torch.bincount(targets, minlength=len(self.schema.classes)) if is_exclusive else targets.sum(dim=0)
 
-    def _prototypes(self, rows: Tensor, targets: Tensor, embeddings: Embeddings) -> LinearHead:
-        members, names, scale = self.memberships(targets), embeddings.names, HYPERPARAMETERS.cosine_scale
-        sums, is_exclusive = members.T @ rows + self.name_weight * names, self.schema.task.is_exclusive
-        if not is_exclusive:  # Each label is set against the average row, at the odds that it has.
-            centre, counts = rows.mean(dim=0), members.sum(dim=0) + self.name_weight * names.any(dim=1)
-            weight = scale * (sums / counts.clamp(min=1)[:, None] - centre)
-            head = LinearHead(weight, ((members.sum(dim=0) + 0.5) / (len(rows) + 1)).logit() - weight @ centre)
-        elif self.uses_unlabelled and embeddings.unlabelled is not None:
-            head = _soft_kmeans(rows, members, self.name_weight, names, embeddings.unlabelled)
-        else:
-            if len(rows):  # Texts are more alike than a text and a name, so a class with only a name would never win.
-                is_absent = members.sum(dim=0) == 0
-                sums[is_absent] += rows.sum(dim=0) / (~is_absent).sum()
-            head = LinearHead(scale * functional.normalize(sums), torch.zeros(len(sums)))
-        if self.earlier is None or self.kept_classes is None:
-            return head
-        return _keeping_classes(head, self.earlier, self.kept_classes, is_exclusive)
-
-    def _logistic_regression(self, rows: Tensor, targets: Tensor, start: LinearHead, penalty: float) -> LinearHead:
-        change = LinearHead(*(torch.zeros_like(part, requires_grad=True) for part in start))
-        optimiser = torch.optim.LBFGS(change, max_iter=30, line_search_fn="strong_wolfe")
-        start_logits = start(rows)
-
-        def loss() -> Tensor:
-            optimiser.zero_grad()
-            summed = self.schema.task.loss(start_logits + change(rows), targets, self.class_weights)
-            total = summed + penalty / 2 * sum(part.square().sum() for part in change)
-            total.backward()
-            return total
-
-        optimiser.step(loss)
-        return LinearHead(start.weight + change.weight.detach(), start.bias + change.bias.detach())
+    def _prior_logits(self) -> Tensor:
+        """Return the classes' logits before the text is read, from their shares of all the rows."""
+        counts = self._counts(self.targets) + 1.0
+        if self.is_balanced:
+            return torch.zeros_like(counts)
+        if not self.schema.task.is_exclusive:
+            return (counts / (len(self.targets) + 2)).logit()
+        # A class that is only named has not been counted, and may be as common as any.
+        counts[counts == 1] = counts.mean()
+        return HYPERPARAMETERS.prior_power * (counts / counts.mean()).log()
 
 
 def _ridge_regression(rows: Tensor, targets: Tensor, start: LinearHead | None) -> LinearHead:
@@ -172,28 +171,12 @@ def _ridge_regression(rows: Tensor, targets: Tensor, start: LinearHead | None) -
     return LinearHead(start.weight + torch.tensor(fitted.coef_).float(), start.bias + float(fitted.intercept_))
 
 
-def _soft_kmeans(rows: Tensor, members: Tensor, name_weight: float, names: Tensor, unlabelled: Tensor) -> LinearHead:
-    """Move each prototype towards the unlabelled rows that it attracts, while its labelled rows hold it back."""
-    centre = torch.cat([rows, unlabelled]).mean(dim=0)
-    is_named = names.any(dim=1, keepdim=True)
-    # Names are words and not texts, so they have a centre of their own.
-    centred_names = is_named * (names - names.sum(dim=0) / is_named.sum().clamp(min=2))
-    anchors, centred = members.T @ (rows - centre) + name_weight * centred_names, unlabelled - centre
-    share = min(1, HYPERPARAMETERS.unlabelled_rows_per_class * len(anchors) / len(centred))
-    prototypes = functional.normalize(anchors, dim=1)
-    for _ in range(HYPERPARAMETERS.kmeans_rounds):
-        attracted = (HYPERPARAMETERS.kmeans_scale * centred @ prototypes.T).softmax(dim=1).T @ centred
-        prototypes = functional.normalize(anchors + share * attracted, dim=1)
-    weight = HYPERPARAMETERS.cosine_scale * prototypes
-    return LinearHead(weight, -weight @ centre)
-
-
-def _keeping_classes(fresh: LinearHead, earlier: LinearHead, kept: Tensor, is_exclusive: bool) -> LinearHead:
-    """Return a head with the `earlier` rows for the kept classes, and the others moved onto the same scale."""
-    old, new = (torch.column_stack(head) for head in (earlier, fresh))
+def _mixed(fresh: LinearHead, earlier: LinearHead, earlier_shares: Tensor, is_exclusive: bool) -> LinearHead:
+    """Return each class's mix of the two heads, once the fresh one is on the earlier one's scale."""
+    old, new, kept = torch.column_stack(earlier), torch.column_stack(fresh), earlier_shares > 0
     if is_exclusive and kept.sum() > 1:
         old_centre, new_centre = old[kept].mean(dim=0), new[kept].mean(dim=0)
         spread = (old[kept] - old_centre).norm() / (new[kept] - new_centre).norm().clamp(min=1)
         new = old_centre + spread * (new - new_centre)
-    mixed = torch.where(kept[:, None], old, new)
+    mixed = torch.lerp(new, old, earlier_shares[:, None])
     return LinearHead(mixed[:, :-1], mixed[:, -1])

@@ -36,31 +36,29 @@ def candidate_windows(tokenizer: PreTrainedTokenizerBase, rows: Sequence[Encoded
     return [replace(by_sentence, longest=min(by_mean.longest, max(HYPERPARAMETERS.short_text, int(np.ceil(longest)))))]
 
 
-def row_embeddings(
-    vectors: Sequence[Tensor], names: Tensor, key_windows: dict[int, int], windows: Windows
-) -> Embeddings:
-    """Return one vector for each row, from its windows' unit `vectors`: its key window's, or else their mean."""
+def with_rows(embeddings: Embeddings, vectors: Sequence[Tensor], key_windows: dict[int, int]) -> Embeddings:
+    """Return the embeddings with these rows. Each is its key window's unit vector, or else its windows' mean."""
     rows = [
         by_window[key_windows[row]] if row in key_windows else by_window.mean(dim=0)
         for row, by_window in enumerate(vectors)
     ]
-    stacked = torch.stack(rows) if rows else names[:0]
-    return Embeddings(stacked, names, windows={row: vectors[row] for row in key_windows}, pool=windows.pool)
+    stacked = torch.stack(rows) if rows else embeddings.names[:0]
+    return replace(embeddings, rows=stacked, windows={row: vectors[row] for row in key_windows})
 
 
 def find_key_windows(
-    probe: LinearProbe, vectors: Sequence[Tensor], names: Tensor, folds: np.ndarray, windows: Windows
+    probe: LinearProbe, vectors: Sequence[Tensor], others: Embeddings, folds: np.ndarray, windows: Windows
 ) -> dict[int, int]:
     """Return, for each row with several windows, the one that speaks most for the row's label.
 
     The judge is a probe fitted on the other folds. One that had seen the row would favour its oddest sentence.
     """
-    if windows.pooling == "mean":
+    long_rows = [row for row, by_window in enumerate(vectors) if len(by_window) > 1]
+    if windows.pooling == "mean" or not long_rows:
         return {}
     truth = probe.memberships(probe.targets)
     wanted = truth - truth.mean(dim=1, keepdim=True)
-    long_rows = [row for row, by_window in enumerate(vectors) if len(by_window) > 1]
-    embeddings, keys = row_embeddings(vectors, names, {}, windows), {}
+    embeddings, keys = with_rows(others, vectors, {}), {}
     for fold in np.unique(folds[long_rows]):
         head = probe.fit(embeddings, torch.from_numpy((folds != fold) | (folds == fold).all()))
         keys.update({row: int((head(vectors[row]) @ wanted[row]).argmax()) for row in long_rows if folds[row] == fold})

@@ -10,8 +10,11 @@ from vlgbert.classification.hyperparameters import HYPERPARAMETERS
 from vlgbert.classification.labelled_data import Splits
 from vlgbert.classification.starting_classifier import FinetuneSettings
 from vlgbert.corpora.examples import Examples, Text
+from vlgbert.hub.stored import StoredModel
 from vlgbert.logs import log
+from vlgbert.training.flags import SMALL_RECIPE
 
+_WIDEST_SMALL_MODEL = 512
 _MOST_STEPS_BETWEEN_SAVES = 600
 _NEED_VALIDATION = (
     "validation_share",
@@ -20,6 +23,17 @@ _NEED_VALIDATION = (
     "load_best_model_at_end",
     "metric_for_best_model",
 )
+
+
+def default_recipe(model_name_or_path: object) -> str:
+    """Return the recipe for a run that names none: the small one, unless it starts from a large model."""
+    is_large = model_name_or_path and StoredModel(str(model_name_or_path)).width > _WIDEST_SMALL_MODEL
+    return "base" if is_large else SMALL_RECIPE
+
+
+def is_probe_alone(args: TrainingArguments) -> bool:
+    """Return whether the user has asked for no fine-tuning."""
+    return args.max_steps <= 0 and args.num_train_epochs == 0
 
 
 def asks_for_validation(settings: Mapping[str, object]) -> bool:
@@ -40,7 +54,7 @@ def checkpointing(overrides: Mapping[str, object]) -> dict[str, object]:
 
 
 def plan_epochs(args: TrainingArguments, options: FinetuneSettings, overrides: Mapping[str, object], rows: int) -> None:
-    """Give a small file more epochs, and a higher rate. `rows` counts each window that is trained on."""
+    """Give a small file more epochs. `rows` counts each window that is trained on."""
     batches = math.ceil(rows / (args.train_batch_size * args.gradient_accumulation_steps))
     least_steps, most_epochs = (options.min_steps / 3, 10) if options.first_fit else (options.min_steps, 20)
     on_one_device = min(most_epochs, math.ceil(least_steps / batches))
@@ -51,8 +65,6 @@ def plan_epochs(args: TrainingArguments, options: FinetuneSettings, overrides: M
     if not {"num_train_epochs", "max_steps"} & set(overrides) and wanted > args.num_train_epochs:
         log.info(f"The file has few rows, so training takes {wanted} epochs. Set --num_train_epochs to change that.")
         args.num_train_epochs = wanted
-        if options.first_fit and "learning_rate" not in overrides:
-            args.learning_rate *= 2  # With so few steps, each must be larger.
 
 
 def plan_checkpoints(args: TrainingArguments, splits: Splits, overrides: Mapping[str, object]) -> None:
@@ -70,12 +82,13 @@ def plan_checkpoints(args: TrainingArguments, splits: Splits, overrides: Mapping
 
 def usable_unlabelled(train: Examples, has_first_fit: bool, seed: int) -> list[Text]:
     """Return the unlabelled texts that the linear probe can learn from."""
-    texts, most = train.unlabelled, HYPERPARAMETERS.most_unlabelled_rows
+    texts, classes = train.unlabelled, len(train.schema.classes)
+    most = max(HYPERPARAMETERS.fewest_unlabelled_rows, HYPERPARAMETERS.unlabelled_rows_per_class * classes)
     if texts and not (has_first_fit and train.schema.task.is_exclusive):
         log.warning(
             f"{len(texts):,} unlabelled row(s) are left out: only the linear probe of a single-label task can use them."
         )
         return []
     if len(texts) > most:
-        log.warning(f"Reading {most:,} of the {len(texts):,} unlabelled rows, drawn at random.")
+        log.info(f"Reading {most:,} of the {len(texts):,} unlabelled rows, drawn at random. More would add little.")
     return random.Random(seed).sample(texts, min(len(texts), most))

@@ -4,12 +4,13 @@ import math
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
-from torch import Tensor
+import torch
 
 from vlgbert.classification.classifier import Classifier, EncodedSplits
+from vlgbert.classification.discriminant import LinearHead
 from vlgbert.classification.hyperparameters import HYPERPARAMETERS
-from vlgbert.classification.linear_probe import Embeddings, LinearHead, LinearProbe
-from vlgbert.classification.long_texts import candidate_windows, find_key_windows, row_embeddings
+from vlgbert.classification.linear_probe import Embeddings, LinearProbe
+from vlgbert.classification.long_texts import candidate_windows, find_key_windows, with_rows
 from vlgbert.classification.starting_classifier import StartingClassifier
 from vlgbert.evaluation.metrics import calibrated_loss
 from vlgbert.inference.encoding import encode_texts
@@ -26,7 +27,9 @@ class FittedProbe:
     key_windows: dict[int, int]
 
 
-def fit_linear_probe(classifier: Classifier, data: EncodedSplits, start: StartingClassifier) -> FittedProbe:
+def fit_linear_probe(
+    classifier: Classifier, data: EncodedSplits, start: StartingClassifier, is_balanced: bool
+) -> FittedProbe:
     """Fit a head on the frozen encoder, and give the classifier that head and its way of reading long texts."""
     log.info(f"Fitting a linear probe on the embeddings of {len(data.train) + len(data.unlabelled):,} texts.")
     label = classifier.label
@@ -35,25 +38,28 @@ def fit_linear_probe(classifier: Classifier, data: EncodedSplits, start: Startin
         label.scaled_targets(data.train),
         earlier=_earlier_head(classifier, data, start) if start.kept_classes.any() else None,
         kept_classes=start.kept_classes,
-        class_weights=None if label.weights is None else label.weights.cpu(),
+        rest_class=data.rest_class,
+        is_balanced=is_balanced,
     )
-    names = classifier.embed_names(data.names)
-    windows = _choose_windows(classifier, data, probe, names)
+    windows = _choose_windows(classifier, data, probe)
     classifier.model.config.text_windows = asdict(windows)
-    by_window = classifier.embed_windows(data.train, windows)
-    key_windows = find_key_windows(probe, by_window, names, data.folds, windows)
-    embeddings = row_embeddings(by_window, names, key_windows, windows)
+    others, by_window = embed_all_but_rows(classifier, data, windows), classifier.embed_windows(data.train, windows)
+    key_windows = find_key_windows(probe, by_window, others, data.folds, windows)
+    embeddings = with_rows(others, by_window, key_windows)
+    probe = probe.weighed(embeddings, data.folds)
     if data.unlabelled:
-        unlabelled = row_embeddings(classifier.embed_windows(data.unlabelled, windows), names, {}, windows)
-        embeddings = replace(embeddings, unlabelled=unlabelled.rows)
-    probe = probe.select_hyperparameters(embeddings, data.folds)
-    if data.unlabelled:
-        verdict = (
-            "fit the classes, and are used" if probe.uses_unlabelled else "show no sign of helping, and are not used"
-        )
-        log.info(f"The {len(data.unlabelled):,} unlabelled rows {verdict}.")
-    classifier.set_head(probe.fit(embeddings))
+        weight = min(len(data.unlabelled), probe.unlabelled_weight * len(label.schema.classes))
+        log.info(f"The {len(data.unlabelled):,} unlabelled rows together weigh as much as {weight:,.0f} labelled ones.")
+    classifier.set_head(probe.fit(embeddings), embeddings)
     return FittedProbe(probe, embeddings, key_windows)
+
+
+def embed_all_but_rows(classifier: Classifier, data: EncodedSplits, windows: Windows) -> Embeddings:
+    """Return the embeddings of the names, the background texts and the unlabelled rows."""
+    names = classifier.embed_names(data.names)
+    unlabelled = [vectors.mean(dim=0) for vectors in classifier.embed_windows(data.unlabelled, windows)]
+    stacked = torch.stack(unlabelled) if unlabelled else None
+    return Embeddings(names[:0], names, classifier.embed_background(), stacked, pool=windows.pool)
 
 
 def _earlier_head(classifier: Classifier, data: EncodedSplits, start: StartingClassifier) -> LinearHead:
@@ -66,7 +72,7 @@ def _earlier_head(classifier: Classifier, data: EncodedSplits, start: StartingCl
     )
 
 
-def _choose_windows(classifier: Classifier, data: EncodedSplits, probe: LinearProbe, names: Tensor) -> Windows:
+def _choose_windows(classifier: Classifier, data: EncodedSplits, probe: LinearProbe) -> Windows:
     """Return the way of reading under which the probe's out-of-fold loss is lowest, on a sample of the rows."""
     candidates = candidate_windows(classifier.tokenizer, [*data.train, *data.unlabelled], classifier.task)
     sample = np.sort(np.random.default_rng(0).permutation(len(data.train))[: HYPERPARAMETERS.rows_to_choose_windows])
@@ -76,8 +82,9 @@ def _choose_windows(classifier: Classifier, data: EncodedSplits, probe: LinearPr
     losses = []
     for windows in candidates:
         by_window = classifier.embed_windows([data.train[row] for row in sample], windows)
-        key_windows = find_key_windows(probe, by_window, names, folds, windows)
-        logits = probe.out_of_fold(row_embeddings(by_window, names, key_windows, windows), folds)
+        others = embed_all_but_rows(classifier, replace(data, unlabelled=[]), windows)
+        key_windows = find_key_windows(probe, by_window, others, folds, windows)
+        logits = probe.out_of_fold(with_rows(others, by_window, key_windows), folds)
         losses.append(calibrated_loss(logits, probe.targets.numpy(), classifier.task))
     losses[0] -= 1 / math.sqrt(len(sample))  # Few rows favour another candidate by luck.
     chosen = candidates[int(np.argmin(losses))]

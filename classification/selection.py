@@ -1,6 +1,7 @@
 """Choose between the linear probe and the fine-tuned model, on rows that neither has learnt."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from itertools import compress
 
@@ -10,6 +11,7 @@ from vlgbert.classification.classifier import Classifier, EncodedSplits
 from vlgbert.classification.fine_tuning import FineTuning
 from vlgbert.classification.hyperparameters import HYPERPARAMETERS
 from vlgbert.classification.label_terms import LabelledRow
+from vlgbert.classification.planning import is_probe_alone
 from vlgbert.classification.probe_fitting import FittedProbe
 from vlgbert.evaluation.metrics import calibrated_loss, fit_temperature
 
@@ -34,9 +36,8 @@ def scorable_rows(classifier: Classifier, data: EncodedSplits, is_new: np.ndarra
         scorable &= is_new
     if classifier.task.is_exclusive:
         targets = classifier.label.target_array(data.train)
-        pairs = zip(targets, data.folds, strict=True)
-        has_others = [target in data.names or (data.folds[targets == target] != fold).any() for target, fold in pairs]
-        scorable &= np.array(has_others, bool)
+        folds_of_class = Counter(target for target, _ in set(zip(targets, data.folds, strict=True)))
+        scorable &= np.array([target in data.names or folds_of_class[target] > 1 for target in targets], bool)
     return scorable
 
 
@@ -80,28 +81,25 @@ def evaluate_tuned(
 
 def reason_not_to_tune(classifier: Classifier, data: EncodedSplits, frozen: Candidate) -> str | None:
     """Return why fine-tuning should not even be tried, or None."""
+    if is_probe_alone(classifier.args):
+        return "--num_train_epochs is 0"
     if not (data.train and frozen.rows):
         return "No rows could show whether fine-tuning helps"
-    is_any_class_absent = classifier.task.is_exclusive and len({row["target"] for row in data.train}) < len(
-        classifier.label.schema.classes
-    )
-    return (
-        "Fine-tuning would forget the classes that have no rows"
-        if is_any_class_absent and not data.validation
-        else None
-    )
+    if classifier.task.is_exclusive and not data.validation:
+        absent = set(range(len(classifier.label.schema.classes))) - {row["target"] for row in data.train}
+        if absent - {data.rest_class}:
+            return "Fine-tuning would forget the classes that have no rows"
+    return None
 
 
-def tuning_helps(
-    classifier: Classifier, data: EncodedSplits, fitted: FittedProbe, frozen: Candidate, tuned: Candidate
-) -> bool:
+def tuning_helps(classifier: Classifier, data: EncodedSplits, frozen: Candidate, tuned: Candidate) -> bool:
     """Return whether to keep the fine-tuned model.
 
-    Where few rows leave the choice open, fine-tuning wins, unless the probe has also learnt from unlabelled rows.
+    Where few rows leave the choice open, fine-tuning wins, since it helps on most tasks.
     """
     targets = classifier.label.target_array(tuned.rows)
     frozen_loss, tuned_loss = (calibrated_loss(each.logits, targets, classifier.task) for each in (frozen, tuned))
-    uncertainty = (-1 if fitted.probe.uses_unlabelled else 1) / math.sqrt(len(targets))
+    uncertainty = 1 / math.sqrt(len(targets))
     return tuned_loss < frozen_loss + uncertainty + (0 if data.validation else HYPERPARAMETERS.selection_margin)
 
 

@@ -9,6 +9,7 @@ import torch
 from transformers import AutoModelForSequenceClassification, PreTrainedModel, PreTrainedTokenizerBase
 
 from vlgbert.architectures_vlgbert import BACKBONES
+from vlgbert.backbones_vlgbert import encoder_layers
 from vlgbert.configuration_vlgbert import FORMAT_VERSION
 from vlgbert.corpora.examples import Text
 from vlgbert.corpora.files import as_list
@@ -33,9 +34,11 @@ _NEW_CLASS_WEIGHT_STD = 0.02
 
 @dataclass
 class FinetuneSettings(RunSettings):
-    pooling: Literal["mean", "cls"] = flag("mean", "How to pool the hidden states into one embedding.")
+    pooling: Literal["mean", "cls"] | None = flag(
+        None, "How to pool the hidden states into one embedding; if unset, as the starting model does."
+    )
     max_seq_length: int = flag(256, "The maximum tokens in one window. A longer text is read in several windows.")
-    class_weights: bool = flag(False, "Weigh each class by the inverse of its frequency.")
+    class_weights: bool = flag(False, "Make a rare class count as much as a common one.")
     keep_syntax: bool = flag(True, "Keep the syntax head, and train it on the training texts' trees too.")
     syntax_weight: float = flag(1.0, "The weight of the syntax head's loss.")
     visual_weight: float = flag(
@@ -111,7 +114,7 @@ def load_classifier(stored: StoredModel, schema: Schema, options: FinetuneSettin
     model.config.update(schema_config)
 
     kept_classes = torch.zeros(len(schema.classes), dtype=torch.bool)
-    has_same_pooling = stored.config.get("classifier_pooling") == options.pooling
+    has_same_pooling = stored.config.get("classifier_pooling") == (options.pooling or stored.pooling)
     if "label" in stored.heads and (has_same_pooling or not options.first_fit):
         kept_classes = _copy_class_weights(model, stored, schema, options)
 
@@ -119,6 +122,8 @@ def load_classifier(stored: StoredModel, schema: Schema, options: FinetuneSettin
         tokenizer.pad_token = tokenizer.eos_token
         model.config.pad_token_id = tokenizer.pad_token_id
     tokenizer.model_max_length = stored.cap(options.max_seq_length)
+    if tokenizer.model_max_length < (shortest := tokenizer.num_special_tokens_to_add(pair=schema.text_pair) + 2):
+        raise VLGBertError(f"--max_seq_length must be at least {shortest} for this model.")
     # This is saved with the tokenizer, so that `pipeline` also reads "[SEP]" in a text as ordinary text.
     tokenizer.split_special_tokens = tokenizer.init_kwargs["split_special_tokens"] = True
     return StartingClassifier(model, tokenizer, kept_classes, bool(stored.config.get("classifier_normalizes")))
@@ -132,7 +137,8 @@ def _classifier_config(stored: StoredModel, options: FinetuneSettings) -> dict[s
     if not options.visual_weight:
         extra_heads.discard("visual")
     config: dict[str, object] = {
-        "classifier_pooling": options.pooling,
+        "embedding_pooling": stored.pooling,
+        "classifier_pooling": options.pooling or stored.pooling,
         "classifier_keeps_syntax": options.keep_syntax and "syntax" in stored.heads,
         "extra_heads": sorted(extra_heads) or None,
         "format_version": FORMAT_VERSION,
@@ -143,10 +149,18 @@ def _classifier_config(stored: StoredModel, options: FinetuneSettings) -> dict[s
     return config
 
 
+def freeze_lower_layers(model: PreTrainedModel) -> None:
+    """Freeze the embeddings and the lowest third of the layers, which a few rows cannot improve."""
+    layers = encoder_layers(model)[1]
+    for module in (model.base_model.embeddings, *layers[: len(layers) // 3]):
+        module.requires_grad_(False)
+
+
 def _freeze_untrained_parts(model: PreTrainedModel) -> None:
-    """Freeze a pooler that is not used, and the extra heads, which no loss of fine-tuning trains."""
+    """Freeze what no loss of fine-tuning trains: a pooler that is not used, the centring, and the extra heads."""
     if pooler := getattr(model.base_model, "pooler", None):
-        pooler.requires_grad_(model.config.classifier_pooling == "cls")
+        pooler.requires_grad_(model.config.classifier_pooling == "cls" and model.config.embedding_pooling != "cls")
+    model.centring.requires_grad_(False)
     for name in model.config.extra_heads or ():
         model.get_submodule(name).requires_grad_(False)
 

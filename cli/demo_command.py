@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from vlgbert.cli.process import keep_freed_memory
 from vlgbert.workflows.demo_stages import run_demo
 
 
@@ -12,11 +13,12 @@ def demo(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     parser.add_argument("--output_dir", default="runs/demo", help="The folder for all stages (default: runs/demo).")
     parser.add_argument("--overwrite", action="store_true", help="Redo finished stages. By default they are kept.")
     flags = vars(parser.parse_args(arguments))
+    keep_freed_memory()
     results = run_demo(**flags)
     folder = Path(flags["output_dir"])
     parser_scores, scores = results["pretrained"], results["classifier"]
     low, high = scores["accuracy_interval"]
-    encoder, classifier = (shlex.quote(str(folder / name)) for name in ("pretrained", "classifier"))
+    classifier = shlex.quote(str(folder / "classifier"))
     print(
         f"\n{results['explanation']}\n\n"
         "Held-out scores\n"
@@ -26,8 +28,7 @@ def demo(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
         f" ({scores['rows']} definitions, {len(scores['per_class'])} classes)\n\n"
         f"Open {folder / 'report.html'}, or try: vlgbert explain {classifier} 'a sweet yellow fruit'\n\n"
         "Next, with your own file of texts and labels:\n"
-        "  vlgbert finetune --recipe laptop --train_file YOUR_FILE.csv --output_dir runs/mine\n"
+        "  vlgbert finetune --train_file YOUR_FILE.csv --output_dir runs/mine\n"
         "or with AG News:\n"
-        f"  vlgbert finetune --recipe laptop --model_name_or_path {encoder} --dataset_name fancyzhx/ag_news"
-        " --max_train_samples 2000 --output_dir runs/ag_news"
+        "  vlgbert finetune --dataset_name fancyzhx/ag_news --max_train_samples 2000 --output_dir runs/ag_news"
     )

@@ -28,6 +28,7 @@ _PRETRAIN_HELP = CommandHelp(
     },
     example="--recipe laptop --train_file train.conllu --validation_file dev.conllu --output_dir runs/parser",
     trial="--recipe laptop --built_in_text --num_train_epochs 1 --output_dir runs/encoder",
+    default_recipe="base",
 )
 _FINETUNE_HELP = CommandHelp(
     script="run_classification.py",
@@ -41,8 +42,9 @@ _FINETUNE_HELP = CommandHelp(
         "--model_name_or_path": "MODEL",
         **_COMMON_FLAGS,
     },
-    example="--recipe laptop --train_file tickets.csv --output_dir runs/tickets",
-    trial="--recipe laptop --classes sport politics science --output_dir runs/topics",
+    example="--train_file tickets.csv --output_dir runs/tickets",
+    trial="--classes sport politics science --output_dir runs/topics",
+    default_recipe="laptop, or base for a large --model_name_or_path",
 )
 _PRETRAINING_SCORE_TITLES = {
     "eval_uas": "UAS",

@@ -14,13 +14,13 @@ from vlgbert.logs import is_first_rank
 _WIDTH = 79
 _USAGE = "%(prog)s [--recipe RECIPE] --output_dir DIR [flags]"
 _RECIPE_HELP = (
-    "The set of defaults: base (the default, for a GPU), laptop (for a CPU), accurate, multilingual, paper, "
-    "visualbert, videobert, or your own TOML file."
+    "The set of defaults: laptop (for a CPU), fast, accurate, base (for a GPU), multilingual, paper, visualbert, "
+    "videobert, or your own TOML file. The default is {}."
 )
 # transformers' help for these is written for its own scripts.
 _PLAINER_HELP = {
     "--output_dir": "The folder to write the model to. The same command resumes an unfinished run there.",
-    "--num_train_epochs": "The number of passes over the training data.",
+    "--num_train_epochs": "The number of passes over the training data. With 0, finetune gives the linear probe alone.",
     "--learning_rate": "The encoder's peak learning rate.",
     "--per_device_train_batch_size": "The batch size on each device.",
     "--push_to_hub": "Publish the finished model on the Hugging Face Hub.",
@@ -38,12 +38,14 @@ class CommandHelp:
         main_flags: The flags that most users need, each with the placeholder for its value, or "" if it takes none.
         example: The flags of a typical run.
         trial: The flags of a run that needs no file of the user's.
+        default_recipe: Which recipe a run gets if it names none.
     """
 
     script: str
     main_flags: Mapping[str, str]
     example: str
     trial: str
+    default_recipe: str
 
 
 def exit_with_trial_command(prog: str, command_help: CommandHelp) -> None:
@@ -78,7 +80,7 @@ def parse_training_flags(
     from transformers import HfArgumentParser
 
     first = argparse.ArgumentParser(add_help=False)
-    first.add_argument("--recipe", help=_RECIPE_HELP)
+    first.add_argument("--recipe", help=_RECIPE_HELP.format(command_help.default_recipe))
     first.add_argument("-h", "--help", action="store_true", help="Show the main flags and examples.")
     first.add_argument("--help-all", action="help", help="Show every flag, with those of TrainingArguments.")
     parser = HfArgumentParser(

@@ -112,7 +112,9 @@ class SingleLabel(Task):
 
     def log_loss(self, logits: np.ndarray, targets: np.ndarray, smoothing: float = 0) -> float:
         is_known = targets != UNSEEN
-        return _cross_entropy(_log_softmax(logits[is_known]), np.eye(logits.shape[1])[targets[is_known]], smoothing)
+        losses = -_log_softmax(logits[is_known])
+        of_targets = np.take_along_axis(losses, targets[is_known, None], axis=1)
+        return float((1 - smoothing) * of_targets.mean() + smoothing * losses.mean())
 
     def doubts(self, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return np.where(targets == UNSEEN, np.inf, logits.max(axis=1) - logits[np.arange(len(targets)), targets])
@@ -143,8 +145,8 @@ class MultiLabel(Task):
         return ((1 if weights is None else weights) * targets * if_present + (1 - targets) * if_absent).sum()
 
     def log_loss(self, logits: np.ndarray, targets: np.ndarray, smoothing: float = 0) -> float:
-        log_probabilities = -np.logaddexp(0, np.stack([logits, -logits], axis=-1))
-        return _cross_entropy(log_probabilities, np.stack([1 - targets, targets], axis=-1), smoothing)
+        smoothed = (1 - smoothing) * targets + smoothing / 2
+        return float((smoothed * np.logaddexp(0, -logits) + (1 - smoothed) * np.logaddexp(0, logits)).mean())
 
     def doubts(self, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return (logits * (1 - 2 * targets)).max(axis=1)
@@ -193,9 +195,5 @@ class Regression(Task):
 
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:
-    return logits - np.logaddexp.reduce(logits.astype(float), axis=-1, keepdims=True)
-
-
-def _cross_entropy(log_probabilities: np.ndarray, truth: np.ndarray, smoothing: float) -> float:
-    smoothed = (1 - smoothing) * truth + smoothing / truth.shape[-1]
-    return float(-(smoothed * log_probabilities).sum(axis=-1).mean())
+    shifted = logits.astype(float) - logits.max(axis=-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))

@@ -17,6 +17,7 @@ from vlgbert.corpora.tasks import Task
 Metrics = dict[str, Any]
 _NO_LABEL = -2  # It differs from every class, and from an unseen label.
 _TEMPERATURE_BOUNDS = (0.2, 20.0)
+_MOST_LOGITS_TO_FIT = 2_000_000  # More would not change a temperature, and would take seconds and gigabytes.
 
 
 class TableOneMetrics(evaluate.Metric):
@@ -94,7 +95,8 @@ def fit_temperature(logits: np.ndarray, targets: np.ndarray, task: Task) -> floa
     """
     if not task.has_classes or not len(targets):
         return 1.0
-    smoothing = 1 / (len(targets) + 1)
+    smoothing, stride = 1 / (len(targets) + 1), 1 + logits.size // _MOST_LOGITS_TO_FIT
+    logits, targets = logits[::stride], targets[::stride]
     best = optimize.minimize_scalar(
         lambda log_temperature: task.log_loss(logits / np.exp(log_temperature), targets, smoothing),
         bounds=np.log(_TEMPERATURE_BOUNDS),

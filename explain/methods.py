@@ -15,6 +15,7 @@ from vlgbert.explanation_vlgbert import explain_text, find_label, read_text, une
 from vlgbert.inference.predictor import Predictor, as_read, checked, each_text
 from vlgbert.inference.streaming import Model, as_predictor
 from vlgbert.logs import log
+from vlgbert.parsing_vlgbert import opening_ids
 from vlgbert.relevance_vlgbert import HOOKS_LOCK, Evidence, NotConservedError
 from vlgbert.reports.rendering import Explanation
 
@@ -32,7 +33,7 @@ def integrated_gradients(
 ) -> Tensor:
     """Return each token's attribution, integrated from the padding token's embedding to its own.
 
-    Special tokens keep their embeddings in the baseline.
+    Special tokens and the backbone's prefix keep their embeddings in the baseline.
     """
     from captum.attr import LayerIntegratedGradients  # It takes a second to import.
 
@@ -40,6 +41,8 @@ def integrated_gradients(
     special_ids = ids.new_tensor(
         [special for special in tokenizer.all_special_ids if special != tokenizer.unk_token_id]
     )
+    is_kept = torch.isin(ids, special_ids)
+    is_kept[:, : len(opening_ids(tokenizer))] = True
     others = {name: tensor for name, tensor in inputs.items() if name != "input_ids"}
 
     def forward(batch: Tensor) -> Tensor:
@@ -48,7 +51,7 @@ def integrated_gradients(
 
     attributions = LayerIntegratedGradients(forward, model.get_input_embeddings()).attribute(
         ids,
-        baselines=torch.where(torch.isin(ids, special_ids), ids, tokenizer.pad_token_id),
+        baselines=torch.where(is_kept, ids, tokenizer.pad_token_id),
         n_steps=steps,
         internal_batch_size=max(1, _TOKENS_PER_BATCH // ids.shape[1]),
     )

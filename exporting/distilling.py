@@ -14,8 +14,9 @@ from torch.nn import functional
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import ModelOutput
 
+from vlgbert.backbones_vlgbert import encoder_layers
 from vlgbert.corpora.examples import Text
-from vlgbert.exporting.narrowing import encoder_layers, narrow
+from vlgbert.exporting.narrowing import narrow
 from vlgbert.heads_vlgbert import has_head
 from vlgbert.hub.loading import gains_from_bfloat16
 from vlgbert.hub.scratch import scratch_folder

@@ -6,13 +6,9 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from vlgbert.backbones_vlgbert import encoder_layers
+
 _RIDGE_PENALTY = 1e-3  # Relative to the kept units' mean sum of squares.
-
-
-def encoder_layers(model: PreTrainedModel) -> tuple[str, nn.ModuleList]:
-    """Return the name and the list of the encoder's layers."""
-    modules = model.base_model.named_modules()
-    return next((name, module) for name, module in modules if isinstance(module, nn.ModuleList))
 
 
 def _keep_units(up: nn.Linear, down: nn.Linear, gram: Tensor, count: int) -> None:

@@ -9,11 +9,11 @@ from sklearn.linear_model import Ridge
 from transformers import AutoModel
 
 from vlgbert.grounding.table import unit
-from vlgbert.heads_vlgbert import mean_pool
-from vlgbert.hub.loading import choose_device, load_complete, load_tokenizer
+from vlgbert.hub.loading import choose_device, gains_from_bfloat16, load_complete, load_tokenizer
 from vlgbert.hub.stored import StoredModel
 from vlgbert.logs import progress
 from vlgbert.parsing_vlgbert import batches_by_length, pad
+from vlgbert.pooling_vlgbert import mean_pool
 
 _MAX_TOKENS = 24
 _RIDGE_ALPHA = 1.5
@@ -28,6 +28,7 @@ class DefinitionEncoder:
         self._length = stored.cap(_MAX_TOKENS)
         self._tokenizer = load_tokenizer(stored)
         self._model = load_complete(AutoModel, stored, dtype=torch.float32).to(choose_device(None)).eval()
+        self._in_bfloat16 = gains_from_bfloat16(self._model.device, stored)
 
     @torch.no_grad()
     def __call__(self, synsets: Sequence[Synset]) -> np.ndarray:
@@ -40,8 +41,9 @@ class DefinitionEncoder:
         batches = list(batches_by_length(list(map(len, token_ids)), 1024))
         for batch in progress(batches, "Embedding definitions", "batches"):
             ids = torch.from_numpy(pad([token_ids[index] for index in batch], -1)).to(self._model.device)
-            hidden_states = self._model(input_ids=ids.clamp(min=0), attention_mask=ids >= 0).last_hidden_state
-            vectors[batch] = mean_pool(hidden_states, ids >= 0).cpu().numpy()
+            with torch.autocast(ids.device.type, torch.bfloat16, enabled=self._in_bfloat16):
+                hidden_states = self._model(input_ids=ids.clamp(min=0), attention_mask=ids >= 0).last_hidden_state
+            vectors[batch] = mean_pool(hidden_states.float(), ids >= 0).cpu().numpy()
         return unit(vectors)
 
 

@@ -10,15 +10,6 @@ CLASSES = ("animal", "plant", "food", "artifact", "person", "body")
 _WORD_COUNTS = range(5, 25)
 
 
-def example_sentences(count: int, seed: int) -> list[str]:
-    """Return a random sample of the examples of WordNet's verbs and nouns, written as sentences."""
-    wordnet = load_wordnet()
-    quoted = re.findall(r'"([^"\n]+)"', wordnet.raw("data.verb") + wordnet.raw("data.noun"))
-    examples = sorted({text.strip() for text in quoted if len(text.split()) in _WORD_COUNTS})
-    chosen = random.Random(seed).sample(examples, min(count, len(examples)))
-    return list(map(_as_sentence, chosen))
-
-
 def _as_sentence(text: str) -> str:
     """Return the text with a capital letter, and with a full stop unless it ends in punctuation."""
     return text[0].upper() + text[1:] + "." * text[-1].isalnum()

@@ -24,6 +24,7 @@ _NETWORK = (
     "tags_vlgbert.py",
     "pairs_vlgbert.py",
     "parsing_vlgbert.py",
+    "pooling_vlgbert.py",
 )
 # The source files that shape each stage. Their text is a part of the key, so there is no version number to raise.
 _SOURCES = {

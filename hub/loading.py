@@ -9,6 +9,7 @@ import transformers
 from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
+from vlgbert.architectures_vlgbert import BACKBONES
 from vlgbert.configuration_vlgbert import VLGBertConfig
 from vlgbert.errors import VLGBertError
 from vlgbert.hub.stored import StoredModel, loading, split_revision
@@ -87,16 +88,17 @@ def gains_from_bfloat16(device: torch.device, stored: StoredModel | None) -> boo
 
 def load_vlgbert_tokenizer(name: Source) -> VLGBertTokenizer:
     """Return the tokenizer of a backbone, a checkpoint or a lookup table as a `VLGBertTokenizer`."""
+    prefix = {"prefix": name.prefix} if isinstance(name, StoredModel) and name.prefix else {}
     with located(name) as where:
         stated = get_tokenizer_config(**where).get("tokenizer_class")
         kind = stated or PreTrainedConfig.get_config_dict(**where)[0].get("model_type", "bert")
         if kind.lower().removeprefix("vlg").startswith("bert"):
-            tokenizer = VLGBertTokenizer.from_pretrained(**where)
+            tokenizer = VLGBertTokenizer.from_pretrained(**where, **prefix)
         else:
             stock = AutoTokenizer.from_pretrained(**where)
             kept = {"model_input_names": stock.model_input_names, "model_max_length": stock.model_max_length}
             tokenizer = VLGBertTokenizer(
-                tokenizer_object=stock.backend_tokenizer, as_stored=True, **stock.special_tokens_map, **kept
+                tokenizer_object=stock.backend_tokenizer, as_stored=True, **stock.special_tokens_map, **kept, **prefix
             )
     has_special_tokens = all(getattr(tokenizer, f"{role}_token") for role in ("cls", "sep", "pad", "unk", "mask"))
     vocabulary = tokenizer.backend_tokenizer.get_vocab(with_added_tokens=False)
@@ -113,7 +115,9 @@ def load_vlgbert_tokenizer(name: Source) -> VLGBertTokenizer:
 
 
 def load_tokenizer(name: Source, trust_remote_code: bool = False) -> PreTrainedTokenizerBase:
-    """Return any checkpoint's tokenizer in its own class. The folder need not hold a model."""
+    """Return any checkpoint's tokenizer, in its own class unless it needs a prefix. It needs no model beside it."""
+    if isinstance(name, StoredModel) and name.prefix and name.backbone in BACKBONES:
+        return load_vlgbert_tokenizer(name)
     with located(name) as where:
         is_ours = get_tokenizer_config(**where).get("tokenizer_class") == VLGBertTokenizer.__name__
         if is_ours or PreTrainedConfig.get_config_dict(**where)[0].get("model_type") == "vlgbert":

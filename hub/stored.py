@@ -2,6 +2,7 @@
 
 import fnmatch
 import hashlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -17,6 +18,8 @@ from vlgbert.errors import VLGBertError, first_line, hub_failure
 from vlgbert.hub import cache, folders
 
 _UNLIMITED = int(1e30)  # The `model_max_length` that transformers gives a tokenizer without a limit.
+# E5 was trained with this before every text, which only its card says.
+_E5_NAME, _E5_PREFIX = re.compile(r"(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?"), "query: "
 # The files from which a model and its tokenizer are built. Of each group, transformers reads the first that exists.
 _WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
 _CONFIG_AND_TOKENIZER_FILES = (
@@ -221,6 +224,23 @@ class StoredModel:
     def backbone(self) -> str:
         """The `model_type` of the encoder, which for a VLG-BERT is the one that it was built on."""
         return self.config.get("backbone", "bert") if self.is_ours else self.architecture
+
+    @property
+    def pooling(self) -> Literal["mean", "cls"]:
+        """How the model embeds a text. A sentence-transformers model states that, and any other takes the mean."""
+        if self.is_ours:
+            return self.config.get("embedding_pooling", "mean")
+        stated = self.read("1_Pooling/config.json")
+        return "cls" if stated.get("pooling_mode_cls_token") or stated.get("pooling_mode") == "cls" else "mean"
+
+    @property
+    def prefix(self) -> str:
+        """The words that a sentence encoder expects before each text. A VLG-BERT's tokenizer already holds its own."""
+        if self.is_ours or self.kind != "encoder":
+            return ""
+        stated = self.read("config_sentence_transformers.json")
+        prompt = (stated.get("prompts") or {}).get(stated.get("default_prompt_name") or "classification")
+        return prompt or (_E5_PREFIX if _E5_NAME.fullmatch(Path(self._repo_id).name) else "")
 
     @property
     def width(self) -> int:

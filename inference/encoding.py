@@ -9,6 +9,7 @@ import numpy as np
 
 from vlgbert.corpora.examples import Text, text_length
 from vlgbert.corpora.files import chunks
+from vlgbert.logs import progress
 from vlgbert.parsing_vlgbert import Tokenizer, batches_by_length, pad
 from vlgbert.segmentation_vlgbert import LocatedWords, Span, locate_words
 from vlgbert.windows_vlgbert import Windows
@@ -109,11 +110,19 @@ def padded_inputs(tokenizer: Tokenizer, rows: Sequence[Encoded]) -> dict[str, np
 
 
 def in_batches(
-    run: Callable[[dict[str, np.ndarray]], np.ndarray], tokenizer: Tokenizer, rows: Sequence[Encoded], budget: int
+    run: Callable[[dict[str, np.ndarray]], np.ndarray],
+    tokenizer: Tokenizer,
+    rows: Sequence[Encoded],
+    budget: int,
+    title: str | None = None,
 ) -> np.ndarray:
-    """Call `run` on batches of rows of similar length, and return its results in the order of `rows`."""
+    """Call `run` on batches of rows of similar length, and return its results in the order of `rows`.
+
+    With a `title`, a progress bar is shown.
+    """
     results: dict[int, np.ndarray] = {}
-    for batch in batches_by_length([len(row["input_ids"]) for row in rows], budget):
+    batches = list(batches_by_length([len(row["input_ids"]) for row in rows], budget))
+    for batch in progress(batches, title, "batches") if title else batches:
         results.update(zip(batch, run(padded_inputs(tokenizer, [rows[index] for index in batch])), strict=True))
     return np.array([results[index] for index in range(len(rows))])
 

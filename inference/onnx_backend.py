@@ -47,8 +47,8 @@ class ExportTokenizer:
         self._is_compiled = hasattr(backend, "compile")  # From tokenizers 1.0, each call takes the settings.
         self._backend = backend.compile() if self._is_compiled else backend
         settings = stored.read("tokenizer_config.json")
-        self.cls_token_id, self.sep_token_id, self.pad_token_id, self.unk_token_id = (
-            self.convert_tokens_to_ids(settings.get(f"{role}_token") or "") for role in ("cls", "sep", "pad", "unk")
+        self.sep_token_id, self.pad_token_id, self.unk_token_id = (
+            self.convert_tokens_to_ids(settings.get(f"{role}_token") or "") for role in ("sep", "pad", "unk")
         )
 
     def convert_tokens_to_ids(self, token: str) -> int:

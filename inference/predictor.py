@@ -24,7 +24,7 @@ from vlgbert.inference.onnx_backend import ExportTokenizer, OnnxBackend
 from vlgbert.logs import log
 from vlgbert.parsing_vlgbert import ParsedSentence
 from vlgbert.reading_vlgbert import parse_texts
-from vlgbert.windows_vlgbert import NOTHING_TO_READ, Windows, is_readable
+from vlgbert.windows_vlgbert import NOTHING_TO_READ, Windows
 
 # An export runs without torch and transformers, so whatever needs them is imported on first use.
 if TYPE_CHECKING:
@@ -257,14 +257,14 @@ class Predictor:
         if self.is_english_only and is_foreign(" ".join(as_list(text))):
             return NOT_ENGLISH
         ids = input_ids or encode_whole(self.shared_tokenizer, [text])[0]["input_ids"]
-        return None if is_readable(ids, self.windows.frame_ids, self.shared_tokenizer) else NOTHING_TO_READ
+        return None if self.windows.is_readable(ids, self.shared_tokenizer) else NOTHING_TO_READ
 
     def embed(self, texts: str | Iterable[Text], space: Space = "text") -> np.ndarray:
         """Return an array with one embedding for each text.
 
         Args:
-            space: `"text"` is the mean of the tokens' last hidden states, as in sentence-transformers. `"visual"` is
-                the visual head's output for that mean, which is a direction in the vision model's space.
+            space: `"text"` is the last hidden states, pooled as the backbone pools them. `"visual"` is the visual
+                head's output for their mean, which is a direction in the vision model's space.
         """
         width = self.width(space)
         return np.array(list(self.vectors(texts, space)), dtype=np.float32).reshape(-1, width)

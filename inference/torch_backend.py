@@ -11,13 +11,14 @@ from transformers import AutoModelForSequenceClassification, PreTrainedModel, Pr
 from transformers.utils import ModelOutput
 
 from vlgbert.errors import VLGBertError
-from vlgbert.heads_vlgbert import has_head, heads_of, mean_pool, torch_scorer
+from vlgbert.heads_vlgbert import has_head, heads_of, torch_scorer
 from vlgbert.hub.loading import choose_device, gains_from_bfloat16, load_complete
 from vlgbert.hub.stored import StoredModel
 from vlgbert.inference.encoding import GPU_TOKENS, Encoded, in_batches
 from vlgbert.logs import log
 from vlgbert.modeling_vlgbert import VLGBertForSequenceClassification, VLGBertForSyntaxPrediction
 from vlgbert.parsing_vlgbert import Scores
+from vlgbert.pooling_vlgbert import mean_pool, pool
 
 _CPU_TOKENS = 1024  # The tokens in one batch, which are few enough to stay in a core's caches.
 
@@ -105,16 +106,18 @@ class TorchBackend:
 
     @torch.no_grad()
     def vectors(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
-        """Return the mean of each input's last hidden states."""
-        tensors = on_device(inputs, self.model)
-        hidden_states = self.model.base_model(**tensors).last_hidden_state
-        return mean_pool(hidden_states, tensors["attention_mask"]).float().cpu().numpy()
+        """Return each input's embedding."""
+        return pool(*self._hidden_states(inputs), self.model.config).float().cpu().numpy()
 
     @torch.no_grad()
     def visual(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
         """Return each input's unit vector in the vision model's space."""
-        embeddings = torch.from_numpy(self.vectors(inputs)).to(self.model.device, self.model.dtype)
-        return self.model.visual(embeddings).cpu().numpy()
+        return self.model.visual(mean_pool(*self._hidden_states(inputs))).cpu().numpy()
+
+    def _hidden_states(self, inputs: dict[str, np.ndarray]) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return the last hidden states and the attention mask."""
+        tensors = on_device(inputs, self.model)
+        return self.model.base_model(**tensors).last_hidden_state, tensors["attention_mask"]
 
     def trees(self, inputs: dict[str, np.ndarray]) -> Scores:
         return torch_scorer(self._fast_model)(inputs)

@@ -17,7 +17,7 @@ from vlgbert.logs import log
 from vlgbert.multimodal.features import FeatureStore
 from vlgbert.multimodal.pair_reader import Pair
 
-_RBF_GAMMA, _RIDGE_ALPHA = 2.0, 0.3
+_RBF_GAMMA, _RIDGE_ALPHA = 1.6, 0.3  # The first is for embeddings of variance 1.
 _MAX_FITTED_NAMES = 5000
 _HEAD_WEIGHT = 0.5
 _CLASS_RANK_DECAY = 0.7  # Each of a word's ImageNet classes weighs this much of the one before it.
@@ -69,7 +69,8 @@ class Matcher:
         names, directions = self.classes
         stride = len(names) // _MAX_FITTED_NAMES + 1
         embeddings = unit(self._predictor.embed(names[::stride])).astype(np.float64)
-        return KernelRidge(alpha=_RIDGE_ALPHA, kernel="rbf", gamma=_RBF_GAMMA).fit(embeddings, directions[::stride])
+        gamma = _RBF_GAMMA / embeddings.var(axis=0).sum()
+        return KernelRidge(alpha=_RIDGE_ALPHA, kernel="rbf", gamma=gamma).fit(embeddings, directions[::stride])
 
     @cached_property
     def _whitening(self) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from vlgbert.corpora.formats.treebanks import Sentence
-from vlgbert.parsing_vlgbert import Tokenizer, WordTokenIds, count_tokens, encode_words
+from vlgbert.parsing_vlgbert import Tokenizer, WordTokenIds, count_tokens, encode_words, room_for_words
 from vlgbert.training.terms import IGNORED
 
 _INPUTS_PER_BLOCK = 32
@@ -98,7 +98,7 @@ class InputPlan:
     ):
         self._sentences, self._tokenizer, self._seed = sentences, tokenizer, seed
         self._relation_ids = {name: index for index, name in enumerate(relations or ())}
-        self._max_tokens = max_seq_length - 2  # [CLS] and [SEP] take two.
+        self._max_tokens = room_for_words(tokenizer, max_seq_length)
         self._preparers, self._extra_examples = preparers, extra_examples
         self._sentences_per_block = round(_INPUTS_PER_BLOCK * sentences_per_input)
         full_blocks, remainder = divmod(len(sentences), self._sentences_per_block)

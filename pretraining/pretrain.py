@@ -17,6 +17,7 @@ from vlgbert.hub import folders
 from vlgbert.hub.stored import StoredModel
 from vlgbert.hub.training_rows import TrainingRows
 from vlgbert.logs import log
+from vlgbert.parsing_vlgbert import room_for_words
 from vlgbert.pretraining.lagrangian_trainer import AugmentedLagrangianTrainer
 from vlgbert.pretraining.objective import Objective
 from vlgbert.pretraining.paired.pair_data import PairData
@@ -135,6 +136,8 @@ def pretrain(
     options, text, paired = fill(PretrainSettings, settings), fill(TreeData, settings), fill(PairData, settings)
     objective = objective_from(settings)
     args = training_arguments(settings, output_dir)
+    if args.max_steps <= 0 and args.num_train_epochs <= 0:
+        raise VLGBertError("Nothing to train: set --num_train_epochs or --max_steps above 0.")
     run = Run(args, options, {"recipe": recipe, **settings}, keeps_checkpoints="save_total_limit" in user_flags)
     data = PretrainingData(text, paired, objective, args, options.max_train_samples, options.dry_run)
     inputs = (text.train_file, text.validation_file, paired.pairs, paired.validation_pairs)
@@ -219,6 +222,8 @@ def _pretrain(
 def _fitted_to_model(objective: Objective, start: StartingModel) -> Objective:
     """Return the objective with the input length and the number of visual words that the model really has."""
     config = start.model.config
+    if room_for_words(start.tokenizer, objective.max_seq_length) < (3 if objective.joins_pairs else 1):
+        raise VLGBertError(f"--max_seq_length {objective.max_seq_length} leaves no room beside the model's prefix.")
     if config.positions < objective.max_seq_length:
         log.warning(f"The model reads at most {config.positions} tokens, so --max_seq_length is capped at that.")
         objective = replace(objective, max_seq_length=config.positions)

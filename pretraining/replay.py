@@ -15,6 +15,7 @@ from transformers.utils import ModelOutput
 from vlgbert.inference.encoding import encode_texts, in_batches
 from vlgbert.inference.torch_backend import TorchBackend, batch_budget
 from vlgbert.parsing_vlgbert import pad
+from vlgbert.pooling_vlgbert import centred, mean_pool, pool
 from vlgbert.training.batching import plan_packing
 from vlgbert.training.cpu_kernels import slot_multiple
 from vlgbert.training.terms import Batch, Row, Term
@@ -35,7 +36,7 @@ class ReplayExamples:
     Args:
         inputs: The token ids of each example.
         sampling_weights: [n], proportional to how often each example is drawn.
-        embeddings: [n, hidden_size], unit-length targets for the mean of the last hidden states.
+        embeddings: [n, hidden_size], unit-length targets for the inputs' embeddings.
         visual: [n, visual_size], unit-length targets for the visual head.
         positions: [n], the token whose hidden state the visual head reads, or `MEAN_POOLED` for the mean.
     """
@@ -79,7 +80,8 @@ def grounded_sampling_weights(
     Words near an ImageNet class have the most reliable vectors, and words of few tokens are the common ones, so both
     are replayed more often.
     """
-    token_counts = np.array([max(1, len(word["input_ids"]) - 2) for word in encode_texts(tokenizer, words)[0]])
+    empty, *lengths = (len(row["input_ids"]) for row in encode_texts(tokenizer, ["", *words])[0])
+    token_counts = (np.array(lengths) - empty).clip(min=1)
     weights = _WEIGHT_PER_HOP ** np.array(hops) / token_counts
     return weights / weights.sum() * (1 - _UNGROUNDED_SHARE)
 
@@ -108,7 +110,7 @@ def grounded_word_examples(model: PreTrainedModel, tokenizer: PreTrainedTokenize
 
 
 class ReplayTerm(Term[Row]):
-    """The cosine distance of replayed examples from their targets.
+    """The cosine distance of replayed examples from their targets. Embeddings are centred on the targets' mean first.
 
     A step's examples depend only on the seed and the step, and are divided among that step's batches on all ranks.
 
@@ -125,6 +127,8 @@ class ReplayTerm(Term[Row]):
         self._model, self._examples, self.weight, self._args = model, examples, weight, args
         self._batches_per_step = args.gradient_accumulation_steps * args.world_size
         self._per_batch = math.ceil(per_step / self._batches_per_step)
+        targets = examples.embeddings[examples.embeddings.any(axis=1)]
+        self._centre = self._on_device(targets.sum(axis=0) / (len(targets) + 1))  # A lone target keeps its direction.
         self.before_step(0)
 
     def __getstate__(self) -> dict[str, object]:
@@ -150,12 +154,13 @@ class ReplayTerm(Term[Row]):
         input_ids = self._on_device(pad(inputs, 0))
         packing = self._on_device(plan_packing(lengths, max(lengths), multiple=slot_multiple(self._args)))
         hidden_states = self._model.base_model.encode(input_ids, None, None, packing).last_hidden_state.float()
-        # Packing leaves the hidden states of padding at zero, so the sum needs no mask.
-        means = hidden_states.sum(dim=1) / hidden_states.new_tensor(lengths)[:, None]
+        mask = self._on_device(pad([[1] * length for length in lengths], 0))
         positions = self._on_device(examples.positions[indices])
         at_positions = hidden_states[range(len(indices)), positions]
-        head_inputs = torch.where(positions[:, None] == MEAN_POOLED, means, at_positions)
-        embedding_loss = _cosine_distance(functional.normalize(means), self._on_device(examples.embeddings[indices]))
+        head_inputs = torch.where(positions[:, None] == MEAN_POOLED, mean_pool(hidden_states, mask), at_positions)
+        embeddings = centred(pool(hidden_states, mask, self._model.config), self._centre)
+        targets = self._on_device(examples.embeddings[indices])
+        embedding_loss = _cosine_distance(embeddings, centred(targets, self._centre) * targets.any(dim=1, keepdim=True))
         visual_loss = _cosine_distance(self._model.visual(head_inputs), self._on_device(examples.visual[indices]))
         return embedding_loss + _VISUAL_HEAD_WEIGHT * visual_loss
 

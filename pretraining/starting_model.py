@@ -170,6 +170,7 @@ def build_starting_model(
             "extra_heads": sorted(heads - {"syntax", "cls"}) or None,
             **visual_config,
             **({"visual_size": table.vectors.shape[1]} if table else {}),
+            "embedding_pooling": stored.pooling if stored and is_pretrained else "mean",
             "dtype": "float32",
         }
     )

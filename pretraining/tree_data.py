@@ -23,9 +23,9 @@ BUILT_IN_SENTENCES = 8000
 _BUILT_IN_FILE = "built-in-texts.txt"
 
 
-def built_in_text(sentences: int) -> Path:
-    """Return a cached file of this many WordNet sentences, one a line, for a run that has no text of the user's."""
-    lines = varied_sentences(sentences, seed=0)
+def built_in_text(sentences: int, part: slice = slice(None)) -> Path:
+    """Return a cached file of this many WordNet sentences, or of a `part` of them, for a run without a user's text."""
+    lines = varied_sentences(sentences, seed=0)[part]
     file = cache.cache_folder("text", lines) / _BUILT_IN_FILE
     with cache.building(file.parent):
         if not file.exists():

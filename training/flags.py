@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from vlgbert.errors import VLGBertError, first_line
 
-RECIPES = ("paper", "base", "laptop", "accurate", "multilingual", "visualbert", "videobert")
-DEFAULT_RECIPE = "base"
+RECIPES = ("paper", "base", "laptop", "fast", "accurate", "multilingual", "visualbert", "videobert")
+DEFAULT_RECIPE, SMALL_RECIPE = "base", "laptop"
 _RECIPE_FOLDER = resources.files("vlgbert.training") / "recipes"
 Settings = TypeVar("Settings")
 Value = TypeVar("Value")

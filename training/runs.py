@@ -126,8 +126,6 @@ class Run:
     ):
         if min(args.per_device_train_batch_size, args.per_device_eval_batch_size, args.gradient_accumulation_steps) < 1:
             raise VLGBertError("Batch sizes and --gradient_accumulation_steps must be at least 1.")
-        if args.max_steps <= 0 and args.num_train_epochs <= 0:
-            raise VLGBertError("Nothing to train: set --num_train_epochs or --max_steps above 0.")
         if args.fp16 and args.device.type == "cpu":
             raise VLGBertError("--fp16 needs a GPU, and would be ignored here. On a CPU, use --bf16.")
         self._keeps_checkpoints = keeps_checkpoints

@@ -81,7 +81,7 @@ def _download_recipe(settings: dict, skip_datasets: bool) -> None:
     from vlgbert.multimodal.features import FeatureStore
 
     stored = StoredModel(settings.get("model_name_or_path", DEFAULT_TOKENIZER))
-    _ = stored.longest_input, stored.license  # Reading these downloads the files that hold them.
+    _ = stored.longest_input, stored.license, stored.pooling  # Reading these downloads the files that hold them.
     load_vlgbert_tokenizer(stored)
     if settings.get("grounding") != "none":
         cached_table(settings.get("grounding") == "paper")

@@ -10,6 +10,7 @@ from vlgbert.corpora.columns import KNOWN_NAMES, join_text
 from vlgbert.corpora.examples import Examples
 from vlgbert.corpora.files import read_lines, suffix
 from vlgbert.corpora.labels.spellings import key, spelling
+from vlgbert.corpora.schema import Schema
 from vlgbert.corpora.splits import class_names
 from vlgbert.corpora.tables import SUFFIXES, open_table
 from vlgbert.errors import VLGBertError
@@ -17,7 +18,11 @@ from vlgbert.errors import VLGBertError
 _NAME_COLUMNS = ("name", "class", "label", "category", "intent", "topic")
 # The words in placeholder names, such as LABEL_1.
 _FILLERS = {"label", "class", "category", "cat", "type", "group", "cluster", "topic", "intent", "code", "id", "level"}
-_NOT_WORDS = {"true", "false", "yes", "no", "other", "others", "misc", "none", "unknown", "pos", "neg"}
+_NOT_WORDS = {"true", "false", "yes", "no", "pos", "neg"}
+_REST_NAME = re.compile(
+    r"(?i)others?|misc(ellaneous)?|none([ _-]of[ _-]the[ _-](above|rest))?|unknown|oos|out[ _-]of[ _-]scope"
+    r"|(some|any|every)thing[ _-]else"
+)
 
 
 def as_words(name: str) -> str:
@@ -26,7 +31,14 @@ def as_words(name: str) -> str:
     meaningful = [word for word in words if not any(map(str.isdigit, word)) and (len(word) > 1 or not word.isascii())]
     meaningful = [word for word in meaningful if any(map(str.isalpha, word))]
     is_code = len(meaningful) < len(words) and all(word.lower() in _FILLERS or word.isupper() for word in meaningful)
-    return "" if not meaningful or is_code or name.lower() in _NOT_WORDS else " ".join(words).lower()
+    says_nothing = not meaningful or is_code or name.lower() in _NOT_WORDS or _REST_NAME.fullmatch(name)
+    return "" if says_nothing else " ".join(words).lower()
+
+
+def rest_class(schema: Schema) -> int | None:
+    """Return the id of the class that means "none of the rest", such as `other`, if there is exactly one."""
+    ids = [index for index, name in enumerate(schema.classes) if _REST_NAME.fullmatch(name)]
+    return ids[0] if len(ids) == 1 and schema.task.is_exclusive and not schema.text_pair else None
 
 
 def class_words(train: Examples, described: Mapping[str, str]) -> dict[int, str]:
@@ -41,15 +53,16 @@ def class_words(train: Examples, described: Mapping[str, str]) -> dict[int, str]
     words = [
         ": ".join(filter(None, (as_words(name), descriptions.get(index)))) for index, name in enumerate(schema.classes)
     ]
-    ids_with_rows = {schema.id_of(name) for name in class_names(train)}
-    if unknown := [
-        name for name in described if not words[schema.id_of(name)] and schema.id_of(name) not in ids_with_rows
-    ]:
+    by_id = {index: text for index, text in enumerate(words) if text}
+    known: set[int | None] = {*map(schema.id_of, class_names(train)), *by_id}
+    if len(schema.classes) > 2:  # Beside a single class, nothing would show where that class ends.
+        known.add(rest_class(schema))
+    if unknown := [name for name in described if schema.id_of(name) not in known]:
         raise VLGBertError(
             f"The class {unknown[0]!r} has no labelled row, and its name does not say what it holds. "
             "Describe it in a --classes_file."
         )
-    return {index: text for index, text in enumerate(words) if text}
+    return by_id
 
 
 def read_classes(names: Sequence[str], file: str | Path | None) -> dict[str, str]:

@@ -4,7 +4,7 @@ import numpy as np
 from transformers import PreTrainedTokenizerBase
 
 from vlgbert.errors import VLGBertError
-from vlgbert.parsing_vlgbert import WordTokenIds, count_tokens, encode_words
+from vlgbert.parsing_vlgbert import WordTokenIds, count_tokens, encode_words, opening_ids, room_for_words
 from vlgbert.pretraining.inputs import PretrainingExample, truncate
 from vlgbert.pretraining.objective import Objective
 from vlgbert.pretraining.paired.pairs import Caption, Pairs
@@ -32,7 +32,7 @@ class PairInputs:
         """Return the example of one caption. With an alignment loss, half of the second segments are negatives."""
         caption, objective = self._pairs.captions[index], self._objective
         example = PretrainingExample(visual_input=caption.visual_input)
-        max_tokens = objective.max_seq_length - 2
+        max_tokens = room_for_words(self._tokenizer, objective.max_seq_length)
         max_second_tokens = (max_tokens - 1) // 2
         second_segment: WordTokenIds = []
         features = np.empty((0, 0))
@@ -50,7 +50,8 @@ class PairInputs:
         words = self._encode(caption.text)
         example.words = truncate(words, max_tokens - count_tokens(second_segment))
         example.is_truncated = example.words != words
-        example.second_segment_start = count_tokens(example.words) + 2 if second_segment else None
+        if second_segment:
+            example.second_segment_start = len(opening_ids(self._tokenizer)) + count_tokens(example.words) + 1
         example.visual_features = dict(enumerate(features, start=example.second_segment_start or 0))
         example.words += second_segment
         example.heads = example.relations = [IGNORED] * len(example.words)

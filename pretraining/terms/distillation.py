@@ -6,15 +6,16 @@ import torch
 from torch import Tensor
 from transformers.utils import ModelOutput
 
+from vlgbert.pooling_vlgbert import background_embeddings, centred, pool
 from vlgbert.pretraining.objective import PretrainingTerm, TermContext
 from vlgbert.training.cpu_kernels import cpu_kernels
 from vlgbert.training.terms import Batch
 
 
 class DistillationTerm(PretrainingTerm):
-    """The cosine distance between the mean-pooled hidden states of the student and the teacher.
+    """The cosine distance between the centred embeddings of the student and the teacher.
 
-    Only the means are compared, so each token's hidden state is free to learn syntax.
+    Only the embeddings are compared, so each token's hidden state is free to learn syntax.
     """
 
     name = "distillation"
@@ -23,6 +24,7 @@ class DistillationTerm(PretrainingTerm):
         super().__init__(context)
         # The teacher is copied before any checkpoint is loaded, so that a resumed run has the same teacher.
         self._teacher = copy.deepcopy(context.model.base_model).to(context.args.device).eval().requires_grad_(False)
+        self._centre = background_embeddings(self._teacher, context.tokenizer).mean(dim=0)
         self._args = context.args
 
     def __getstate__(self) -> dict[str, object]:
@@ -31,6 +33,8 @@ class DistillationTerm(PretrainingTerm):
     def summed_loss(self, output: ModelOutput, batch: Batch) -> Tensor:
         with torch.no_grad(), cpu_kernels(self._teacher, self._args):
             target = self._teacher.encode(batch["input_ids"], None, None, batch["packing"]).last_hidden_state
-        # Packing leaves the hidden states of padding at zero, so the sums have the same directions as the means.
-        cosines = torch.cosine_similarity(output.last_hidden_state.float().sum(dim=1), target.float().sum(dim=1))
-        return (1 - cosines).sum()
+        student, teacher = (
+            centred(pool(states.float(), batch["attention_mask"], self._teacher.config), self._centre)
+            for states in (output.last_hidden_state, target)
+        )
+        return (1 - (student * teacher).sum(dim=1)).sum()

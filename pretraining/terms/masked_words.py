@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 from transformers.utils import ModelOutput
 
-from vlgbert.parsing_vlgbert import encode_words, pad
+from vlgbert.parsing_vlgbert import encode_words, opening_ids, pad
 from vlgbert.pretraining.inputs import PretrainingExample
 from vlgbert.pretraining.objective import PretrainingTerm, TermContext
 from vlgbert.training.terms import IGNORED, Batch, summed_cross_entropy
@@ -24,6 +24,7 @@ class MaskedWordTerm(PretrainingTerm):
         super().__init__(context)
         tokenizer, domain_words = context.tokenizer, context.domain_words
         self._probability = context.objective.mask_probability
+        self._opening = [IGNORED] * len(opening_ids(tokenizer))
         self._mask_id = tokenizer.mask_token_id
         # These are never chosen. They occur only in pairs, where they separate the segments and mark visual input.
         self._structure_ids = [tokenizer.sep_token_id, tokenizer.mask_token_id]
@@ -50,7 +51,8 @@ class MaskedWordTerm(PretrainingTerm):
         example.term_targets[self.name] = targets.tolist()
 
     def targets(self, rows: Sequence[PretrainingExample]) -> dict[str, np.ndarray]:
-        targets = pad([[IGNORED, *example.term_targets[self.name], IGNORED] for example in rows], IGNORED).ravel()
+        framed = [[*self._opening, *example.term_targets[self.name], IGNORED] for example in rows]
+        targets = pad(framed, IGNORED).ravel()
         return {"masked_positions": np.flatnonzero(targets != IGNORED), "masked_targets": targets[targets != IGNORED]}
 
     def count(self, batch: Batch) -> int:

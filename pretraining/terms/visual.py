@@ -7,7 +7,7 @@ from torch import Tensor
 from transformers.utils import ModelOutput
 
 from vlgbert.grounding.table import unit
-from vlgbert.parsing_vlgbert import count_tokens, encode_words
+from vlgbert.parsing_vlgbert import count_tokens, encode_words, opening_ids
 from vlgbert.pretraining.inputs import PretrainingExample
 from vlgbert.pretraining.objective import PretrainingTerm, TermContext
 from vlgbert.pretraining.terms.contrastive import ContrastiveTerm
@@ -27,7 +27,7 @@ class VisualTerm(PretrainingTerm):
     def __init__(self, context: TermContext):
         super().__init__(context)
         table, tokenizer = context.table, context.tokenizer
-        self._head = context.model.visual
+        self._head, self._first_position = context.model.visual, len(opening_ids(tokenizer))
         self._vectors: dict[tuple[int, ...], np.ndarray] = {}  # By the word's token ids.
         if table is None:
             # Only pairs could train the head now. Without them it is frozen, so that it still fits the encoder.
@@ -43,14 +43,15 @@ class VisualTerm(PretrainingTerm):
                 self._vectors[tuple(token_ids)] = unit(table.vectors[table.row(word)])
 
     def __getstate__(self) -> dict[str, object]:
-        return {"_vectors": self._vectors}  # Data loader workers get a copy of each term, and do not need the head.
+        # Data loader workers get a copy of each term, and do not need the head.
+        return {"_vectors": self._vectors, "_first_position": self._first_position}
 
     def targets(self, rows: Sequence[PretrainingExample]) -> dict[str, np.ndarray]:
         positions, vectors = [], []
         for row, example in enumerate(rows):
             for index, word in enumerate(example.words):
                 if tuple(word) in self._vectors:
-                    positions.append((row, 1 + count_tokens(example.words[:index])))  # The word's first token.
+                    positions.append((row, self._first_position + count_tokens(example.words[:index])))
                     vectors.append(self._vectors[tuple(word)])
         return {
             "grounded_positions": np.array(positions, int).reshape(-1, 2),

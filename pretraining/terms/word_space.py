@@ -22,6 +22,7 @@ from vlgbert.pretraining.replay import (
     ungrounded_word_examples,
 )
 from vlgbert.segmentation_vlgbert import align_tokens
+from vlgbert.training.trainer import training_autocast
 
 _TABLE_SHARE = 0.6  # The share of the visual vector in a word's target embedding.
 _WHITENING_POWER = 0.5  # 0 would leave the table as it is, and 1 would whiten it almost fully.
@@ -62,7 +63,8 @@ def target_embeddings(embeddings: np.ndarray, visual: np.ndarray, sampling_weigh
 def _initialise_visual_head(layer: nn.Linear, examples: ReplayExamples) -> None:
     """Set the head's weights by ridge regression from the target embeddings to the visual vectors."""
     weights = examples.sampling_weights / examples.sampling_weights.sum()
-    ridge = Ridge(_HEAD_RIDGE_ALPHA).fit(examples.embeddings.astype(np.float64), examples.visual, sample_weight=weights)
+    ridge = Ridge(_HEAD_RIDGE_ALPHA, fit_intercept=False)  # A bias would suit only embeddings of one length.
+    ridge.fit(examples.embeddings.astype(np.float64), examples.visual, sample_weight=weights)
     layer.weight.copy_(torch.from_numpy(ridge.coef_ * _HEAD_WEIGHT_STD / ridge.coef_.std()))
     layer.bias.zero_()
 
@@ -110,11 +112,13 @@ class WordSpaceTerm(ReplayTerm[PretrainingExample], PretrainingTerm):
                 embeddings = torch.from_numpy(examples.embeddings).to(model.device)
                 examples.visual = model.visual(embeddings).detach().cpu().numpy()
         else:
-            examples = _table_word_examples(model, tokenizer, table)
+            with training_autocast(context.args):
+                examples = _table_word_examples(model, tokenizer, table)
+                ungrounded = ungrounded_word_examples(model, tokenizer, table)
             _initialise_visual_head(model.visual.linear, examples)
             if table.examples:
                 examples += _sense_examples(model, tokenizer, table)
-            examples += ungrounded_word_examples(model, tokenizer, table)
+            examples += ungrounded
         objective = context.objective
         super().__init__(model, examples, objective.words_per_step, self.weight_in(objective), context.args)
 
