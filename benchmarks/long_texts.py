@@ -8,8 +8,8 @@ import numpy as np
 
 import vlgbert
 from benchmarks.common import once
-from benchmarks.few_labels import DRAWS, Result, train
-from benchmarks.few_labels_data import draw, rows
+from benchmarks.few_labels import Result, train
+from benchmarks.few_labels_data import DRAWS, draw, rows
 from vlgbert.corpora.files import MAX_RECORD_CHARS
 
 _INTENTS, _TEST_ROWS, _TOKENS_OF_TALK = 12, 120, 300
@@ -55,7 +55,7 @@ def requests(seed: int) -> Result:
             predictor, [text.translate(str.maketrans("", "", ".,?!")) for text in after_talk], labels
         ),
     }
-    for chars in () if seed else (MAX_RECORD_CHARS // 100, MAX_RECORD_CHARS // 10, MAX_RECORD_CHARS):
+    for chars in () if seed != DRAWS[0] else (MAX_RECORD_CHARS // 100, MAX_RECORD_CHARS // 10, MAX_RECORD_CHARS):
         started = time.process_time()
         predictor.predict((" ".join(_SMALL_TALK) * (chars // 500))[:chars])
         result[f"seconds_for_{chars}_characters"] = time.process_time() - started

@@ -51,8 +51,9 @@ class EncodedSplits:
         def encode(examples: Examples | None) -> list[LabelledRow]:
             return labelled_rows(examples, encode_whole(tokenizer, examples.texts), examples.schema) if examples else []
 
-        # A sentence lies nearer to the texts than a bare name does.
-        sentences = {index: f"This is about {words.rstrip('.')}." for index, words in splits.names.items()}
+        # A word or two lie nearer to the texts inside a sentence. Longer names read as texts already.
+        are_short = np.median([len(words.split()) for words in splits.names.values()] or [0]) <= 2
+        sentences = {index: f"This is about {words}." if are_short else words for index, words in splits.names.items()}
         names = zip(sentences.items(), encode_texts(tokenizer, list(sentences.values()))[0], strict=True)
         return cls(
             train=encode(splits.train),

@@ -42,15 +42,15 @@ class Discriminant:
     rest_class: int | None = None
 
     def one_class_each(self, rows: Tensor, targets: Tensor) -> LinearHead:
-        """Return the head for rows that each have one class."""
+        """Return the head for rows that each have one class. A class gains nothing by being common."""
         counts = torch.bincount(targets, minlength=len(self.names)).float()
         means = torch.zeros_like(self.names).index_add(0, targets, rows) / counts.clamp(min=1)[:, None]
         variance = self._variance(rows)
-        names = self._name_offsets(variance)
-        centre = self._centre(means, names, counts > 0)
-        precision = _precision(rows - means[targets], variance)
+        centre = self._centre(means, counts > 0)
+        rows_per_dimension = HYPERPARAMETERS.shrinkage + len(rows) / rows.shape[1]
+        precision = rows_per_dimension * _inverse_scatter(rows - means[targets], variance)
 
-        sums = counts[:, None] * (means - centre) + self.name_weight * names
+        sums = counts[:, None] * (means - centre) + self.name_weight * self._name_offsets(variance)
         weights = counts + self.name_weight
         is_cluster = torch.ones_like(counts, dtype=torch.bool)
         if self.rest_class is not None:
@@ -75,13 +75,14 @@ class Discriminant:
         return LinearHead(head.weight + centre / variance, head.bias - centre @ centre / variance)
 
     def any_classes(self, rows: Tensor, members: Tensor) -> LinearHead:
-        """Return the head for rows with any number of classes. Each class is set against the rows that lack it."""
+        """Return the head for rows with any number of classes, by ridge regression on each class's presence.
+
+        For one class against the rest that is the discriminant's direction, on a scale that all the classes share.
+        """
         variance, centre = self._variance(rows), rows.mean(dim=0) if len(rows) else self.background.mean(dim=0)
-        counts, sums = members.sum(dim=0)[:, None], members.T @ (rows - centre)
-        present = (sums + self.name_weight * self._name_offsets(variance)) / (counts + self.name_weight)
-        absent = -sums / (len(rows) - counts + self.name_weight)
-        weight = (present - absent) @ _precision(rows - centre, variance)
-        return LinearHead(weight, -(weight * (centre + (present + absent) / 2)).sum(dim=1))
+        sums = members.T @ (rows - centre) + self.name_weight * self._name_offsets(variance)
+        weight = sums @ _inverse_scatter(rows - centre, variance)
+        return LinearHead(weight, members.sum(dim=0) / max(1, len(rows)) - 0.5 - weight @ centre)
 
     def _variance(self, rows: Tensor) -> Tensor:
         """Return the mean squared distance of a text from its kind's mean."""
@@ -94,32 +95,29 @@ class Discriminant:
         offsets = is_named * (self.names - self.names.sum(dim=0) / is_named.sum().clamp(min=1))
         return variance.sqrt() * functional.normalize(offsets, eps=1e-6)
 
-    def _centre(self, means: Tensor, name_offsets: Tensor, has_rows: Tensor) -> Tensor:
+    def _centre(self, means: Tensor, has_rows: Tensor) -> Tensor:
         """Return the mean of the classes' means, estimated where some classes have no row."""
-        if has_rows.all():
-            return means.mean(dim=0)
         if self.unlabelled is not None:
             return torch.where(has_rows[:, None], means, self.unlabelled.mean(dim=0)).mean(dim=0)
         if has_rows.any():
-            return (means - HYPERPARAMETERS.name_reach * name_offsets)[has_rows].mean(dim=0)
+            return means[has_rows].mean(dim=0)
         return self.names[self.names.any(dim=1)].mean(dim=0) if self.names.any() else self.background.mean(dim=0)
 
 
-def _precision(deviations: Tensor, variance: Tensor) -> Tensor:
-    """Return the inverse of the covariance, shrunk towards `variance` times the identity."""
-    rows, width = deviations.shape
-    prior = HYPERPARAMETERS.shrinkage * variance * torch.eye(width)
-    return torch.linalg.inv(deviations.T @ deviations + prior) * (HYPERPARAMETERS.shrinkage + rows / width)
+def _inverse_scatter(deviations: Tensor, variance: Tensor) -> Tensor:
+    """Return the inverse of the deviations' scatter matrix, after adding a ridge in units of `variance`."""
+    ridge = HYPERPARAMETERS.shrinkage * variance * torch.eye(deviations.shape[1])
+    return torch.linalg.inv(deviations.T @ deviations + ridge)
 
 
 def _evened(offsets: Tensor, precision: Tensor, counts: Tensor, is_cluster: Tensor) -> Tensor:
-    """Return the classes' offsets from the centre, with those of small classes brought to the usual length.
+    """Return the classes' offsets from the centre, with lengths that are more alike the smaller the smallest class is.
 
     Noise makes the mean of a few rows lie too far out, where a small class would seldom be the nearest.
     """
     squares = (offsets @ precision * offsets).sum(dim=1).clamp(min=1e-12)
-    doubt = is_cluster * HYPERPARAMETERS.rows_to_trust_length / (HYPERPARAMETERS.rows_to_trust_length + counts)
-    return offsets * ((squares[is_cluster].mean() / squares) ** (doubt / 2))[:, None]
+    doubt = HYPERPARAMETERS.rows_to_trust / (HYPERPARAMETERS.rows_to_trust + counts[is_cluster].min())
+    return offsets * ((squares[is_cluster].mean() / squares) ** (is_cluster * doubt / 2))[:, None]
 
 
 def _nearest_mean(offsets: Tensor, precision: Tensor, centre: Tensor) -> LinearHead:

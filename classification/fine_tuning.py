@@ -26,6 +26,7 @@ from vlgbert.inference.torch_backend import output_layer
 from vlgbert.logs import log
 from vlgbert.pretraining.replay import ReplayExamples, grounded_word_examples
 from vlgbert.training.terms import Term
+from vlgbert.training.trainer import training_autocast
 
 
 @dataclass(frozen=True)
@@ -89,10 +90,12 @@ def fine_tune(
     model, tokenizer, args, task = classifier.model, classifier.tokenizer, classifier.args, classifier.task
     key_windows = fitted.key_windows if fitted else {}
     windows = classifier.windows
+    with training_autocast(args):
+        replay = grounded_word_examples(model, tokenizer) if has_head(model, "visual") else None
     setup = _TrainingSetup(
         [training_windows(row, tokenizer, windows, key_windows.get(index)) for index, row in enumerate(data.train)],
         names=list(data.names.values()) if fitted and task.is_exclusive else [],
-        replay=grounded_word_examples(model, tokenizer) if has_head(model, "visual") else None,
+        replay=replay,
         options=options,
     )
     rows = setup.rows()

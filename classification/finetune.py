@@ -153,7 +153,7 @@ def _finetune(
 
     # Fit a linear probe.
     scorable = scorable_rows(classifier, data, ~by_ancestors.contains(splits.train.texts))
-    fitted = fit_linear_probe(classifier, data, start, options.class_weights) if options.first_fit else None
+    fitted = fit_linear_probe(classifier, data, start) if options.first_fit else None
     frozen = evaluate_probe(classifier, data, fitted, scorable) if fitted else None
 
     if frozen and (reason := reason_not_to_tune(classifier, data, frozen)):

@@ -11,7 +11,7 @@ from vlgbert.unused_flags import Rule
 _GRADIENT_STEPS = (
     "learning_rate head_learning_rate max_steps min_steps warmup_steps weight_decay dropout "
     "attention_dropout per_device_train_batch_size gradient_accumulation_steps lr_scheduler_type optim "
-    "label_smoothing_factor syntax_weight"
+    "label_smoothing_factor syntax_weight class_weights"
 )
 
 
@@ -41,7 +41,7 @@ def model_rules(
     is_probe_alone = given.get("num_train_epochs") == 0 and "max_steps" not in given
     lacks = {head: start is not None and head not in start.heads for head in ("syntax", "visual")}
     return [
-        (not rows, "without labelled rows", f"{_GRADIENT_STEPS} class_weights max_train_samples validation_share"),
+        (not rows, "without labelled rows", f"{_GRADIENT_STEPS} max_train_samples validation_share"),
         (not rows and not is_probe_alone, "without labelled rows", "num_train_epochs"),
         (is_probe_alone, "with --num_train_epochs 0", _GRADIENT_STEPS),
         (not task.has_classes, "on regression, which has no classes", "class_weights"),

@@ -13,11 +13,9 @@ class Hyperparameters:
         fewest_new_rows: With fewer rows that the starting model has not learnt, the others help to select the model.
             They never score it.
         shrinkage: The covariance starts from this many rows for each dimension, spread evenly in all directions.
-        rows_to_trust_length: With this many rows, a class's distance from the centre is half its own, and half the
-            usual one.
-        name_reach: How far a class's mean lies towards its name, for finding the centre where a class has no row.
+        rows_to_trust: With this many rows in the smallest class, the classes' distances from the centre are halfway
+            between their own and a common one.
         centre_weight: For a class that means "none of the rest", how many rows at the centre each other class adds.
-        prior_power: A class's frequency counts to this power. 1 would serve accuracy, and 0 each class's recall.
         scale: Turns the discriminant's scores into logits, where no held-out rows can set that.
         name_weights, unlabelled_weights, earlier_weights: The candidates for those weights of `LinearProbe`.
         rows_to_weigh: About how many held-out rows judge the candidates.
@@ -40,11 +38,9 @@ class Hyperparameters:
     folds: int = 8
     fewest_new_rows: int = 20
     shrinkage: float = 3
-    rows_to_trust_length: float = 10
-    name_reach: float = 0.3
+    rows_to_trust: float = 10
     centre_weight: float = 3
-    prior_power: float = 0.5
-    scale: float = 20
+    scale: float = 10
     name_weights: tuple[float, ...] = (0.3, 3, 6)
     unlabelled_weights: tuple[float, ...] = (0, 10, 40)
     earlier_weights: tuple[float, ...] = (1, 10, 100)
@@ -56,7 +52,7 @@ class Hyperparameters:
     short_text: int = 64
     rows_to_choose_windows: int = 400
     most_training_windows: int = 8
-    starting_margin: float = 0.6
+    starting_margin: float = 0.7
     label_weight: float = 8
     selection_margin: float = 0.05
     replayed_words: int = 16

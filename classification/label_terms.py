@@ -9,7 +9,6 @@ from torch import Tensor
 from transformers import TrainingArguments
 from transformers.utils import ModelOutput
 
-from vlgbert.classification.hyperparameters import HYPERPARAMETERS
 from vlgbert.corpora.examples import Examples, Text
 from vlgbert.corpora.schema import Schema
 from vlgbert.inference.encoding import Encoded
@@ -48,7 +47,7 @@ class LabelTerm(Term[LabelledRow]):
             self.centre, self.scale = float(targets.mean()), float(targets.std()) or 1.0
         self.weights: Tensor | None = None
         if (class_weights or schema.task.is_exclusive) and len(rows):
-            power = 1 if class_weights else 1 - HYPERPARAMETERS.prior_power
+            power = 1 if class_weights else 0.5  # 0 would serve accuracy alone, and 1 each class's recall.
             weights = schema.task.class_weights(targets, len(schema.classes)) ** power
             self.weights = torch.tensor(weights).float().to(args.device)
 

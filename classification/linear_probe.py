@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from scipy import optimize, special
+from scipy import special
 from sklearn.linear_model import RidgeCV
 from torch import Tensor
 from torch.nn import functional
@@ -14,6 +14,7 @@ from torch.nn import functional
 from vlgbert.classification.discriminant import Discriminant, LinearHead
 from vlgbert.classification.hyperparameters import HYPERPARAMETERS
 from vlgbert.corpora.schema import Schema
+from vlgbert.evaluation.metrics import fit_temperature
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,9 @@ class LinearProbe:
 
     Args:
         earlier: An earlier classifier's head. Only its rows for the `kept_classes` count.
-        is_balanced: Whether a rare class is as likely as a common one, before the text is read.
         name_weight, unlabelled_weight, rest_class: See `Discriminant`.
         earlier_weight: How many rows of each class the earlier head counts as.
-        scale: Turns the discriminant's scores into logits.
+        scale, threshold: A logit is the discriminant's score, less the threshold, times the scale.
     """
 
     schema: Schema
@@ -56,11 +56,11 @@ class LinearProbe:
     earlier: LinearHead | None = None
     kept_classes: Tensor | None = None
     rest_class: int | None = None
-    is_balanced: bool = False
     name_weight: float = float(np.mean(HYPERPARAMETERS.name_weights))
     unlabelled_weight: float = float(np.mean(HYPERPARAMETERS.unlabelled_weights))
     earlier_weight: float = float(np.mean(HYPERPARAMETERS.earlier_weights))
     scale: float = HYPERPARAMETERS.scale
+    threshold: float = 0.0
 
     def fit(
         self, embeddings: Embeddings, chosen: Tensor | slice = slice(None), start: LinearHead | None = None
@@ -78,10 +78,10 @@ class LinearProbe:
             self.rest_class,
         )
         scores = (discriminant.one_class_each if task.is_exclusive else discriminant.any_classes)(rows, targets)
-        head = scores.scaled(self.scale, self._prior_logits())
+        head = scores.scaled(self.scale, -self.scale * self.threshold)
         if self.earlier is None or self.kept_classes is None:
             return head
-        counts = self._counts(targets)
+        counts = self.memberships(targets).sum(dim=0)
         earlier_shares = self.kept_classes * self.earlier_weight / (self.earlier_weight + counts)
         return _mixed(head, self.earlier, earlier_shares, task.is_exclusive)
 
@@ -119,9 +119,9 @@ class LinearProbe:
         probe = self
         for name, weights in candidates.items():
             if weights:
-                losses = np.array([probe._with(name, weight)._best_scale(embeddings, folds)[1] for weight in weights])
+                losses = np.array([probe._with(name, weight)._calibrated(embeddings, folds)[1] for weight in weights])
                 probe = probe._with(name, float(special.softmax(-losses) @ weights))
-        return replace(probe, scale=probe._best_scale(embeddings, folds)[0])
+        return probe._calibrated(embeddings, folds)[0]
 
     def memberships(self, targets: Tensor) -> Tensor:
         """Return [rows, classes], with a 1 where a row has a class."""
@@ -131,36 +131,18 @@ class LinearProbe:
     def _with(self, name: str, value: Any) -> Self:
         return replace(self, **{name: value})
 
-    def _best_scale(self, embeddings: Embeddings, folds: np.ndarray) -> tuple[float, float]:
-        """Return the scale under which held-out labels are likeliest, and their summed log-loss under it."""
+    def _calibrated(self, embeddings: Embeddings, folds: np.ndarray) -> tuple[Self, float]:
+        """Return the probe with the scale and the threshold that suit held-out labels, and their summed log-loss."""
         sizes = np.bincount(folds)
         wanted = np.flatnonzero(sizes.cumsum() - sizes < HYPERPARAMETERS.rows_to_weigh).tolist()
         targets, task = self.targets.numpy()[np.isin(folds, wanted)], self.schema.task
-        prior = self._prior_logits().numpy()
-        evidence = self.out_of_fold(embeddings, folds, wanted) - prior
-        best = optimize.minimize_scalar(
-            lambda log_factor: task.log_loss(np.exp(log_factor) * evidence + prior, targets, 1 / (len(targets) + 1)),
-            bounds=np.log([1 / 20, 20]),
-            options={"xatol": 0.01},
-        )
-        # An earlier head has its own scale, which the new classes are brought to.
-        factor = 1.0 if self.earlier else float(np.exp(best.x))
-        return self.scale * factor, float(best.fun) * targets.size
-
-    def _counts(self, targets: Tensor) -> Tensor:
-        is_exclusive = self.schema.task.is_exclusive
-        return torch.bincount(targets, minlength=len(self.schema.classes)) if is_exclusive else targets.sum(dim=0)
-
-    def _prior_logits(self) -> Tensor:
-        """Return the classes' logits before the text is read, from their shares of all the rows."""
-        counts = self._counts(self.targets) + 1.0
-        if self.is_balanced:
-            return torch.zeros_like(counts)
-        if not self.schema.task.is_exclusive:
-            return (counts / (len(self.targets) + 2)).logit()
-        # A class that is only named has not been counted, and may be as common as any.
-        counts[counts == 1] = counts.mean()
-        return HYPERPARAMETERS.prior_power * (counts / counts.mean()).log()
+        logits = self.out_of_fold(embeddings, folds, wanted)
+        threshold = task.threshold(logits, targets)
+        temperature = fit_temperature(logits - threshold, targets, task)
+        loss = task.log_loss((logits - threshold) / temperature, targets) * targets.size
+        if self.earlier:  # It has its own scale, to which the new classes are brought.
+            return self, loss
+        return replace(self, scale=self.scale / temperature, threshold=self.threshold + threshold / self.scale), loss
 
 
 def _ridge_regression(rows: Tensor, targets: Tensor, start: LinearHead | None) -> LinearHead:

@@ -27,9 +27,7 @@ class FittedProbe:
     key_windows: dict[int, int]
 
 
-def fit_linear_probe(
-    classifier: Classifier, data: EncodedSplits, start: StartingClassifier, is_balanced: bool
-) -> FittedProbe:
+def fit_linear_probe(classifier: Classifier, data: EncodedSplits, start: StartingClassifier) -> FittedProbe:
     """Fit a head on the frozen encoder, and give the classifier that head and its way of reading long texts."""
     log.info(f"Fitting a linear probe on the embeddings of {len(data.train) + len(data.unlabelled):,} texts.")
     label = classifier.label
@@ -39,7 +37,6 @@ def fit_linear_probe(
         earlier=_earlier_head(classifier, data, start) if start.kept_classes.any() else None,
         kept_classes=start.kept_classes,
         rest_class=data.rest_class,
-        is_balanced=is_balanced,
     )
     windows = _choose_windows(classifier, data, probe)
     classifier.model.config.text_windows = asdict(windows)

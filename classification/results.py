@@ -62,7 +62,7 @@ def calibrate_and_score(
     by_ancestors: TrainingRows,
     gain: float,
 ) -> Results:
-    """Fold the evaluation rows' temperature into the output layer, and score each split as the saved model would.
+    """Fold the evaluation rows' threshold and temperature into the output layer, and score each split with them.
 
     `gain` is the accuracy that the saved model may have over its out-of-fold copies.
     """
@@ -71,8 +71,10 @@ def calibrate_and_score(
     is_unseen = _unseen_rows(chosen, splits, by_ancestors, learnt)
     rows = list(compress(chosen.rows, is_unseen))
     targets = label.target_array(rows)
-    temperature = fit_temperature(chosen.logits[is_unseen], targets, task)
-    logits, metrics, calibration = chosen.logits[is_unseen] / temperature, {}, None
+    has_bias = output_layer(classifier.model).bias is not None
+    threshold = task.threshold(chosen.logits[is_unseen], targets) if has_bias else 0.0
+    temperature = fit_temperature(chosen.logits[is_unseen] - threshold, targets, task)
+    logits, metrics, calibration = (chosen.logits[is_unseen] - threshold) / temperature, {}, None
     if rows:
         estimate = "held-out" if data.validation else "out-of-fold"
         metrics["validation"] = {
@@ -90,8 +92,9 @@ def calibrate_and_score(
             f"An earlier classifier has learnt {count:,} of the {len(test_texts):,} test rows, so they are not scored."
         )
     if test := list(compress(data.test, ~learnt.contains(test_texts))):
-        metrics["test"] = score(classifier.logits(test) / temperature, label.target_array(test), label.schema)
-    rescale_logits(output_layer(classifier.model), label.scale / temperature, label.centre)
+        test_logits = (classifier.logits(test) - threshold) / temperature
+        metrics["test"] = score(test_logits, label.target_array(test), label.schema)
+    rescale_logits(output_layer(classifier.model), label.scale / temperature, label.centre - threshold / temperature)
     return Results(temperature, metrics, calibration, learnt, len(data.test) - len(test))
 
 

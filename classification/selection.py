@@ -104,4 +104,6 @@ def tuning_helps(classifier: Classifier, data: EncodedSplits, frozen: Candidate,
 
 
 def _calibrated(classifier: Classifier, data: EncodedSplits, logits: np.ndarray) -> np.ndarray:
-    return logits / fit_temperature(logits, classifier.label.target_array(data.train), classifier.task)
+    targets = classifier.label.target_array(data.train)
+    logits = logits - classifier.task.threshold(logits, targets)
+    return logits / fit_temperature(logits, targets, classifier.task)

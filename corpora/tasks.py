@@ -74,6 +74,10 @@ class Task(ABC):
         """Return the weights that make rare classes count as much as common ones."""
         return np.ones(classes)
 
+    def threshold(self, logits: np.ndarray, targets: np.ndarray) -> float:
+        """Return what to take off every logit, so that the answers suit these held-out rows."""
+        return 0.0
+
     def confidence(self, logits: np.ndarray) -> np.ndarray:
         """Return the score of each row's whole answer."""
         return self.scores(logits).max(axis=-1)
@@ -153,6 +157,16 @@ class MultiLabel(Task):
 
     def class_weights(self, targets: np.ndarray, classes: int) -> np.ndarray:
         return (1 - targets).sum(axis=0).clip(min=1) / targets.sum(axis=0).clip(min=1)
+
+    def threshold(self, logits: np.ndarray, targets: np.ndarray) -> float:
+        """Return the threshold at which the rows get as many labels as they have.
+
+        Where no label is more likely than not, as on a hard task, a threshold of 0 would give every row none.
+        """
+        count = int(targets.sum())
+        if count in (0, targets.size) or (logits > 0).sum() == count:
+            return 0.0
+        return float(np.sort(logits, axis=None)[[-count - 1, -count]].mean())
 
     def confidence(self, logits: np.ndarray) -> np.ndarray:
         return self.scores(np.abs(logits)).prod(axis=-1)

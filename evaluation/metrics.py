@@ -105,5 +105,6 @@ def fit_temperature(logits: np.ndarray, targets: np.ndarray, task: Task) -> floa
 
 
 def calibrated_loss(logits: np.ndarray, targets: np.ndarray, task: Task) -> float:
-    """Return the log-loss per row after temperature scaling. It is far less noisy than accuracy."""
+    """Return the log-loss per row at the best threshold and temperature. It is far less noisy than accuracy."""
+    logits = logits - task.threshold(logits, targets)
     return task.log_loss(logits / fit_temperature(logits, targets, task), targets) * targets[0].size

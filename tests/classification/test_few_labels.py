@@ -11,7 +11,7 @@ from scipy import stats
 
 import vlgbert
 from vlgbert.classification.labelled_data import LabelledData
-from vlgbert.classification.planning import plan_epochs
+from vlgbert.classification.planning import default_recipe, plan_epochs
 from vlgbert.classification.starting_classifier import FinetuneSettings
 from vlgbert.cli.main import main
 from vlgbert.corpora.labels.class_names import as_words, read_classes
@@ -63,6 +63,21 @@ def test_the_first_fit_is_kept_where_fine_tuning_does_harm(small, pretrained, tm
     assert (before == after).all()
 
 
+def test_no_epochs_give_the_probe_alone(small, pretrained, tmp_path):
+    scores, manifest = small(toys.labelled_rows(120), num_train_epochs=0)
+    assert (manifest["method"]["steps"], scores["rows"]) == (0, 120) and scores["accuracy"] > 0.5
+    before, after = (vlgbert.Predictor(folder).embed("the dog") for folder in (pretrained, tmp_path / "out"))
+    assert (before == after).all()
+    with pytest.raises(vlgbert.VLGBertError, match="Nothing to train"):
+        small(toys.labelled_rows(30), "second", num_train_epochs=0, first_fit=False)
+
+
+@pytest.mark.parametrize(("width", "recipe"), [(None, "laptop"), (384, "laptop"), (768, "base")])
+def test_the_default_recipe_suits_the_starting_model(width, recipe, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "bert", "hidden_size": width}))
+    assert default_recipe(width and tmp_path) == recipe
+
+
 def test_classes_are_enough_alone(pretrained, tmp_path, capsys):
     (tmp_path / "classes.txt").write_text("A1: the dog sleeps\nbanana\n")
     flags = {"recipe": "laptop", "model_name_or_path": pretrained, "classes_file": tmp_path / "classes.txt"}
@@ -94,7 +109,7 @@ def test_retraining_keeps_what_it_knew_and_adds_a_class(small, classifier, tmp_p
 
 def test_the_card_has_the_settings_that_ran(small, tmp_path):
     settings = small(toys.labelled_rows(30), max_seq_length=4000)[1]["settings"]
-    assert (settings["learning_rate"], settings["num_train_epochs"], settings["max_seq_length"]) == (2e-4, 10, 64)
+    assert (settings["learning_rate"], settings["num_train_epochs"], settings["max_seq_length"]) == (1e-4, 10, 64)
     assert "| num_train_epochs | 10 |" in (tmp_path / "out/README.md").read_text()
 
 
@@ -113,6 +128,7 @@ def test_a_small_file_gets_as_many_steps_on_several_devices(rows, devices, steps
         ({"dataset_config_name": "x"}, "without --dataset_name"),
         ({"test_sheet": "x"}, "without --test_file"),
         ({"keep_syntax": False, "syntax_weight": 2}, "with --no_keep_syntax"),
+        ({"learning_rate": 1e-3, "num_train_epochs": 0}, "with --num_train_epochs 0"),
         ({"min_steps": 500, "num_train_epochs": 1}, "with --num_train_epochs"),
     ],
 )
@@ -176,6 +192,7 @@ def test_classes_beside_a_file(content, labels, unlabelled, tmp_path):
     ("settings", "cause"),
     [
         ({"classes": ["A3", "B4"]}, "'A3' has no labelled row"),
+        ({"classes": ["dog", "other"]}, "'other' has no labelled row"),
         ({"classes": ["dog", "Dog"]}, "only one class"),
         ({"classes": ["dog", "cat"], "first_fit": False}, "need --first_fit"),
         ({"classes": ["dog", "cat"], "learning_rate": 1e-3}, "no effect without labelled rows"),

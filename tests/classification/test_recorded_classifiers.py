@@ -49,5 +49,5 @@ def test_the_default_path(name, untrained, tmp_path):
         record[name] = {"choices": choices, "numbers": [float(f"{value:.5g}") for value in numbers]}
         RECORD.write_text("{\n" + ",\n".join(f" {json.dumps(k)}: {json.dumps(v)}" for k, v in record.items()) + "\n}\n")
         pytest.fail(f"{name} was not on record, and is now.")
-    # L-BFGS stops after a fixed number of steps, so rounding that differs between processors shows in the third digit.
+    # Rounding that differs between processors shows in the third digit.
     assert choices == record[name]["choices"] and numbers == pytest.approx(record[name]["numbers"], rel=0.02, abs=0.02)

@@ -54,8 +54,9 @@ def tiny_laptop_recipe(bert, tmp_path, monkeypatch):
     """Make `--recipe laptop` mean a tiny model, and shorten the built-in text."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(flags, "RECIPES", ())
-    for module in (training_data, cached_encoder):
-        monkeypatch.setattr(module, "BUILT_IN_SENTENCES", 20)
+    monkeypatch.setattr(training_data, "BUILT_IN_SENTENCES", 20)
+    for name in ("_SENTENCES", "_HELD_OUT_SENTENCES"):
+        monkeypatch.setattr(cached_encoder, name, 20)
     (tmp_path / "laptop").write_text(
         f"[pretrain]\nmodel_name_or_path = '{bert}'\ngrounding = 'none'\nmax_seq_length = 64\n[finetune]\nmax_steps = 2"
     )

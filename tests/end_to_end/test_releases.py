@@ -4,6 +4,7 @@ import pytest
 import toys
 
 import vlgbert
+from vlgbert.classification import cached_encoder
 from vlgbert.cli.main import main
 from vlgbert.grounding import ground
 from vlgbert.training import flags
@@ -19,10 +20,15 @@ def test_every_release_s_folders_names_and_flags_still_work():
 
 
 def test_the_demo_at_a_tiny_size(bert, vit, tmp_path, monkeypatch, capsys):
-    for name, size in {"_SENTENCES": 30, "_HELD_OUT_SENTENCES": 5, "_ROWS_PER_CLASS": 8, "_TEST_ROWS": 12}.items():
+    for name, size in {"_ROWS_PER_CLASS": 8, "_TEST_ROWS": 12}.items():
         monkeypatch.setattr(demo_stages, name, size)
-    tiny_table = {"vision_model": vit, "tokenizer_name": bert, "text_model": bert, "max_words": 300}
+    for name in ("_SENTENCES", "_HELD_OUT_SENTENCES"):
+        monkeypatch.setattr(cached_encoder, name, 20)
+    monkeypatch.setenv("VLGBERT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(ground, "default_table_folder", lambda _: tmp_path / "cache/table")
+    tiny_table = {"vision_model": vit, "tokenizer_name": bert, "max_words": 300}
     monkeypatch.setattr(ground.ground, "__kwdefaults__", {**ground.ground.__kwdefaults__, **tiny_table})
+    monkeypatch.setattr(ground, "DEFAULT_TEXT_MODEL", bert)
     tiny_recipe = f"[pretrain]\nmodel_name_or_path = '{bert}'\nmax_seq_length = 64\n[finetune]\nmax_steps = 2"
     monkeypatch.setattr(flags, "RECIPES", ())
     monkeypatch.chdir(tmp_path)
@@ -34,3 +40,6 @@ def test_the_demo_at_a_tiny_size(bert, vit, tmp_path, monkeypatch, capsys):
     weights = tmp_path / "runs/demo/classifier/model.safetensors"
     written = weights.stat().st_mtime_ns
     assert vlgbert.run_demo()["explanation"]["arcs"] and weights.stat().st_mtime_ns == written
+
+    assert main(["finetune", "--train_file", "runs/demo/data/test.csv", "--output_dir", "mine"]) == 0
+    assert "which an earlier run made" in capsys.readouterr().err

@@ -15,8 +15,9 @@ from tokenizers import pre_tokenizers
 
 import vlgbert
 from vlgbert.architectures_vlgbert import BACKBONES
+from vlgbert.backbones_vlgbert import encoder_layers
 from vlgbert.exporting.distilling import with_layers
-from vlgbert.exporting.narrowing import encoder_layers, narrow
+from vlgbert.exporting.narrowing import narrow
 from vlgbert.hub.loading import load_vlgbert_tokenizer
 from vlgbert.hub.stored import StoredModel
 from vlgbert.parsing_vlgbert import encode_words

@@ -74,7 +74,8 @@ def test_a_replayed_example_s_loss_by_hand(predictor, position, tmp_path):
     silent = ReplayExamples([ids * 2], np.ones(1), 0 * state, 0 * visual, np.array([MEAN_POOLED]))
     hidden_states = model.bert(torch.tensor([ids])).last_hidden_state[0]
     read = model.visual.linear(hidden_states.mean(dim=0) if position == MEAN_POOLED else hidden_states[position])
-    expected = 1 - hidden_states.mean(dim=0)[3] / hidden_states.mean(dim=0).norm() + 0.1 * (1 - read[5] / read.norm())
+    centred = hidden_states.mean(dim=0) / hidden_states.mean(dim=0).norm() - torch.from_numpy(state[0]) / 2
+    expected = 1 - centred[3] / centred.norm() + 0.1 * (1 - read[5] / read.norm())
     term = ReplayTerm(model, example + silent, 8, 1, TrainingArguments(tmp_path, use_cpu=True, seed=0))
     taught = (np.random.default_rng([0, 0]).choice(2, 8, p=[0.5, 0.5]) == 0).sum()
     assert 0 < taught < 8 and term.summed_loss(None, {}).item() == pytest.approx(taught * expected.item(), rel=1e-4)
