@@ -1,4 +1,4 @@
-"""Heads, losses, multipliers and ways to keep what the encoder knows, each for the same 300 steps of `laptop`."""
+"""Heads, losses, multipliers and ways to keep what the encoder knows, each for the same 300 steps of `fast`."""
 
 import sys
 from functools import partial
@@ -6,7 +6,7 @@ from typing import Any
 
 from benchmarks.common import EWT, ROWS_ONLY, RUNS, once, trained
 
-BUDGET = ("--recipe", "laptop", *ROWS_ONLY, *EWT, "--max_steps", 300, "--eval_strategy", "no", "--save_strategy", "no")
+BUDGET = ("--recipe", "fast", *ROWS_ONLY, *EWT, "--max_steps", 300, "--eval_strategy", "no", "--save_strategy", "no")
 NO_RETENTION = ("--distillation_weight", 0, "--masked_word_weight", 0)
 ARMS = {
     "syntax-only": NO_RETENTION,

@@ -90,7 +90,7 @@ def main(recipe: str, seeds: Sequence[int], jobs: int, max_train_samples: int | 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to every training command.")
-    parser.add_argument("recipe", choices=["laptop", "base"])
+    parser.add_argument("recipe", choices=["fast", "base"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[42])
     parser.add_argument("--max_train_samples", type=int, help="Fine-tune on this many rows.")
     parser.add_argument("--jobs", type=int, default=1, help="Runs at a time.")

@@ -1,14 +1,11 @@
 """Flickr8k's captions find their pictures, and Caltech-101's pictures are named from a list of its classes."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 import vlgbert
-from benchmarks import few_labels
 from benchmarks.common import DATA, EWT, RUNS, once, trained
-from benchmarks.few_labels_data import TASKS, draw
 from vlgbert.multimodal.matching import Matcher
 from vlgbert.multimodal.pair_reader import PairReader
 
@@ -17,8 +14,8 @@ PAIRED = RUNS / "flickr8k"
 
 
 def with_no_pairs() -> Matcher:
-    trained("pretrain", RUNS / "laptop", "--recipe", "laptop", *EWT)
-    return Matcher(vlgbert.Predictor(RUNS / "laptop"))
+    trained("pretrain", RUNS / "fast", "--recipe", "fast", *EWT)
+    return Matcher(vlgbert.Predictor(RUNS / "fast"))
 
 
 def recall(matcher: Matcher, split: str = "test") -> dict[str, float]:
@@ -49,19 +46,11 @@ def naming(matcher: Matcher) -> dict[str, Any]:
 
 
 def with_pairs() -> dict[str, Any]:
-    run = trained("pretrain", PAIRED, "--recipe", "laptop", "--pairs", FLICKR, "--validation_pairs", FLICKR)
+    run = trained("pretrain", PAIRED, "--recipe", "fast", "--pairs", FLICKR, "--validation_pairs", FLICKR)
     matcher = Matcher(vlgbert.Predictor(PAIRED))
     return {**run, "test": recall(matcher), "caltech": naming(matcher)}
-
-
-def from_few_labels(task: str, seed: int) -> dict[str, Any]:
-    folder, result = few_labels.train(f"flickr8k-{task}-{seed}", draw(task, seed)[0], model_name_or_path=str(PAIRED))
-    return {**result, **few_labels.tested(folder, task)}
 
 
 if __name__ == "__main__":
     once("pictures/no-pairs", lambda: {"test": recall(matcher := with_no_pairs()), "caltech": naming(matcher)})
     once("pictures/flickr8k", with_pairs)
-    for task in list(TASKS)[:-1]:
-        for seed in few_labels.DRAWS:
-            once(f"pictures/few-labels-{task}-{seed}", partial(from_few_labels, task, seed))

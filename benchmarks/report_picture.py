@@ -17,8 +17,8 @@ PICTURE = Path(__file__).parent.parent / "docs" / "report.png"
 
 def classifier() -> Path:
     """Return the default classifier from eight AG News rows a class, training it if need be."""
-    folder = RUNS / "few-labels" / "ag_news-0"
-    return folder if is_finished(folder) else train(folder.name, draw("ag_news", 0)[0])[0]
+    folder = RUNS / "few-labels" / "ag_news-1"
+    return folder if is_finished(folder) else train(folder.name, draw("ag_news", 1)[0])[0]
 
 
 def main() -> None:

@@ -9,13 +9,13 @@ from vlgbert.training.flags import load_recipe
 
 
 def measure(arm: str) -> dict[str, Any]:
-    start = load_recipe("laptop", "pretrain")["model_name_or_path"]
+    start = load_recipe("fast", "pretrain")["model_name_or_path"]
     if arm != "backbone":
         ablations.measure(arm)
         start = RUNS / arm
     train, validation = ag_news_validation()
     data = ("--train_file", train, "--validation_file", validation)
-    budget: tuple = ("--recipe", "laptop", "--num_train_epochs", 1, "--no_keep_syntax", "--no_first_fit")
+    budget: tuple = ("--recipe", "fast", "--num_train_epochs", 1, "--no_keep_syntax", "--no_first_fit")
     budget += ("--eval_strategy", "no", "--save_strategy", "no")
     result = trained("finetune", RUNS / f"{arm}-ag-news", *budget, *data, "--model_name_or_path", start)
     scores = result.pop("validation")

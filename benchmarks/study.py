@@ -72,7 +72,7 @@ def sorted_by_finetune(encoder: str, folder: Path, seed: int) -> Outcome:
         )
     ]
     file = write(f"things-{seed}", rows)
-    vlgbert.finetune(folder, recipe="laptop", model_name_or_path=encoder, train_file=file, seed=seed, overwrite=True)
+    vlgbert.finetune(folder, recipe="fast", model_name_or_path=encoder, train_file=file, seed=seed, overwrite=True)
     words = list(filter(is_reported, categories))
     predicted = np.array([row["label"] for row in vlgbert.Predictor(folder).predict(words)])
     return Outcome(
@@ -84,10 +84,10 @@ def run(arm: str, seed: int) -> Outcome:
     work, started = FOLDER / f"{arm}-{seed}", time.process_time()
     if (work / "outcome.json").exists():
         return folders.read_json(work / "outcome.json")
-    encoder = load_recipe("laptop", "pretrain")["model_name_or_path"] if arm == "backbone" else str(work / "encoder")
+    encoder = load_recipe("fast", "pretrain")["model_name_or_path"] if arm == "backbone" else str(work / "encoder")
     if arm != "backbone" and not folders.is_finished(encoder):
         settings = {"train_file": str(built_in_text(_SENTENCES)), "num_train_epochs": 1, "seed": seed}
-        vlgbert.pretrain(encoder, recipe="laptop", grounding=str(table(arm)), **settings)
+        vlgbert.pretrain(encoder, recipe="fast", grounding=str(table(arm)), **settings)
     features = FOLDER / "features" if arm == "backbone" else work / "features"
     probed = run_tasks(Encoder(encoder, cache_dir=features), tasks(), seed, work / "parts", work.name)
     outcome = merge_outcomes([probed, sorted_by_finetune(encoder, work / "sorter", seed)])

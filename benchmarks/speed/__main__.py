@@ -18,7 +18,7 @@ from vlgbert.training.runs import default_device
 
 PARTS = ("finetuning", "pretraining", "predict", "parse", "losses", "whole-runs", "growth")
 # Training batches, texts and paragraphs in one round, and texts on which each form is scored.
-SIZES = {"laptop": (12, 512, 250, 7600), "base": (2, 64, 25, 600), "gpu": (50, 1024, 1000, 7600)}
+SIZES = {"fast": (12, 512, 250, 7600), "base": (2, 64, 25, 600), "gpu": (50, 1024, 1000, 7600)}
 REFERENCES = {
     "finetuning": ("stock default", "stock sorted"),
     "pretraining": ("lagrangian",),
@@ -57,7 +57,7 @@ def main(recipe: str, parts: list[str], repeats: int) -> None:
     forms = ["pytorch", *["pytorch, bfloat16"] * has_bf16]
     parser_forms = list(forms)
     if not on_gpu:  # ONNX and spaCy are measured on a CPU.
-        depths = (5, 4, 3) if recipe == "laptop" else (10, 8, 6)
+        depths = (5, 4, 3) if recipe == "fast" else (10, 8, 6)
         *deeper, half = (f"int8, {layers} layers" for layers in depths)
         forms += ["fp32", "int8", half]
         parser_forms += ["fp32", "int8", *deeper]  # Trees lose more to depth than labels do.
@@ -92,7 +92,7 @@ def main(recipe: str, parts: list[str], repeats: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
-    parser.add_argument("recipe", nargs="?", choices=["laptop", "base"], default="laptop")
+    parser.add_argument("recipe", nargs="?", choices=["fast", "base"], default="fast")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--repeats", type=int, default=3)
     main(**vars(parser.parse_args()))
