@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 import torch
+from sentence_transformers import SentenceTransformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.pipeline import make_pipeline, make_union
@@ -21,9 +22,7 @@ _NAME_WEIGHT, _RIDGE = 3, 0.5
 
 
 @cache
-def _e5() -> torch.nn.Module:
-    from sentence_transformers import SentenceTransformer
-
+def _e5() -> SentenceTransformer:
     return SentenceTransformer("intfloat/e5-small-v2")
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -119,7 +119,7 @@ def variant(name: str, tasks: Sequence[str], seed: int, **settings: object) -> R
 
 
 _SMALL_TASKS = ("trec", "emotion", "movie_reviews", "fin_phrasebank", "counterfactual", "subjectivity")
-CASES = {
+CASES: dict[str, Callable[[int], Result]] = {
     "negation": negation,
     "inbox": inbox,
     "names-and-unlabelled": names_and_unlabelled,

@@ -234,7 +234,12 @@ def _probe_settings(fitted: FittedProbe | None) -> dict[str, object]:
     """Return what the manifest records of the linear probe."""
     if not fitted:
         return {"first_fit": None}
-    names = ("name_weight", "unlabelled_weight", "earlier_weight", "scale")
-    selected = {name: round(getattr(fitted.probe, name), 2) for name in names}
-    selected["uses_unlabelled"] = fitted.embeddings.unlabelled is not None and selected["unlabelled_weight"] > 0
+    probe, embeddings = fitted.probe, fitted.embeddings
+    applies = {
+        "name_weight": embeddings.names.any(),
+        "unlabelled_weight": embeddings.unlabelled is not None,
+        "earlier_weight": probe.earlier,
+    }
+    selected = {name: getattr(probe, name) for name, is_used in applies.items() if is_used}
+    selected["uses_unlabelled"] = "unlabelled_weight" in selected
     return {"first_fit": selected, "hyperparameters": asdict(HYPERPARAMETERS)}

@@ -41,9 +41,11 @@ def test_the_default_path(name, untrained, tmp_path):
         train(untrained, ROWS, untrained := tmp_path / "earlier")
     scores = train(untrained, rows, tmp_path / "out", **settings)
     manifest = json.loads((tmp_path / "out/vlgbert.json").read_text())
-    choices = [manifest["method"]["fine_tuned"], manifest["method"]["first_fit"], manifest["windows"], scores["rows"]]
+    weights = manifest["method"]["first_fit"]
+    choices = [manifest["method"]["fine_tuned"], list(weights), manifest["windows"], scores["rows"]]
     logits = np.array(list(vlgbert.Predictor(tmp_path / "out").logits(TEXTS)))
-    numbers = [manifest["temperature"], scores.get("loss", scores.get("mse")), *logits.flatten().tolist()]
+    loss = scores.get("loss", scores.get("mse"))
+    numbers = [manifest["temperature"], loss, *map(float, weights.values()), *logits.flatten().tolist()]
     record = json.loads(RECORD.read_text())
     if name not in record:
         record[name] = {"choices": choices, "numbers": [float(f"{value:.5g}") for value in numbers]}

@@ -131,6 +131,7 @@ main(["pretrain", *sys.argv[2:]])
 """
 
 
+@pytest.mark.skipif(not hasattr(LaunchConfig, "shutdown_timeout"), reason="this torch cannot wait longer")
 def test_the_slurm_file_s_launcher_waits_for_a_slow_save(pretraining, tmp_path, monkeypatch):
     (tmp_path / "slow.py").write_text(SLOW_TO_SAVE)
     exported = dict(re.findall(r"(?m)^export (\w+)=(\w+)$", (toys.ROOT / "configs/pretrain.slurm").read_text()))

@@ -99,7 +99,7 @@ def test_the_stored_files_agree(table, table_folder):
 
 
 def test_a_plural_token_shares_its_lemma_s_vector(table):
-    assert table.similarity("mice", "mouse") == table.similarity("dogs", "dog") == pytest.approx(1)
+    assert [table.similarity("mice", "mouse"), table.similarity("dogs", "dog")] == pytest.approx([1, 1])
     assert "axolotls" not in table
 
 

@@ -102,7 +102,7 @@ def test_a_file_in_a_subfolder_is_read(bert, tmp_path):
     ("status", "advice"),
     [(402, "paid plan"), (403, "no permission"), (429, "too many requests"), (503, "having trouble")],
 )
-def test_the_hub_s_own_answer_is_passed_on(hub, classifier, status, advice):
+def test_the_hub_s_own_answer_is_passed_on_for_a_space_or_a_download(hub, classifier, status, advice):
     hub.failure = status, "Its own words"
     for command in (
         lambda: vlgbert.push(classifier, "user/page", space=True),
