@@ -46,6 +46,7 @@ from vlgbert.classification.starting_classifier import (
     takes_our_head,
 )
 from vlgbert.corpora.files import as_list
+from vlgbert.corpora.formats.in_memory import takes_rows
 from vlgbert.corpora.language import guess_language
 from vlgbert.errors import VLGBertError
 from vlgbert.evaluation.metrics import Metrics
@@ -61,6 +62,7 @@ from vlgbert.unused_flags import check_flags
 SETTINGS = (FinetuneSettings, LabelledData, TrainingArguments)
 
 
+@takes_rows("train_file", "validation_file", "test_file", "classes_file")
 def finetune(
     output_dir: str | Path,
     *,

@@ -25,6 +25,8 @@ COMMANDS = {
     "lookup": ("table_commands", "Show a word's origin and neighbours, or how much of a corpus is grounded."),
     "prepare": ("training_commands", "Parse raw text once into a corpus of trees."),
     "pretrain": ("training_commands", "Train an encoder to predict dependency trees and words' visual vectors."),
+    "discover": ("labelling_commands", "Propose classes for unlabelled texts."),
+    "suggest": ("labelling_commands", "Choose the unlabelled rows that are most worth labelling."),
     "finetune": ("training_commands", "Train a classifier on your files."),
     "calibrate": ("evaluation_commands", "Fit a classifier's temperature and --precision thresholds to checked rows."),
     "predict": ("inference_commands", "Label each row of a file."),

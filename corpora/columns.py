@@ -26,6 +26,7 @@ _LABEL_NAMES = (
 _DATE_WORD = re.compile(
     r"[A-Z]{1,5}|(?i:(mon|tue|wed|thu|fri|sat|sun|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*|at|of|[ap]m|st|[nr]d|th)"
 )
+WITHOUT_LABELS = "Without labels, pass --classes to finetune, or let `vlgbert discover` propose some."
 _EXPORT_FLAT = "Export the rows flat, with a column of texts and one of labels; in Label Studio, as CSV or JSON-MIN."
 KNOWN_NAMES = (*TEXT_NAMES, *TITLE_NAMES, *_LABEL_NAMES)
 
@@ -135,7 +136,7 @@ def _unclear_column_error(table: Table, part: str) -> VLGBertError:
     if any(isinstance(cell, dict) for cell in table.sample[0].values()):
         return VLGBertError(f"{table.source} has nested records. {_EXPORT_FLAT}")
     if part == "label" and len(table.columns) == 1:
-        return VLGBertError(f"{table.source} has texts and no labels. Save it as a CSV file with a column of each.")
+        return VLGBertError(f"{table.source} has texts and no labels. Add a column of them. {WITHOUT_LABELS}")
     return VLGBertError(f"{table.source}: which of {table.columns} holds the {part}? Name it with --{part}_column.")
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from vlgbert.corpora.cells import NO_VALUE, is_blank, is_error
-from vlgbert.corpora.columns import find_label_columns, find_text_columns, has_label_column, join_text
+from vlgbert.corpora.columns import WITHOUT_LABELS, find_label_columns, find_text_columns, has_label_column, join_text
 from vlgbert.corpora.files import warn_about_lines
 from vlgbert.corpora.labels.inferring import infer_label_schema, with_listed_names
 from vlgbert.corpora.labels.spellings import TRUTH, as_number, key, spelling
@@ -121,7 +121,7 @@ def read_examples(table: Table, reading: Reading, classes: Sequence[str] = ()) -
     schema = infer_label_schema(table.source, cells, stated, problem_type, classes)
     if (examples := _to_examples(table, schema, rows, "count as unlabelled")) or classes:
         return examples
-    raise VLGBertError(f"{table.source} has no row with both a text and a label. Without labels, pass --classes.")
+    raise VLGBertError(f"{table.source} has no row with both a text and a label. {WITHOUT_LABELS}")
 
 
 def read_like(table: Table, schema: Schema, text_column: Sequence[str] | None = None) -> Examples:

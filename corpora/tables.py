@@ -10,6 +10,7 @@ from vlgbert.corpora.files import STANDARD_INPUT, suffix
 from vlgbert.corpora.formats import treebanks
 from vlgbert.corpora.formats.class_folders import folder_rows
 from vlgbert.corpora.formats.delimited import DELIMITED
+from vlgbert.corpora.formats.in_memory import InMemory
 from vlgbert.corpora.formats.json_records import JSON
 from vlgbert.corpora.formats.parquet import PARQUET
 from vlgbert.corpora.formats.plain_text import PLAIN_TEXT
@@ -37,6 +38,8 @@ class ReaderOptions(TypedDict, total=False):
 
 def file_extension(path: str | Path, file_format: str | None = None) -> str:
     """Return the extension that selects a file's format: that of `--format`, or else the file's own."""
+    if isinstance(path, InMemory):
+        return ".parquet"  # Like that format, it has typed columns and no layout to describe.
     return f".{file_format}" if file_format else suffix(path)
 
 
@@ -49,7 +52,7 @@ def reader_rules(files: Sequence[str | Path], file_format: str | None) -> list[R
     extensions = {file_extension(file, file_format) for file in files if not Path(file).is_dir()}
     used = {option for extension in extensions - {*treebanks.SUFFIXES} for option in _format_of(extension).options}
     return [
-        (not extensions, "without a file", "file_format"),
+        (not extensions or all(isinstance(file, InMemory) for file in files), "without a file", "file_format"),
         ("sheet" not in used, "unless a file is a workbook", "sheet"),
         ("header" not in used, "unless a file is CSV, TSV, text or a workbook", "header"),
     ]
@@ -70,13 +73,15 @@ def open_table(
     file_format: str | None = None,
     needs_labels: bool = False,
 ) -> Table:
-    """Open a file, standard input or a folder of classes as a table.
+    """Open a file, standard input, a folder of classes or rows in memory as a table.
 
     Args:
         known_names: Usual column names. A row that holds them is likely to be the header.
         named: The columns that the user named. The row that holds them is the header.
         needs_labels: Whether the command needs a label column, which makes delimited plain text a table.
     """
+    if isinstance(path, InMemory):
+        return path.table()
     if path != STANDARD_INPUT and not Path(path).exists():
         raise VLGBertError(f"{path}: no such file.")
     if path != STANDARD_INPUT and Path(path).is_dir():

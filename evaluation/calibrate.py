@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from vlgbert.corpora.examples import Examples
 from vlgbert.corpora.files import warn_about_lines
+from vlgbert.corpora.formats.in_memory import takes_rows
 from vlgbert.corpora.splits import check_labels, first_copies
 from vlgbert.corpora.tables import ReaderOptions
 from vlgbert.errors import VLGBertError
@@ -28,6 +29,7 @@ from vlgbert.logs import log, progress
 _WEIGHTS_FILE = "model.safetensors"
 
 
+@takes_rows("file")
 def calibrate(
     model: str | Path,
     file: str | Path,

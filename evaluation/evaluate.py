@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from vlgbert.corpora.files import suffix
 from vlgbert.corpora.formats import treebanks
+from vlgbert.corpora.formats.in_memory import takes_rows
 from vlgbert.corpora.tables import ReaderOptions
 from vlgbert.evaluation.error_analysis import assess
 from vlgbert.evaluation.treebank_scores import score_treebank
@@ -45,6 +46,7 @@ def _data_url(figure: Figure) -> str:
     return f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"
 
 
+@takes_rows("file")
 def evaluate(
     model: Model,
     file: str | Path,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from vlgbert.corpora.columns import has_label_column
 from vlgbert.corpora.files import as_list
+from vlgbert.corpora.formats.in_memory import takes_rows
 from vlgbert.errors import VLGBertError
 from vlgbert.explain.methods import check_request, explain_one
 from vlgbert.explain.overview import build_overview
@@ -15,6 +16,7 @@ from vlgbert.logs import log, progress
 from vlgbert.reports.rendering import Explanation, Overview
 
 
+@takes_rows("file")
 def explain_file(
     model: Model,
     file: str | Path,

@@ -10,6 +10,7 @@ import torch
 from vlgbert.corpora.examples import Text
 from vlgbert.corpora.files import as_list, suffix
 from vlgbert.corpora.formats import treebanks
+from vlgbert.corpora.formats.in_memory import takes_rows
 from vlgbert.corpora.tables import ReaderOptions, check_options
 from vlgbert.errors import VLGBertError
 from vlgbert.exporting.verifying import BUILT_IN_TEXTS
@@ -27,6 +28,7 @@ _MAX_CHECK_TEXTS = 1000
 _MAX_ONNX_BYTES = 2**31
 
 
+@takes_rows("check_file", "train_file")
 def export(
     model: str | Path,
     output_dir: str | Path,

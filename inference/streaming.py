@@ -14,6 +14,7 @@ from vlgbert.corpora.examples import Examples, Text, read_like, text_of
 from vlgbert.corpora.files import STANDARD_INPUT, as_list, chunks, read_lines, suffix
 from vlgbert.corpora.formats import treebanks
 from vlgbert.corpora.formats.hub_datasets import hub_table, load_hub_dataset
+from vlgbert.corpora.formats.in_memory import takes_rows
 from vlgbert.corpora.records import Record, Table
 from vlgbert.errors import VLGBertError
 from vlgbert.inference.predictor import Predictor, Space
@@ -111,6 +112,7 @@ def read_labelled(
     return labelled_for(predictor, table, text_column, label_column)
 
 
+@takes_rows("file")
 def predict(
     model: Model,
     file: str | Path | None = None,
@@ -183,6 +185,7 @@ def predict(
     write_rows(results(), output_file, [*map(kept_name, columns), *output_columns], [*shown, *output_columns])
 
 
+@takes_rows("file")
 def embed(
     model: Model,
     file: str | Path,
@@ -207,6 +210,7 @@ def embed(
     log.info(f"Wrote {rows:,} vectors of {width} numbers to {output_file}.")
 
 
+@takes_rows("file")
 def parse(
     model: Model,
     file: str | Path = STANDARD_INPUT,

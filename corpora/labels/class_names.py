@@ -9,10 +9,11 @@ from vlgbert.corpora.cells import name_key
 from vlgbert.corpora.columns import KNOWN_NAMES, join_text
 from vlgbert.corpora.examples import Examples
 from vlgbert.corpora.files import read_lines, suffix
+from vlgbert.corpora.formats.in_memory import InMemory
 from vlgbert.corpora.labels.spellings import key, spelling
 from vlgbert.corpora.schema import Schema
 from vlgbert.corpora.splits import class_names
-from vlgbert.corpora.tables import SUFFIXES, open_table
+from vlgbert.corpora.tables import SUFFIXES, file_extension, open_table
 from vlgbert.errors import VLGBertError
 
 _NAME_COLUMNS = ("name", "class", "label", "category", "intent", "topic")
@@ -82,9 +83,9 @@ def read_classes(names: Sequence[str], file: str | Path | None) -> dict[str, str
 
 def _described(file: str | Path) -> list[tuple[str, str]]:
     """Return the name and the description in each line, row or JSON entry of a classes file."""
-    if not Path(file).is_file():
+    if not isinstance(file, InMemory) and not Path(file).is_file():
         raise VLGBertError(f"{file}: no such file.")
-    if suffix(file) not in SUFFIXES:
+    if file_extension(file) not in SUFFIXES:
         lines = (line.strip().removeprefix("- ") for line in read_lines(file) if line.strip())
         return [
             (parts[0], "".join(parts[1:]))

@@ -13,7 +13,7 @@ from vlgbert.cli.main import main
 COMMANDS = ["finetune", "pretrain", "prepare", "predict", "evaluate", "calibrate", "explain", "embed", "parse"]
 
 
-@pytest.mark.parametrize("command", [*COMMANDS, "export", "match", "lookup"])
+@pytest.mark.parametrize("command", [*COMMANDS, "export", "match", "lookup", "discover", "suggest"])
 def test_each_command_has_the_whole_group(command, capsys):
     with pytest.raises(SystemExit):
         main([command, "--help"])
