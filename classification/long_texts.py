@@ -52,15 +52,18 @@ def find_key_windows(
     """Return, for each row with several windows, the one that speaks most for the row's label.
 
     The judge is a probe fitted on the other folds. One that had seen the row would favour its oddest sentence.
+    It is fitted on single windows, so that it learns to pass over those that every class has.
     """
     long_rows = [row for row, by_window in enumerate(vectors) if len(by_window) > 1]
     if windows.pooling == "mean" or not long_rows:
         return {}
     truth = probe.memberships(probe.targets)
     wanted = truth - truth.mean(dim=1, keepdim=True)
-    embeddings, keys = with_rows(others, vectors, {}), {}
+    row_of_window = np.repeat(range(len(vectors)), list(map(len, vectors)))
+    judge, window_folds = replace(probe, targets=probe.targets[row_of_window]), folds[row_of_window]
+    embeddings, keys = replace(others, rows=torch.cat(list(vectors))), {}
     for fold in np.unique(folds[long_rows]):
-        head = probe.fit(embeddings, torch.from_numpy((folds != fold) | (folds == fold).all()))
+        head = judge.fit(embeddings, torch.from_numpy((window_folds != fold) | (folds == fold).all()))
         keys.update({row: int((head(vectors[row]) @ wanted[row]).argmax()) for row in long_rows if folds[row] == fold})
     return keys
 

@@ -83,7 +83,7 @@ def _choose_windows(classifier: Classifier, data: EncodedSplits, probe: LinearPr
         key_windows = find_key_windows(probe, by_window, others, folds, windows)
         logits = probe.out_of_fold(with_rows(others, by_window, key_windows), folds)
         losses.append(calibrated_loss(logits, probe.targets.numpy(), classifier.task))
-    losses[0] -= 1 / math.sqrt(len(sample))  # Few rows favour another candidate by luck.
+    losses[0] -= 0.5 / math.sqrt(len(sample))  # About one standard error, since few rows favour a candidate by luck.
     chosen = candidates[int(np.argmin(losses))]
     verdict = "the mean of its windows" if chosen.pooling == "mean" else "its most telling sentences"
     log.info(f"The texts are long. On these rows, a text is best judged by {verdict}.")

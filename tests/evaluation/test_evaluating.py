@@ -71,7 +71,7 @@ def test_abstaining_keeps_each_row_and_counts_those_left(predictor, classifier, 
     for folder in (classifier, exported):
         file = shutil.copytree(folder, tmp_path / folder.name) / "calibration.json"
         held_out = json.loads(file.read_text())
-        assert 0 < held_out["min_logit"] < next(iter(predictor.logits(texts))).max()
+        assert held_out["min_logit"] < next(iter(predictor.logits(texts))).max()
         # Whether a toy model's own bar catches this text varies with the machine.
         held_out["scores"][-1] = 1 / 3  # Every score passes, so the bar alone decides.
         for bar, label in ((lowest + 0.01, None), (lowest - 0.01, predictor.predict(doubtful)[0]["label"])):

@@ -65,7 +65,10 @@ def test_an_export_needs_only_the_light_install(exported, classifier, command, t
     script = f"import sys; sys.modules.update(dict.fromkeys({heavy})); from vlgbert.cli.main import main; exit(main())"
     file = toys.write_csv(tmp_path / "a.csv", [*toys.labelled_rows(5), ("the [SEP] cat. " * 50, "")])
     assert main([command, str(exported), str(file)]) == 0
-    assert toys.run("-c", script, command, exported, file, PYTHONPATH=tokenizers_path).stdout == capsys.readouterr().out
+    light = toys.run("-c", script, command, exported, file, PYTHONPATH=tokenizers_path).stdout
+    # The two processes may use different numbers of threads, which round a score's last digits differently.
+    ours, theirs = (re.split(r"(?<=score.: )([\d.e-]+)", output) for output in (light, capsys.readouterr().out))
+    assert ours[::2] == theirs[::2] and list(map(float, ours[1::2])) == pytest.approx(list(map(float, theirs[1::2])))
     assert "needs the package" in toys.run("-c", script, command, classifier, file, check=False).stderr
 
 
