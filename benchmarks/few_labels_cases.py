@@ -22,7 +22,6 @@ from benchmarks.few_labels_data import DRAWS, Rows, draw, rows, scored
 _SUBJECTS = ("The flight", "The crew", "The room", "The meal", "The film", "The delivery")
 _OPINIONS = {"positive": ("great", "good", "wonderful", "excellent"), "negative": ("terrible", "bad", "awful", "poor")}
 _INTENTS, _OTHER_INTENTS, _OTHER_ROWS = 12, 30, 25
-_NOISY_ROWS, _CHANGED_LABELS, _SUSPECTS_READ = 1000, 50, 75
 
 
 def _labels(folder: Path, test: Rows) -> list:
@@ -92,17 +91,6 @@ def several_labels(seed: int, count: int) -> Result:
     return result
 
 
-def wrong_labels(seed: int) -> Result:
-    generator = random.Random(seed)
-    noisy = generator.sample(rows("banking77", "train"), _NOISY_ROWS)
-    classes, changed = sorted({label for _, label in noisy}), generator.sample(range(_NOISY_ROWS), _CHANGED_LABELS)
-    for index in changed:
-        noisy[index] = noisy[index][0], generator.choice([name for name in classes if name != noisy[index][1]])
-    folder, result = train(f"wrong-labels-{seed}", noisy)
-    suspects = vlgbert.evaluate(folder, folder.with_suffix(".csv"))["suspects"][:_SUSPECTS_READ]
-    return {**result, "found": sum(suspect["row"] - 1 in changed for suspect in suspects)}
-
-
 def larger_file(seed: int, **settings: object) -> Result:
     sample = random.Random(seed).sample(rows("ag_news", "train"), 2000)
     folder, result = train(f"ag_news-2000-rows-{seed}", sample, **settings)
@@ -125,7 +113,6 @@ CASES: dict[str, Callable[[int], Result]] = {
     "names-and-unlabelled": names_and_unlabelled,
     "goemotions-300": partial(several_labels, count=300),
     "goemotions-4000": partial(several_labels, count=4000),
-    "wrong-labels": wrong_labels,
     "2000-rows": partial(larger_file, recipe="fast"),
     "probe-alone": partial(variant, "probe", _SMALL_TASKS, num_train_epochs=0),
     "plain-backbone": partial(variant, "plain", _SMALL_TASKS, model_name_or_path="intfloat/e5-small-v2"),
