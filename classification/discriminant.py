@@ -17,7 +17,7 @@ class LinearHead(NamedTuple):
     def __call__(self, embeddings: Tensor) -> Tensor:
         return embeddings @ self.weight.T + self.bias
 
-    def scaled(self, factor: float, shift: Tensor | float = 0) -> "LinearHead":
+    def scaled(self, factor: float, shift: float = 0) -> "LinearHead":
         """Return the head whose logits are `factor` times these, plus `shift`."""
         return LinearHead(factor * self.weight, factor * self.bias + shift)
 

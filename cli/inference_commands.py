@@ -4,14 +4,13 @@ import argparse
 from collections.abc import Sequence
 
 from vlgbert.cli.shared_flags import (
+    OUTPUT_FILE_HELP,
     WRAPPED_HELP,
     add_bf16_flag,
     add_model_and_reader_flags,
     add_overwrite_flag,
     add_remote_code_flag,
 )
-
-_OUTPUT_FILE_HELP = "A .jsonl, .csv, .tsv or .xlsx file to write. By default JSON Lines go to standard output."
 
 
 def predict(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
@@ -26,7 +25,7 @@ def predict(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("--dataset_name", help="A Hub dataset to read in place of FILE.")
     add("--dataset_config_name", help="The dataset's config.")
     add("--split", help="The dataset's split (default: test).")
-    add("--output_file", help=_OUTPUT_FILE_HELP)
+    add("--output_file", help=OUTPUT_FILE_HELP)
     add("--keep_columns", action="store_true", help="Copy the input's columns into the output.")
     add("--top_k", type=int, help="Also list this many of the most likely labels.")
     add("--min_score", type=float, metavar="P", help="Abstain on rows whose best label is less likely than this.")
@@ -85,7 +84,7 @@ def match(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("--texts", metavar="FILE", help="The names or sentences to choose from (default: the lookup table's words).")
     add("--query", metavar="TEXT", help="Rank the pictures for this text, instead of choosing a text for each.")
     add("--top_k", type=int, help="Also list this many of the best texts. With --query, list only this many pictures.")
-    add("--output_file", help=_OUTPUT_FILE_HELP)
+    add("--output_file", help=OUTPUT_FILE_HELP)
     add("--html", metavar="FILE", help="Also write a self-contained page that shows the pictures with their matches.")
     add("--image_column", help="The column of a table that holds the pictures, if it is not obvious.")
     add("--vision_model", help="The location of the checkpoint's vision model, if that is a local folder.")

@@ -2,6 +2,7 @@
 
 import argparse
 
+OUTPUT_FILE_HELP = "A .jsonl, .csv, .tsv or .xlsx file to write. By default JSON Lines go to standard output."
 WRAPPED_HELP = "Blank lines separate paragraphs. By default each line is a paragraph."
 
 

@@ -44,7 +44,8 @@ def as_predictor(
     return Predictor(model, device=device, trust_remote_code=trust_remote_code, bf16=bf16)
 
 
-def _overwrite_rule(output_file: str | Path | None) -> Rule:
+def overwrite_rule(output_file: str | Path | None) -> Rule:
+    """Return the rule that refuses --overwrite where no file is written."""
     return not output_file, "without --output_file", "overwrite"
 
 
@@ -143,7 +144,7 @@ def predict(
     if file and dataset_name:
         raise VLGBertError("Give a file or --dataset_name, not both.")
     dataset_flags = changed_arguments(predict, dataset_config_name=dataset_config_name, split=split)
-    rules = [(not dataset_name, "without --dataset_name", "dataset_config_name split"), _overwrite_rule(output_file)]
+    rules = [(not dataset_name, "without --dataset_name", "dataset_config_name split"), overwrite_rule(output_file)]
     check_flags({**dataset_flags, "overwrite": overwrite}, rules)
     predictor = as_predictor(model, device, trust_remote_code, bf16)
     source = file or dataset_name or STANDARD_INPUT
@@ -232,7 +233,7 @@ def parse(
         wrapped: Blank lines end paragraphs. By default each line is one.
         tokenized: Each line is one sentence, with spaces between its words.
     """
-    check_flags({"overwrite": overwrite}, [_overwrite_rule(output_file)])
+    check_flags({"overwrite": overwrite}, [overwrite_rule(output_file)])
     predictor = as_predictor(model, device, bf16=bf16)
     check_destination(output_file, overwrite, file, predictor.stored)
     predictor.parse([])  # Refuses a model without the head before any input is read.

@@ -16,6 +16,7 @@ from vlgbert.corpora.files import as_list
 from vlgbert.corpora.formats.in_memory import takes_rows
 from vlgbert.errors import VLGBertError
 from vlgbert.hub.stored import StoredModel
+from vlgbert.inference.streaming import overwrite_rule
 from vlgbert.inference.writers import check_destination, write_rows
 from vlgbert.labelling.clusters import cluster_count, clusters, directions, embed_with
 from vlgbert.logs import log
@@ -57,7 +58,7 @@ def discover(
         count: The number of classes. By default it is the one, up to 30, whose clusters are most distinct.
         model_name_or_path: The encoder. By default it is the backbone that `finetune` starts from.
     """
-    check_flags({"overwrite": overwrite}, [(not output_file, "without --output_file", "overwrite")])
+    check_flags({"overwrite": overwrite}, [overwrite_rule(output_file)])
     stored = StoredModel(model_name_or_path or load_recipe(SMALL_RECIPE, "pretrain")["model_name_or_path"])
     if stored.backbone not in BACKBONES or stored.kind == "export":
         raise VLGBertError(f"{stored.name} cannot embed texts here. Name an encoder on one of: {', '.join(BACKBONES)}.")

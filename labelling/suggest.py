@@ -18,7 +18,7 @@ from vlgbert.corpora.tasks import Label
 from vlgbert.errors import VLGBertError
 from vlgbert.hub.training_rows import TrainingRows
 from vlgbert.inference.predictor import Predictor
-from vlgbert.inference.streaming import Model, RowText, as_predictor, named_only, open_for, row_texts
+from vlgbert.inference.streaming import Model, RowText, as_predictor, named_only, open_for, overwrite_rule, row_texts
 from vlgbert.inference.writers import check_destination, write_rows
 from vlgbert.labelling.clusters import clusters, directions
 from vlgbert.logs import log, progress
@@ -77,7 +77,7 @@ def suggest(
     """
     if not 1 <= count <= _MOST_CHOICES:
         raise VLGBertError(f"--count must be from 1 to {_MOST_CHOICES:,}.")
-    check_flags({"overwrite": overwrite}, [(not output_file, "without --output_file", "overwrite")])
+    check_flags({"overwrite": overwrite}, [overwrite_rule(output_file)])
     predictor = as_predictor(model, device)
     labels, task = predictor.labels, predictor.stored.schema.task
     if not task.has_classes:

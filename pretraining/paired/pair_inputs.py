@@ -21,6 +21,8 @@ class PairInputs:
 
     def __init__(self, pairs: Pairs, tokenizer: PreTrainedTokenizerBase, objective: Objective):
         self._pairs, self._tokenizer, self._objective = pairs, tokenizer, objective
+        self._max_tokens = room_for_words(tokenizer, objective.max_seq_length)
+        self._opening_length = len(opening_ids(tokenizer))
         self._has_one_source = pairs.captions[-1].source == 0
         if objective.joins_pairs and objective.text_only and not any(caption.next_text for caption in pairs.captions):
             raise VLGBertError("--text_only predicts the next sentence, but no picture or video here has two texts.")
@@ -32,7 +34,7 @@ class PairInputs:
         """Return the example of one caption. With an alignment loss, half of the second segments are negatives."""
         caption, objective = self._pairs.captions[index], self._objective
         example = PretrainingExample(visual_input=caption.visual_input)
-        max_tokens = room_for_words(self._tokenizer, objective.max_seq_length)
+        max_tokens = self._max_tokens
         max_second_tokens = (max_tokens - 1) // 2
         second_segment: WordTokenIds = []
         features = np.empty((0, 0))
@@ -51,7 +53,7 @@ class PairInputs:
         example.words = truncate(words, max_tokens - count_tokens(second_segment))
         example.is_truncated = example.words != words
         if second_segment:
-            example.second_segment_start = len(opening_ids(self._tokenizer)) + count_tokens(example.words) + 1
+            example.second_segment_start = self._opening_length + count_tokens(example.words) + 1
         example.visual_features = dict(enumerate(features, start=example.second_segment_start or 0))
         example.words += second_segment
         example.heads = example.relations = [IGNORED] * len(example.words)
