@@ -18,9 +18,12 @@ class Backbone:
         derived_settings: Further settings to take from that class, as our name and the name of its attribute.
         hidden_dropout_settings: The settings that hold the dropout rate of hidden states.
         attention_dropout_settings: The settings that hold the dropout rate of attention weights.
-        attention_score_modules: The names of the modules that only shape attention weights. Relevance propagation
-            holds their outputs constant.
-        fused_attention_module: The name of a linear layer that computes queries, keys and values together.
+        attention_module: The path from a layer to its self-attention.
+        has_position_bias: Whether the encoder adds a bias for the tokens' distance to every attention score.
+        attention_score_modules: The names of the modules that only shape attention weights, starting with those of
+            the queries and the keys. Relevance propagation holds their outputs constant.
+        fused_attention_module: The name of a linear layer that computes queries, keys and values together. Such a
+            layer normalises its input first, and has rotary positions.
         fused_gate_module: The name of a linear layer that computes both factors of a gated feed-forward unit.
     """
 
@@ -31,6 +34,8 @@ class Backbone:
     derived_settings: Mapping[str, str] = field(default_factory=dict)
     hidden_dropout_settings: tuple[str, ...] = ("hidden_dropout_prob",)
     attention_dropout_settings: tuple[str, ...] = ("attention_probs_dropout_prob",)
+    attention_module: str = "attention.self"
+    has_position_bias: bool = False
     attention_score_modules: tuple[str, ...] = ("query", "key")
     fused_attention_module: str | None = None
     fused_gate_module: str | None = None
@@ -48,7 +53,11 @@ BACKBONES = {
     "roberta": Backbone("Roberta", positions_follow_padding=True, has_bert_attention=True),
     "xlm-roberta": Backbone("XLMRoberta", positions_follow_padding=True, has_bert_attention=True),
     "mpnet": Backbone(
-        "MPNet", positions_follow_padding=True, attention_score_modules=("q", "k", "relative_attention_bias")
+        "MPNet",
+        positions_follow_padding=True,
+        attention_module="attention.attn",
+        has_position_bias=True,
+        attention_score_modules=("q", "k", "relative_attention_bias"),
     ),
     "modernbert": Backbone(
         "ModernBert",
@@ -57,6 +66,7 @@ BACKBONES = {
         derived_settings={"sliding_window": "sliding_window", "layer_norm_eps": "norm_eps"},
         hidden_dropout_settings=("hidden_dropout_prob", "mlp_dropout"),
         attention_dropout_settings=("attention_probs_dropout_prob", "attention_dropout"),
+        attention_module="attn",
         attention_score_modules=(),
         fused_attention_module="Wqkv",
         fused_gate_module="Wi",

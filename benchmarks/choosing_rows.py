@@ -12,9 +12,8 @@ from benchmarks.few_labels_data import DRAWS, rows
 from vlgbert.classification.linear_probe import Embeddings, LinearProbe
 from vlgbert.corpora.labels.class_names import as_words
 from vlgbert.corpora.schema import Schema
-from vlgbert.grounding.table import unit
 from vlgbert.hub.stored import StoredModel
-from vlgbert.labelling.clusters import embed_with
+from vlgbert.labelling.frozen_encoder import FrozenEncoder
 from vlgbert.labelling.suggest import least_sure, margins, spread_out
 from vlgbert.pooling_vlgbert import BACKGROUND_TEXTS
 
@@ -24,7 +23,7 @@ _POOL_ROWS, _TEST_ROWS, _ROUNDS, _MORE = 2000, 1000, 10, 1.7
 
 
 def _embed(texts: list[str]) -> torch.Tensor:
-    return torch.from_numpy(unit(embed_with(StoredModel("intfloat/e5-small-v2"), texts, "cpu"))).float()
+    return FrozenEncoder(StoredModel("intfloat/e5-small-v2"), "cpu").embed(texts)
 
 
 @cache

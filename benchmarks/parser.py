@@ -39,7 +39,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, epilog="Other flags go to vlgbert pretrain.", allow_abbrev=False
     )
-    parser.add_argument("recipe", choices=["fast", "base", "accurate", "multilingual"])
+    parser.add_argument("recipe", choices=["laptop", "fast", "base", "accurate", "multilingual"])
     parser.add_argument("--treebank", choices=list(TREEBANKS), default="ewt")
     parser.add_argument("--name", help="Of the run and its result; by default the recipe's.")
     given, others = parser.parse_known_args()

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
-from vlgbert.grounding.ground import cached_table
+from vlgbert.grounding.ground import find_table
 from vlgbert.grounding.table import LookupTable
 from vlgbert.grounding.wordnet import load_wordnet
 
@@ -19,7 +19,7 @@ NAMED += " bottle hammer rifle computer castle"
 
 
 def main() -> None:
-    table = LookupTable.load(cached_table(as_the_paper=True))
+    table = LookupTable.load(find_table("paper"))
     near = [
         row
         for row in table.synset_rows

@@ -14,6 +14,7 @@ from vlgbert.inference.encoding import encode_texts, first_offsets, first_text, 
 from vlgbert.inference.torch_backend import batch_budget
 from vlgbert.logs import progress
 from vlgbert.parsing_vlgbert import batches_by_length, pad
+from vlgbert.pretraining.terms.attention import attention_targets
 from vlgbert.segmentation_vlgbert import Span, align_tokens
 from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE, parse_paragraphs
 from vlgbert.training.terms import IGNORED, Batch, Term, summed_cross_entropy
@@ -25,7 +26,10 @@ _FEWEST_TREES, ROWS_PER_TREE = 1000, 8
 
 
 class AuxiliarySyntaxTerm(Term[LabelledRow]):
-    """The loss on the arcs and relations of the trees that `add_own_trees` or `add_parser_trees` gave the rows."""
+    """The loss on the arcs and relations of the trees that `add_own_trees` or `add_parser_trees` gave the rows.
+
+    An attention head that was held to the tree is held to these too.
+    """
 
     name = "tree"
 
@@ -48,9 +52,11 @@ class AuxiliarySyntaxTerm(Term[LabelledRow]):
 
     def summed_loss(self, output: ModelOutput, batch: Batch) -> Tensor:
         loss = summed_cross_entropy(output.arc_logits, batch["heads"])
-        if output.relation_logits is None:
-            return loss
-        return loss + summed_cross_entropy(output.relation_logits, batch["relations"])
+        if output.relation_logits is not None:
+            loss = loss + summed_cross_entropy(output.relation_logits, batch["relations"])
+        if output.attention_logits is not None:
+            loss = loss + summed_cross_entropy(output.attention_logits, attention_targets(batch))
+        return loss
 
 
 def rows_for_trees(rows: Sequence[LabelledRow]) -> list[LabelledRow]:

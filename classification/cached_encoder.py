@@ -9,6 +9,8 @@ from transformers import TrainingArguments
 
 from vlgbert.corpora.language import ENGLISH
 from vlgbert.errors import VLGBertError
+from vlgbert.grounding.ground import CONTROLS, find_table
+from vlgbert.grounding.table import LookupTable
 from vlgbert.hub import cache, folders
 from vlgbert.hub.stored import StoredModel
 from vlgbert.logs import log
@@ -23,8 +25,22 @@ _SENTENCES, _HELD_OUT_SENTENCES = 4000, 200
 _DEVICE_FLAGS = ("use_cpu", "bf16", "fp16", "disable_tqdm", "ddp_backend")
 
 
-def cached_encoder(recipe: str, args: TrainingArguments, language: str = ENGLISH) -> str | Path:
-    """Return the recipe's pretrained encoder, building it on first use. For other languages, return its backbone."""
+def grounding_key(grounding: str | None) -> str | None:
+    """Return what identifies the table that --grounding stands for. A user's own may change under its name."""
+    if grounding in (None, "none", "paper", *CONTROLS):
+        return grounding
+    return LookupTable.load(find_table(grounding)).content_digest()
+
+
+def cached_encoder(
+    recipe: str, args: TrainingArguments, language: str = ENGLISH, grounding: str | None = None, syntax: bool = True
+) -> str | Path:
+    """Return the recipe's pretrained encoder, building it on first use. For other languages, return its backbone.
+
+    Args:
+        grounding: The lookup table, as `pretrain` takes it. By default it is the recipe's.
+        syntax: Whether the encoder learns trees.
+    """
     settings = load_recipe(recipe, "pretrain")
     if settings.get("from_scratch") or not settings.get("model_name_or_path"):
         raise VLGBertError(f"The {recipe} recipe pretrains from scratch. Do that first, and pass --model_name_or_path.")
@@ -33,6 +49,10 @@ def cached_encoder(recipe: str, args: TrainingArguments, language: str = ENGLISH
         "distillation_weight": _DISTILLATION * settings.get("distillation_weight", 0),
     }
     backbone = StoredModel(settings["model_name_or_path"])
+    if not syntax and grounding == "none":
+        return backbone.name
+    if not syntax:
+        overrides["syntax_weight"] = 0
     if language != ENGLISH:
         log.warning(
             f"The texts' language is {language!r} (--language overrules that), so the English lookup table and the "
@@ -41,7 +61,7 @@ def cached_encoder(recipe: str, args: TrainingArguments, language: str = ENGLISH
             * (recipe != "multilingual")
         )
         return backbone.name
-    folder = cache.cache_folder("encoder", settings, overrides, _SENTENCES, backbone.revision)
+    folder = cache.cache_folder("encoder", settings, overrides, _SENTENCES, backbone.revision, grounding_key(grounding))
     with cache.building(folder) if args.process_index == 0 else nullcontext():
         if broadcast_object_list([folders.is_finished(folder / "pretrained")])[0]:
             log.info(f"Starting from the encoder in {folder}, which an earlier run made.")
@@ -49,7 +69,7 @@ def cached_encoder(recipe: str, args: TrainingArguments, language: str = ENGLISH
 
         load_pipeline(DEFAULT_PIPELINE)
         log.info(
-            f"The default encoder is built first, only once, in {folder}. That takes some minutes. To skip it, add "
+            f"The encoder is built first, only once, in {folder}. That takes some minutes. To skip it, add "
             f"--model_name_or_path {backbone.name}, which classifies as well but explains without trees and concepts."
         )
         text: dict[str, Any] = {
@@ -57,5 +77,7 @@ def cached_encoder(recipe: str, args: TrainingArguments, language: str = ENGLISH
             "validation_file": built_in_text(_SENTENCES + _HELD_OUT_SENTENCES, slice(_SENTENCES, None)),
         }
         shared = {name: getattr(args, name) for name in _DEVICE_FLAGS}
-        pretrain(folder / "pretrained", recipe=recipe, overwrite=True, **text, **overrides, **shared)
+        pretrain(
+            folder / "pretrained", recipe=recipe, grounding=grounding, overwrite=True, **text, **overrides, **shared
+        )
     return folder / "pretrained"

@@ -18,7 +18,7 @@ from vlgbert.classification.label_terms import LabelledRow, LabelTerm, labelled_
 from vlgbert.classification.labelled_data import Splits
 from vlgbert.classification.linear_probe import Embeddings
 from vlgbert.corpora.examples import Examples, Text
-from vlgbert.corpora.labels.class_names import rest_class
+from vlgbert.corpora.labels.class_names import as_sentences, rest_class
 from vlgbert.corpora.splits import deal_folds
 from vlgbert.corpora.tasks import Task
 from vlgbert.heads_vlgbert import FixedLength
@@ -51,9 +51,7 @@ class EncodedSplits:
         def encode(examples: Examples | None) -> list[LabelledRow]:
             return labelled_rows(examples, encode_whole(tokenizer, examples.texts), examples.schema) if examples else []
 
-        # A word or two lie nearer to the texts inside a sentence. Longer names read as texts already.
-        are_short = np.median([len(words.split()) for words in splits.names.values()] or [0]) <= 2
-        sentences = {index: f"This is about {words}." if are_short else words for index, words in splits.names.items()}
+        sentences = as_sentences(splits.names)
         names = zip(sentences.items(), encode_texts(tokenizer, list(sentences.values()))[0], strict=True)
         return cls(
             train=encode(splits.train),

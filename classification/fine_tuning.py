@@ -80,7 +80,7 @@ def fine_tune(
     fitted: FittedProbe | None,
     options: FinetuneSettings,
     add_trees: AddTrees,
-    plan_epochs: Callable[[int], None],
+    plan_epochs: Callable[[int, int], None],
 ) -> FineTuning:
     """Train the classifier in place, resuming from a checkpoint if there is one.
 
@@ -104,7 +104,7 @@ def fine_tune(
     if fitted and task.has_classes and not data.validation:
         output_layer(model).requires_grad_(False)  # It is refitted afterwards, so only the encoder has to learn.
     untuned = classifier.copy_to("cpu") if fitted and not data.validation else None
-    plan_epochs(len(rows))
+    plan_epochs(len(rows), len(classifier.label.schema.classes) if task.is_exclusive else 1)
     if fitted:
         classifier.set_head(_starting_head(fitted), fitted.embeddings)
     if has_head(model, "syntax"):
@@ -175,5 +175,6 @@ def _starting_head(fitted: FittedProbe, chosen: torch.Tensor | slice = slice(Non
         return head
     logits = head(fitted.embeddings.rows[chosen])
     margin = float(logits.gather(1, probe.targets[chosen, None]).mean() - logits.mean())
-    wanted = HYPERPARAMETERS.starting_margin * math.log(logits.shape[1])
+    probability, others = HYPERPARAMETERS.starting_probability, logits.shape[1] - 1
+    wanted = math.log(others * probability / (1 - probability)) * others / (others + 1)
     return head.scaled(wanted / max(margin, wanted / 100))

@@ -47,7 +47,7 @@ from vlgbert.classification.starting_classifier import (
 )
 from vlgbert.corpora.files import as_list
 from vlgbert.corpora.formats.in_memory import takes_rows
-from vlgbert.corpora.language import guess_language
+from vlgbert.corpora.language import ENGLISH, guess_language
 from vlgbert.errors import VLGBertError
 from vlgbert.evaluation.metrics import Metrics
 from vlgbert.hub.folders import FORMAT_VERSION
@@ -85,6 +85,7 @@ def finetune(
     text_column: str | Sequence[str] | None = None,
     text_pair: bool | None = None,
     label_column: str | Sequence[str] | None = None,
+    sample_column: str | None = None,
     label_separator: str | None = None,
     problem_type: str | None = None,
     minus_one: Literal["hidden", "class"] | None = None,
@@ -93,6 +94,7 @@ def finetune(
     max_train_samples: int | None = None,
     language: str | None = None,
     model_name_or_path: str | Path | None = None,
+    grounding: str | None = None,
     trust_remote_code: bool | None = None,
     pooling: Literal["mean", "cls"] | None = None,
     max_seq_length: int | None = None,
@@ -125,6 +127,8 @@ def finetune(
     check_names(SETTINGS, settings)
     options, sources = fill(FinetuneSettings, settings), fill(LabelledData, settings)
     check_flags(given, data_rules(sources))
+    if options.model_name_or_path and not options.syntax_weight:
+        raise VLGBertError("--syntax_weight must be above 0 here. To drop the syntax head, pass --no_keep_syntax.")
     backbone = options.model_name_or_path or load_recipe(recipe, "pretrain").get("model_name_or_path")
     settings = with_precision(settings, Path(output_dir), backbone)
     args = training_arguments({**checkpointing(given), **settings}, output_dir)
@@ -149,7 +153,10 @@ def _finetune(
         raise VLGBertError("--num_train_epochs 0 gives the linear probe alone, which this architecture does not get.")
     run.check_flags(given, model_rules(options, named, splits.train.schema.task, len(splits.train), given))
     language = options.language or guess_language([" ".join(as_list(text)) for text in splits.texts])
-    stored = named or StoredModel(cached_encoder(recipe, run.args, language))
+    run.check_flags(given, [(language != ENGLISH, f"on texts in the language {language!r}", "grounding")])
+    stored = named or StoredModel(
+        cached_encoder(recipe, run.args, language, options.grounding, bool(options.syntax_weight))
+    )
     start, classifier, data = _load_model(stored, run.args, options, splits, language)
     run.begin([*splits.contents, FORMAT_VERSION], stored)  # The checkpoints of another format would not fit.
 

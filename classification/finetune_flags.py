@@ -24,13 +24,13 @@ def data_rules(data: LabelledData) -> list[Rule]:
             "without --dataset_name",
             "dataset_config_name train_split validation_split test_split",
         ),
-        (data.validation_file, "with --validation_file", "validation_split validation_share"),
+        (data.validation_file, "with --validation_file", "validation_split validation_share sample_column"),
         (data.validation_split, "with --validation_split", "validation_share"),
         (data.test_file, "with --test_file", "test_split"),
         (not data.validation_file, "without --validation_file", "validation_sheet"),
         (not data.test_file, "without --test_file", "test_sheet"),
         (not (has_table or data.validation_file or data.test_file), "without a file", "text_column"),
-        (not has_table, "without training data", "label_column label_separator minus_one empty_labels"),
+        (not has_table, "without training data", "label_column sample_column label_separator minus_one empty_labels"),
     ]
 
 
@@ -47,6 +47,8 @@ def model_rules(
         (not task.has_classes, "on regression, which has no classes", "class_weights"),
         (not task.is_exclusive, "unless each row has one label", "label_smoothing_factor"),
         ({"num_train_epochs", "max_steps"} & set(given), "with --num_train_epochs or --max_steps", "min_steps"),
+        (start, "with --model_name_or_path, whose grounding is fixed. Give it to `vlgbert pretrain`", "grounding"),
+        (options.grounding == "none", "with --grounding none", "visual_weight"),
         (not options.keep_syntax, "with --no_keep_syntax", "syntax_weight"),
         (lacks["syntax"], "on a model without a syntax head", "keep_syntax syntax_weight"),
         (lacks["visual"], "on a model without a visual head", "visual_weight"),

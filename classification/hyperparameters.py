@@ -25,8 +25,9 @@ class Hyperparameters:
         short_text: A text of at most this many tokens is always read as one input.
         rows_to_choose_windows: The size of the sample on which ways of reading long texts are compared.
         most_training_windows: How many windows of one text are fine-tuned on, so that it does not outweigh other rows.
-        starting_margin: Fine-tuning starts with each row's right logit above its mean logit by this, times the log of
-            the number of classes. A head that already fits its rows would give no gradient.
+        starting_probability: Fine-tuning starts from a head that gives a typical row's class about this probability.
+            A head that already fits its rows would give no gradient.
+        steps_per_class: Fine-tuning takes at least this many steps for each class, since a batch holds few of them.
         label_weight: The weight of the label's loss under that soft head, whose gradient would otherwise be lost
             beside those of the trees and the grounded words.
         selection_margin: By how many nats a row fine-tuning may lose to the probe in cross-validation, and still be
@@ -52,10 +53,15 @@ class Hyperparameters:
     short_text: int = 64
     rows_to_choose_windows: int = 400
     most_training_windows: int = 8
-    starting_margin: float = 0.7
+    starting_probability: float = 0.7
+    steps_per_class: float = 2.2
     label_weight: float = 8
     selection_margin: float = 0.05
     replayed_words: int = 16
+
+    def most_unlabelled(self, classes: int) -> int:
+        """Return how many unlabelled rows are worth reading."""
+        return max(self.fewest_unlabelled_rows, self.unlabelled_rows_per_class * classes)
 
 
 HYPERPARAMETERS = Hyperparameters()

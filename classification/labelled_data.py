@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 from datasets import Dataset
 
 from vlgbert.classification.hyperparameters import HYPERPARAMETERS
@@ -14,6 +15,7 @@ from vlgbert.corpora.examples import Examples, Reading, Text, read_examples, rea
 from vlgbert.corpora.files import as_list
 from vlgbert.corpora.formats.hub_datasets import hub_table, load_hub_dataset
 from vlgbert.corpora.labels.class_names import class_words, read_classes
+from vlgbert.corpora.labels.spellings import TRUTH, key, spelling
 from vlgbert.corpora.records import Table
 from vlgbert.corpora.schema import Schema
 from vlgbert.corpora.tables import ReaderOptions, check_options, open_table
@@ -38,6 +40,8 @@ class Splits:
     # By split, the public name of the data behind it.
     sources: dict[str, str]
     is_validation_given: bool
+    # Which training rows may score the model: all, or those of the random sample if the file marks one.
+    is_sampled: np.ndarray
 
     @property
     def texts(self) -> list[Text]:
@@ -81,6 +85,9 @@ class LabelledData:
     text_column: list[str] | None = flag(None, "The text column, by name or by number from 1. Several are joined.")
     text_pair: bool = flag(False, "Encode two text columns as a pair.")
     label_column: list[str] | None = flag(None, "The label column, or several columns of 0 and 1.")
+    sample_column: str | None = flag(
+        None, "A column of true and false that marks a random sample. Only those rows score and calibrate the model."
+    )
     label_separator: str | None = flag(None, "The mark between several labels in one cell.")
     problem_type: str | None = flag(
         None, f"One of {', '.join(TASKS)}. By default lists are multi-label, and numbers with fractions are regression."
@@ -121,6 +128,7 @@ class LabelledData:
         hub = load_hub_dataset(self.dataset_name, self.dataset_config_name) if self.dataset_name else {}
         reading = Reading(**{name: getattr(self, name) for name in Reading.__dataclass_fields__})
         first = self._table(self.train_file, self.sheet, hub, self.train_split)
+        unsampled_lines = _take_out_sample_column(first, self.sample_column) if first and self.sample_column else set()
         whole = read_examples(first, reading, list(described)) if first else Examples("--classes", Schema())
         if not whole and (self.text_pair or self.problem_type and not TASKS[self.problem_type].is_exclusive):
             raise VLGBertError("Without labelled rows, only a single-label classifier of single texts can be made.")
@@ -143,7 +151,12 @@ class LabelledData:
         if validation is None and train and not (may_fold and len(train) < HYPERPARAMETERS.few_rows):
             known = set(learnt.contains(train.texts).nonzero()[0].tolist()) if learnt else set()
             has_new_rows = len(train) - len(known) >= 2 * HYPERPARAMETERS.fewest_new_rows
-            train, validation = splits.cut_validation(train, self.validation_share, seed, known if has_new_rows else ())
+            kept = {index for index, line in enumerate(train.lines) if line in unsampled_lines}
+            if len(kept) == len(train):
+                raise VLGBertError(f"{train.source}: {self.sample_column!r} marks no labelled row to validate on.")
+            train, validation = splits.cut_validation(
+                train, self.validation_share, seed, kept | known if has_new_rows else kept
+            )
         test = held_out.get("test")
         summary: dict[str, str | int] = {
             "source": public_name(self.dataset_name or str(self.train_file or "the classes' names")),
@@ -155,13 +168,25 @@ class LabelledData:
         }
         given = {"validation": self.validation_file, "test": self.test_file}
         sources = {part: public_name(file) if file else str(summary["source"]) for part, file in given.items()}
-        return Splits(train, validation, test, names, summary, sources, "validation" in held_out)
+        is_sampled = np.array([line not in unsampled_lines for line in train.lines], bool)
+        return Splits(train, validation, test, names, summary, sources, "validation" in held_out, is_sampled)
 
     def _table(
         self, file: str | Path | None, sheet: str | None, hub: Mapping[str, Dataset], split: str | None
     ) -> Table | None:
         if file:
-            named = [*(self.text_column or ()), *(self.label_column or ())]
+            named = [*(self.text_column or ()), *(self.label_column or ()), *as_list(self.sample_column)]
             options = ReaderOptions(sheet=sheet, header=self.header, file_format=self.file_format)
             return open_table(file, KNOWN_NAMES, named=named, needs_labels=True, **options)
         return hub_table(str(self.dataset_name), hub, split) if hub and split else None
+
+
+def _take_out_sample_column(table: Table, name: str) -> set[int]:
+    """Remove the column that marks a random sample from the table, and return the lines that it does not mark."""
+    column, rows = table.column(name), list(table.rows)
+    marks = {line: key(spelling(row.pop(column, None))) for line, row in rows}
+    if unclear := [line for line, mark in marks.items() if mark not in TRUTH]:
+        raise VLGBertError(f"{table.source}, line {unclear[0]}: {column!r} must be true, false or empty.")
+    table.columns.remove(column)
+    table.rows = iter(rows)
+    return {line for line, mark in marks.items() if not TRUTH[mark]}

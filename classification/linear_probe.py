@@ -14,7 +14,7 @@ from torch.nn import functional
 from vlgbert.classification.discriminant import Discriminant, LinearHead
 from vlgbert.classification.hyperparameters import HYPERPARAMETERS
 from vlgbert.corpora.schema import Schema
-from vlgbert.evaluation.metrics import fit_temperature
+from vlgbert.evaluation.metrics import fit_calibration
 
 
 @dataclass(frozen=True)
@@ -137,8 +137,7 @@ class LinearProbe:
         wanted = np.flatnonzero(sizes.cumsum() - sizes < HYPERPARAMETERS.rows_to_weigh).tolist()
         targets, task = self.targets.numpy()[np.isin(folds, wanted)], self.schema.task
         logits = self.out_of_fold(embeddings, folds, wanted)
-        threshold = task.threshold(logits, targets)
-        temperature = fit_temperature(logits - threshold, targets, task)
+        threshold, temperature = fit_calibration(logits, targets, task)
         loss = task.log_loss((logits - threshold) / temperature, targets) * targets.size
         if self.earlier:  # It has its own scale, to which the new classes are brought.
             return self, loss

@@ -53,10 +53,14 @@ def checkpointing(overrides: Mapping[str, object]) -> dict[str, object]:
     return {**defaults, **best, "save_total_limit": 1, "logging_steps": 50}
 
 
-def plan_epochs(args: TrainingArguments, options: FinetuneSettings, overrides: Mapping[str, object], rows: int) -> None:
+def plan_epochs(
+    args: TrainingArguments, options: FinetuneSettings, overrides: Mapping[str, object], rows: int, classes: int
+) -> None:
     """Give a small file more epochs. `rows` counts each window that is trained on."""
     batches = math.ceil(rows / (args.train_batch_size * args.gradient_accumulation_steps))
-    least_steps, most_epochs = (options.min_steps / 3, 10) if options.first_fit else (options.min_steps, 20)
+    least_steps, most_epochs = float(options.min_steps), 20
+    if options.first_fit and least_steps:
+        least_steps, most_epochs = max(least_steps / 3, HYPERPARAMETERS.steps_per_class * classes), 10
     on_one_device = min(most_epochs, math.ceil(least_steps / batches))
     if on_one_device > args.num_train_epochs:
         least_steps = on_one_device * batches
@@ -82,8 +86,7 @@ def plan_checkpoints(args: TrainingArguments, splits: Splits, overrides: Mapping
 
 def usable_unlabelled(train: Examples, has_first_fit: bool, seed: int) -> list[Text]:
     """Return the unlabelled texts that the linear probe can learn from."""
-    texts, classes = train.unlabelled, len(train.schema.classes)
-    most = max(HYPERPARAMETERS.fewest_unlabelled_rows, HYPERPARAMETERS.unlabelled_rows_per_class * classes)
+    texts, most = train.unlabelled, HYPERPARAMETERS.most_unlabelled(len(train.schema.classes))
     if texts and not (has_first_fit and train.schema.task.is_exclusive):
         log.warning(
             f"{len(texts):,} unlabelled row(s) are left out: only the linear probe of a single-label task can use them."

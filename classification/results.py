@@ -7,18 +7,23 @@ from pathlib import Path
 import numpy as np
 
 from vlgbert.classification.classifier import Classifier, EncodedSplits
+from vlgbert.classification.classifier_trainer import distributed_predict
 from vlgbert.classification.labelled_data import Splits
 from vlgbert.classification.selection import Candidate
 from vlgbert.classification.starting_classifier import rescale_logits
+from vlgbert.corpora.files import as_list
 from vlgbert.corpora.schema import Schema
-from vlgbert.corpora.splits import first_copies
+from vlgbert.corpora.splits import first_copies, sample
 from vlgbert.evaluation.metrics import Metrics, allowing_for_more_rows, fit_temperature, score
 from vlgbert.heads_vlgbert import has_head
 from vlgbert.hub import folders
+from vlgbert.hub.labelled_rows import MOST_CHARACTERS, MOST_ROWS, LabelledRows, StoredRow
 from vlgbert.hub.training_rows import TrainingRows
 from vlgbert.inference.confidence import CALIBRATION_FILE, Calibration
-from vlgbert.inference.torch_backend import output_layer
+from vlgbert.inference.encoding import encode_texts
+from vlgbert.inference.torch_backend import TorchBackend, output_layer
 from vlgbert.logs import log
+from vlgbert.modeling_vlgbert import VLGBertForSequenceClassification
 from vlgbert.reports import score_plots
 from vlgbert.training.runs import Run
 
@@ -42,6 +47,7 @@ class Results:
     calibration: Calibration | None
     learnt: TrainingRows
     learnt_test_rows: int
+    labelled_rows: LabelledRows | None
 
     @property
     def split(self) -> str | None:
@@ -69,6 +75,9 @@ def calibrate_and_score(
     label, task = classifier.label, classifier.task
     learnt = by_ancestors.inherited(splits.train.texts, chosen.out_of_fold, is_estimate=not data.validation)
     is_unseen = _unseen_rows(chosen, splits, by_ancestors, learnt)
+    if not data.validation:
+        sampled = set(compress(splits.train.texts, splits.is_sampled))
+        is_unseen &= np.array([row["text"] in sampled for row in chosen.rows], bool)
     rows = list(compress(chosen.rows, is_unseen))
     targets = label.target_array(rows)
     has_bias = output_layer(classifier.model).bias is not None
@@ -95,7 +104,25 @@ def calibrate_and_score(
         test_logits = (classifier.logits(test) - threshold) / temperature
         metrics["test"] = score(test_logits, label.target_array(test), label.schema)
     rescale_logits(output_layer(classifier.model), label.scale / temperature, label.centre - threshold / temperature)
-    return Results(temperature, metrics, calibration, learnt, len(data.test) - len(test))
+    return Results(
+        temperature, metrics, calibration, learnt, len(data.test) - len(test), _rows_to_keep(classifier, splits)
+    )
+
+
+def _rows_to_keep(classifier: Classifier, splits: Splits) -> LabelledRows | None:
+    """Return a sample of the different training rows, embedded by the finished encoder."""
+    if not splits.train or not isinstance(classifier.model, VLGBertForSequenceClassification):
+        return None
+    kept = sample(splits.train.select(np.flatnonzero(first_copies(splits.train.texts)).tolist()), MOST_ROWS, seed=0)
+    model, tokenizer = classifier.model, classifier.tokenizer
+    embeddings = distributed_predict(
+        model, tokenizer, encode_texts(tokenizer, kept.texts)[0], classifier.args, TorchBackend(model).vectors
+    )
+    rows = [
+        StoredRow(text=" | ".join(as_list(text))[:MOST_CHARACTERS], label=label, line=line)
+        for text, label, line in zip(kept.texts, kept.labels, kept.lines, strict=True)
+    ]
+    return LabelledRows(rows, embeddings)
 
 
 def _unseen_rows(chosen: Candidate, splits: Splits, by_ancestors: TrainingRows, learnt: TrainingRows) -> np.ndarray:
@@ -138,6 +165,8 @@ def save(
         if results.calibration:
             folders.write_json(scratch / CALIBRATION_FILE, results.calibration.as_json(str(results.estimate)))
         results.learnt.save(scratch)
+        if results.labelled_rows:
+            results.labelled_rows.save(scratch, run.folder)
 
 
 def _write_metrics(folder: Path, by_split: dict[str, Metrics], schema: Schema, timing: dict[str, float]) -> None:

@@ -13,7 +13,7 @@ from vlgbert.classification.hyperparameters import HYPERPARAMETERS
 from vlgbert.classification.label_terms import LabelledRow
 from vlgbert.classification.planning import is_probe_alone
 from vlgbert.classification.probe_fitting import FittedProbe
-from vlgbert.evaluation.metrics import calibrated_loss, fit_temperature
+from vlgbert.evaluation import metrics
 
 
 @dataclass(frozen=True)
@@ -98,12 +98,12 @@ def tuning_helps(classifier: Classifier, data: EncodedSplits, frozen: Candidate,
     Where few rows leave the choice open, fine-tuning wins, since it helps on most tasks.
     """
     targets = classifier.label.target_array(tuned.rows)
-    frozen_loss, tuned_loss = (calibrated_loss(each.logits, targets, classifier.task) for each in (frozen, tuned))
+    frozen_loss, tuned_loss = (
+        metrics.calibrated_loss(each.logits, targets, classifier.task) for each in (frozen, tuned)
+    )
     uncertainty = 1 / math.sqrt(len(targets))
     return tuned_loss < frozen_loss + uncertainty + (0 if data.validation else HYPERPARAMETERS.selection_margin)
 
 
 def _calibrated(classifier: Classifier, data: EncodedSplits, logits: np.ndarray) -> np.ndarray:
-    targets = classifier.label.target_array(data.train)
-    logits = logits - classifier.task.threshold(logits, targets)
-    return logits / fit_temperature(logits, targets, classifier.task)
+    return metrics.calibrated(logits, classifier.label.target_array(data.train), classifier.task)

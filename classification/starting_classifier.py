@@ -23,6 +23,7 @@ from vlgbert.hub.stored import StoredModel
 from vlgbert.inference.torch_backend import TorchBackend, output_layer
 from vlgbert.logs import log
 from vlgbert.modeling_vlgbert import HEADS, VLGBertForSequenceClassification
+from vlgbert.pretraining.starting_model import GROUNDING_HELP
 from vlgbert.training.flags import flag
 from vlgbert.training.runs import RunSettings
 
@@ -40,7 +41,8 @@ class FinetuneSettings(RunSettings):
     max_seq_length: int = flag(256, "The maximum tokens in one window. A longer text is read in several windows.")
     class_weights: bool = flag(False, "Make a rare class count as much as a common one.")
     keep_syntax: bool = flag(True, "Keep the syntax head, and train it on the training texts' trees too.")
-    syntax_weight: float = flag(1.0, "The weight of the syntax head's loss.")
+    syntax_weight: float = flag(1.0, "The weight of the syntax head's loss. With 0, the encoder never learns trees.")
+    grounding: str | None = flag(None, GROUNDING_HELP)
     visual_weight: float = flag(
         10.0, "The weight of the loss that keeps grounded words' embeddings as they are. 0 drops the visual head."
     )
@@ -56,8 +58,8 @@ class FinetuneSettings(RunSettings):
             raise VLGBertError(f"--visual_weight must be at least 0, not {self.visual_weight}.")
         if self.max_seq_length < 5:
             raise VLGBertError(f"--max_seq_length must be at least 5, not {self.max_seq_length}.")
-        if self.syntax_weight <= 0:
-            raise VLGBertError("--syntax_weight must be above 0. To drop the syntax head, pass --no_keep_syntax.")
+        if not 0 <= self.syntax_weight < math.inf:
+            raise VLGBertError(f"--syntax_weight must be at least 0, not {self.syntax_weight}.")
 
 
 @dataclass(frozen=True)
@@ -140,6 +142,7 @@ def _classifier_config(stored: StoredModel, options: FinetuneSettings) -> dict[s
         "embedding_pooling": stored.pooling,
         "classifier_pooling": options.pooling or stored.pooling,
         "classifier_keeps_syntax": options.keep_syntax and "syntax" in stored.heads,
+        "tree_attention": stored.config.get("tree_attention") if options.keep_syntax else None,
         "extra_heads": sorted(extra_heads) or None,
         "format_version": FORMAT_VERSION,
         **BACKBONES[stored.backbone].dropout_config(options.dropout, options.attention_dropout),

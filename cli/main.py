@@ -27,6 +27,7 @@ COMMANDS = {
     "pretrain": ("training_commands", "Train an encoder to predict dependency trees and words' visual vectors."),
     "discover": ("labelling_commands", "Propose classes for unlabelled texts."),
     "suggest": ("labelling_commands", "Choose the unlabelled rows that are most worth labelling."),
+    "label": ("labelling_commands", "Label texts in a local page, which learns as you go."),
     "finetune": ("training_commands", "Train a classifier on your files."),
     "calibrate": ("evaluation_commands", "Fit a classifier's temperature and --precision thresholds to checked rows."),
     "predict": ("inference_commands", "Label each row of a file."),
@@ -37,6 +38,7 @@ COMMANDS = {
     "parse": ("inference_commands", "Parse a file into CoNLL-U."),
     "explain": ("explain_command", "Show why a text got its label."),
     "probe": ("probe_command", "Probe encoders for what they know, and compare them."),
+    "ablate": ("ablate_command", "Compare classifiers with and without syntax and grounding on your files."),
     "export": ("export_command", "Write a model as ONNX, which predict, parse or plain ONNX Runtime can run."),
     "push": ("push_command", "Publish a model or a lookup table on the Hugging Face Hub."),
 }

@@ -9,7 +9,7 @@ from vlgbert.cli.shared_flags import add_device_flag, add_remote_code_flag
 _TASKS_HELP = (
     "Each task with the folder or file of its data. Repeat a name to give it several. The names are piqa, pos, "
     "constituents, dependencies, ner, srl, coreference, spr1, spr2, winograd, semeval, composition, similarity, "
-    "things, cslb, coda and vicomte."
+    "things, cslb, coda, vicomte and attention."
 )
 
 

@@ -13,7 +13,7 @@ from vlgbert.unused_flags import check_flags
 def ground(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add = parser.add_argument
     add("--output_dir", required=True, help="The folder to write the lookup table to.")
-    add("--vision_model", help="A transformers or timm ImageNet classifier (default: google/vit-base-patch16-224).")
+    add("--vision_model", help="A transformers or timm ImageNet classifier (default: ViT-B/16 of ImageNet-21k).")
     add("--tokenizer_name", help="The BERT tokenizer to extend (default: google-bert/bert-base-uncased).")
     add(
         "--text_model",
@@ -30,6 +30,7 @@ def ground(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> None:
     add("--max_words", type=int, help="The number of words that get a token id (default: 10,000).")
     add("--strength", type=float, help="Lambda in the paper's Eq. 1 (default: 0.01).")
     add("--margin", type=float, help="Delta in the paper's Eq. 1 (default: 1).")
+    add("--lookup_json", action="store_true", help="Also write the paper's JSON lookup. Its own table always has it.")
     add("--trust_remote_code", action="store_true", help="Allow the vision model to run its own code.")
     add("--overwrite", action="store_true", help="Replace a finished table.")
     add("--push_to_hub", action="store_true", help="Publish the table as a Hub dataset.")

@@ -35,7 +35,7 @@ class TableOneMetrics(evaluate.Metric):
         correct = int((predicted == true).reshape(len(true), -1).all(axis=1).sum())
         scores = {
             "accuracy": correct / len(true),
-            "accuracy_interval": list(map(float, stats.binomtest(correct, len(true)).proportion_ci(method="exact"))),
+            "accuracy_interval": accuracy_interval(correct, len(true)),
             "macro_f1": float(f1[support > 0].mean()) if support.any() else 0.0,
             "per_class": {
                 name: {
@@ -50,6 +50,11 @@ class TableOneMetrics(evaluate.Metric):
         if true.ndim == 2:
             return {**scores, "micro_f1": float(metrics.f1_score(true, predicted, average="micro", **options))}
         return {**scores, "confusion": metrics.confusion_matrix(true, predicted, labels=options["labels"]).tolist()}
+
+
+def accuracy_interval(right: int, rows: int) -> list[float]:
+    """Return the exact 95% confidence interval of an accuracy."""
+    return list(map(float, stats.binomtest(right, rows).proportion_ci(method="exact")))
 
 
 def score(logits: np.ndarray, targets: np.ndarray, schema: Schema) -> Metrics:
@@ -104,7 +109,18 @@ def fit_temperature(logits: np.ndarray, targets: np.ndarray, task: Task) -> floa
     return float(np.exp(best.x))
 
 
+def fit_calibration(logits: np.ndarray, targets: np.ndarray, task: Task) -> tuple[float, float]:
+    """Return the threshold to take off held-out logits, and the temperature to divide them by after that."""
+    threshold = task.threshold(logits, targets)
+    return threshold, fit_temperature(logits - threshold, targets, task)
+
+
+def calibrated(logits: np.ndarray, targets: np.ndarray, task: Task) -> np.ndarray:
+    """Return the logits at their best threshold and temperature."""
+    threshold, temperature = fit_calibration(logits, targets, task)
+    return (logits - threshold) / temperature
+
+
 def calibrated_loss(logits: np.ndarray, targets: np.ndarray, task: Task) -> float:
     """Return the log-loss per row at the best threshold and temperature. It is far less noisy than accuracy."""
-    logits = logits - task.threshold(logits, targets)
-    return task.log_loss(logits / fit_temperature(logits, targets, task), targets) * targets[0].size
+    return task.log_loss(calibrated(logits, targets, task), targets) * targets[0].size

@@ -9,7 +9,7 @@ from vlgbert.corpora.columns import has_label_column
 from vlgbert.corpora.files import as_list
 from vlgbert.corpora.formats.in_memory import takes_rows
 from vlgbert.errors import VLGBertError
-from vlgbert.explain.methods import check_request, explain_one
+from vlgbert.explain.methods import check_request, explain_one, with_similar_rows
 from vlgbert.explain.overview import build_overview
 from vlgbert.inference.streaming import Model, as_predictor, labelled_for, open_for, row_texts
 from vlgbert.logs import log, progress
@@ -49,7 +49,7 @@ def explain_file(
         header=header,
         file_format=file_format,
     )
-    explain = partial(explain_one, predictor, label=label, method=method, steps=steps)
+    explain = with_similar_rows(predictor, partial(explain_one, predictor, label=label, method=method, steps=steps))
     can_summarise = predictor.stored.schema.task.is_exclusive and label is None
     if (overview or label_column) and not can_summarise:
         raise VLGBertError("An overview needs a single-label classifier, and no --label.")

@@ -1,7 +1,6 @@
-"""Explain texts by relevance propagation or integrated gradients, and get attention maps for BertViz."""
+"""Explain texts by relevance propagation or integrated gradients."""
 
-import copy
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 
 import torch
@@ -11,16 +10,19 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from vlgbert.corpora.examples import Text
 from vlgbert.corpora.files import as_list
 from vlgbert.errors import VLGBertError
-from vlgbert.explanation_vlgbert import explain_text, find_label, read_text, unexplained, window_inputs
+from vlgbert.explanation_vlgbert import explain_text, find_label, unexplained
+from vlgbert.inference.encoding import encode_texts, padded_inputs
 from vlgbert.inference.predictor import Predictor, as_read, checked, each_text
 from vlgbert.inference.streaming import Model, as_predictor
+from vlgbert.inference.torch_backend import TorchBackend
 from vlgbert.logs import log
 from vlgbert.parsing_vlgbert import opening_ids
-from vlgbert.relevance_vlgbert import HOOKS_LOCK, Evidence, NotConservedError
+from vlgbert.relevance_vlgbert import Evidence, NotConservedError
 from vlgbert.reports.rendering import Explanation
 
 METHODS = ("relevance", "integrated_gradients")
 _TOKENS_PER_BATCH = 1024
+_SIMILAR_ROWS = 3
 
 
 def integrated_gradients(
@@ -58,7 +60,9 @@ def integrated_gradients(
     return attributions.detach().sum(dim=-1)[0]
 
 
-def explain_one(predictor: Predictor, text: Text, label: str | int | None, method: str, steps: int) -> Explanation:
+def explain_one(
+    predictor: Predictor, text: Text, label: str | int | None, method: str = "relevance", steps: int = 20
+) -> Explanation:
     """Explain one text. Integrated gradients replace relevance propagation in a model that does not conserve it."""
     model, tokenizer, text = predictor.model, predictor.shared_tokenizer, checked(text)
     if reason := predictor.reason_not_to_read(text):
@@ -71,6 +75,20 @@ def explain_one(predictor: Predictor, text: Text, label: str | int | None, metho
             _warn_once(f"{error}, so integrated gradients take its place. They are slower.", predictor.stored.name)
     attribution = partial(integrated_gradients, tokenizer=tokenizer, steps=steps)
     return Explanation(explain(attribution, "integrated_gradients"))
+
+
+def with_similar_rows(predictor: Predictor, explain: Callable[[Text], Explanation]) -> Callable[[Text], Explanation]:
+    """Return `explain`, with the most similar training rows from the model's folder added to its result."""
+
+    def explain_and_search(text: Text) -> Explanation:
+        explanation, kept = explain(text), predictor.labelled_rows
+        if not kept or explanation["label"] is None:
+            return Explanation(explanation, similar_rows=[])
+        inputs = padded_inputs(predictor.shared_tokenizer, encode_texts(predictor.shared_tokenizer, [text])[0])
+        embedding = TorchBackend(predictor.model).vectors(inputs)[0]
+        return Explanation(explanation, similar_rows=kept.most_similar(embedding, _SIMILAR_ROWS))
+
+    return explain_and_search
 
 
 @cache
@@ -105,21 +123,5 @@ def explain_texts(
     """
     predictor = as_predictor(model)
     check_request(predictor, label, method, steps)
-    return [explain_one(predictor, text, label, method, steps) for text in map(as_read, each_text(texts))]
-
-
-@torch.no_grad()
-def attention_maps(model: Model, text: Text) -> tuple[tuple[Tensor, ...], list[str]]:
-    """Return each layer's attention weights, of shape [1, heads, tokens, tokens], and the tokens.
-
-    Show them with `bertviz.head_view(*attention_maps(model, text))`.
-    """
-    predictor = as_predictor(model)
-    # Only eager attention returns its weights. Other threads use the model, so switch a copy that shares its tensors.
-    with HOOKS_LOCK:
-        network = copy.deepcopy(predictor.model, {id(weight): weight for weight in predictor.model.parameters()})
-    network.set_attn_implementation("eager")
-    encoding = read_text(predictor.shared_tokenizer, checked(text), truncation=True)[1]
-    inputs = window_inputs(network, encoding, [range(len(encoding["input_ids"]))])
-    maps = network(**inputs, output_attentions=True).attentions
-    return tuple(layer.cpu() for layer in maps), predictor.tokenizer.convert_ids_to_tokens(inputs["input_ids"][0])
+    explain = with_similar_rows(predictor, partial(explain_one, predictor, label=label, method=method, steps=steps))
+    return list(map(explain, map(as_read, each_text(texts))))

@@ -59,7 +59,7 @@ def with_layers(model: PreTrainedModel, count: int) -> PreTrainedModel:
     kept = np.linspace(0, model.config.num_hidden_layers - 1, count).round().astype(int).tolist()
     name, layers = encoder_layers(student)
     student.base_model.set_submodule(name, nn.ModuleList(layers[index] for index in kept))
-    student.config.num_hidden_layers = count
+    student.config.num_hidden_layers, student.config.tree_attention = count, None
     if layer_types := getattr(student.config, "layer_types", None):
         student.config.layer_types = [layer_types[index] for index in kept]
     return student

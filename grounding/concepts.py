@@ -35,11 +35,15 @@ class Vocabulary:
         return sorted(senses | {word.synset for word in self.words})
 
 
-def add_concepts(table: LookupTable, vocabulary: Vocabulary, source_classes: dict[Synset, list[str]]) -> None:
+def add_concepts(
+    table: LookupTable, vocabulary: Vocabulary, source_classes: dict[Synset, list[str]], shows_cousins: bool
+) -> None:
     """Fill in the table's `concepts` (each word's usual sense), `rivals` (its other senses) and `examples`.
 
     Args:
         source_classes: For each physical sense, the ids of the ImageNet classes that its vector came from.
+        shows_cousins: Whether a sense that is neither above nor below any class lists classes and neighbours. They
+            are often unrelated, as toilet tissue is to a card, but most of the paper's table has no others.
     """
     words = [word for word in vocabulary.words if is_single_word(word.text)]
     senses = {sense for word in words for sense in (word.synset, *vocabulary.usage(word)) if sense in source_classes}
@@ -50,13 +54,14 @@ def add_concepts(table: LookupTable, vocabulary: Vocabulary, source_classes: dic
     concepts: dict[Synset, Concept] = {}
     for sense, nearest in zip(sorted(senses), neighbours, strict=True):
         hops, relation = vocabulary.hierarchy.nearest_class(sense)
+        listed = _MAX_LISTED if shows_cousins or relation != "cousin" else 0
         concepts[sense] = {
             "synset": sense.name(),
             "definition": sense.definition(),
             "relation": relation,
             "hops": hops,
-            "imagenet_classes": list(map(class_name, source_classes[sense][:_MAX_LISTED])),
-            "neighbours": [word for word, _ in nearest],
+            "imagenet_classes": list(map(class_name, source_classes[sense][:listed])),
+            "neighbours": [word for word, _ in nearest[:listed]],
         }
     for word in words:
         text, usage = word.text.lower(), vocabulary.usage(word)

@@ -22,6 +22,15 @@ def _descriptions() -> dict[str, str]:
     }
 
 
+@cache
+def _imagenet_1k() -> frozenset[str]:
+    return frozenset(ImageNetInfo("imagenet-1k").label_names())
+
+
+def is_in_imagenet_1k(imagenet_id: str) -> bool:
+    return imagenet_id in _imagenet_1k()
+
+
 def _normalise(name: str) -> str:
     return re.sub(r"[\s_]+", " ", name).strip().lower()
 

@@ -8,13 +8,15 @@ from functools import cache, cached_property
 
 from nltk.corpus.reader.wordnet import Lemma, Synset
 
+from vlgbert.grounding.imagenet_classes import is_in_imagenet_1k
 from vlgbert.grounding.wordnet import ClassHierarchy, is_physical, load_wordnet, noun_synsets
 
 # The weight of each kind of evidence for a sense. One tagged use in WordNet's sense counts weighs 1.
 _VERB_FORM_SHARE = 0.25  # A verb's count covers all its forms, and only one of them is spelt like the noun.
 _FIRST_NAME_WEIGHT = 3.0  # For each person in WordNet who has the word as a first name.
 _PROPER_NOUN_WEIGHT = 0.5  # For a named individual, such as a place.
-_CLASS_NAME_WEIGHT = 3.0  # For being the first name of an ImageNet class.
+_CLASS_NAME_WEIGHT = 3.0  # For being the first name of a class of ImageNet-1k.
+_OTHER_CLASS_NAME_WEIGHT = 1.0  # The same for ImageNet-21k, which has a class for nearly every physical sense.
 _NON_NOUN_PRIOR = 0.5  # The prior of a verb's, an adjective's or an adverb's first sense.
 
 
@@ -73,7 +75,10 @@ class SenseChooser:
             yield lemma, self._count(lemma) + prior * (1 if lemma == synset.lemmas()[0] else 0.5)
 
     def _class_bonus(self, lemma: Lemma) -> float:
-        return _CLASS_NAME_WEIGHT * (lemma == lemma.synset().lemmas()[0] and lemma.synset() in self._classes)
+        synset = lemma.synset()
+        if lemma != synset.lemmas()[0] or synset not in self._classes:
+            return 0.0
+        return _CLASS_NAME_WEIGHT if is_in_imagenet_1k(f"n{synset.offset():08}") else _OTHER_CLASS_NAME_WEIGHT
 
     def _noun_evidence(self, word: str) -> tuple[dict[Synset, float], float]:
         """Return the weight of each of the word's physical noun senses, and the total of its other noun senses."""

@@ -116,15 +116,17 @@ class LookupTable:
         return digest([self.entries, vectors, self.concepts, self.rivals, self.examples])
 
     def write(self, folder: Path) -> None:
-        """Write the table's files to `folder`, except for `concepts` and `rivals`, which the tokenizer saves."""
+        """Write the table's files to `folder`, without the JSON lookup. The tokenizer saves `concepts` and `rivals`."""
         stored = pa.Table.from_pylist(self.entries, _ENTRY_SCHEMA)
         stored = stored.append_column("raw", _list_column(self.raw)).append_column("vector", _list_column(self.vectors))
-        pq.write_table(stored, folder / TABLE_FILE, row_group_size=_ROWS_PER_GROUP, use_dictionary=False)
+        pq.write_table(stored, folder / TABLE_FILE, row_group_size=_ROWS_PER_GROUP, compression="zstd")
         others = _list_column(np.array(list(self.other_senses.values()), np.float32))
         senses = pa.table({"synset": pa.array(self.other_senses, pa.string()), "vector": others})
-        pq.write_table(senses, folder / SENSES_FILE, use_dictionary=False)
+        pq.write_table(senses, folder / SENSES_FILE, compression="zstd")
         write_json(folder / EXAMPLES_FILE, {"examples": self.examples})
 
+    def write_lookup(self, folder: Path) -> None:
+        """Write the paper's JSON lookup, from each token id to its word and vectors, to `folder`."""
         # Write one entry at a time, because all the vectors as Python floats would take a gigabyte.
         with (folder / LOOKUP_FILE).open("w", encoding="utf-8") as lookup:
             opening = "{"

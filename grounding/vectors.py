@@ -36,21 +36,40 @@ class ClassWeighting:
 _MIN_RELATIVE_WEIGHT = 0.01
 
 
-def class_weights(
-    hierarchy: ClassHierarchy, synsets: Sequence[Synset], synset_by_word: Mapping[str, Synset], spread: ClassWeighting
-) -> sparse.csr_array:
-    """Return the weight of each class in each synset's vector, as [synsets, classes] with rows that sum to 1.
+@dataclass(frozen=True)
+class Paths:
+    """The weighted paths from senses to classes. Each matrix has rows that sum to 1.
 
-    The weights come from path distances in WordNet. Those alone would give all the hyponyms of a class the same
-    vector, so each synset also takes weights from the things that its definition mentions.
+    Path distances in WordNet alone would give all the hyponyms of a class the same vector, so each sense also takes
+    weights from the things that its definition mentions.
+
+    Attributes:
+        to_mentions: [senses, senses], from a sense to itself and to those things.
+        to_ancestors: [senses, ancestors], from a sense up to the synsets that have classes below them.
+        to_classes: [ancestors, classes], from those down to their classes.
+        nearest_ancestors: [senses], each sense's nearest such synset, which may be the sense itself.
+        nearness: [senses], the weight that is left after the links up to it.
+        own_classes: [senses], the index of the class that a sense is, or -1.
     """
+
+    to_mentions: sparse.csr_array
+    to_ancestors: sparse.csr_array
+    to_classes: sparse.csr_array
+    nearest_ancestors: np.ndarray
+    nearness: np.ndarray
+    own_classes: np.ndarray
+
+
+def find_paths(
+    hierarchy: ClassHierarchy, synsets: Sequence[Synset], synset_by_word: Mapping[str, Synset], spread: ClassWeighting
+) -> Paths:
     class_count = len(hierarchy.classes)
     column_of = {ancestor: column for column, ancestor in enumerate(hierarchy.classes_below)}
     ancestor_to_classes = [
         dict(zip(indices, spread.down**distances, strict=True))
         for indices, distances in hierarchy.classes_below.values()
     ]
-    synset_to_ancestors = []
+    synset_to_ancestors, nearest = [], []
     for synset in synsets:
         reached = sorted((up, column_of[above]) for above, up in ancestors(synset).items() if above in column_of)
         narrow = [
@@ -59,7 +78,7 @@ def class_weights(
             if len(ancestor_to_classes[column]) <= spread.widest_share * class_count
         ]
         synset_to_ancestors.append({column: spread.up**up for up, column in reached[:1] + narrow})
-    by_path = _weight_matrix(synset_to_ancestors, len(column_of)) @ _weight_matrix(ancestor_to_classes, class_count)
+        nearest.append(reached[0])
 
     row_of = {synset: row for row, synset in enumerate(synsets)}
     synset_to_mentions = []
@@ -70,8 +89,20 @@ def class_weights(
         classes_below = len(ancestor_to_classes[column_of[synset]]) if synset in column_of else 0
         share = spread.definition_share / (1 + classes_below)
         synset_to_mentions.append({row: 1 - share, **{other: share / len(mentioned_rows) for other in mentioned_rows}})
-    weights = (_weight_matrix(synset_to_mentions, len(synsets)) @ by_path).tocsr()
+    class_of = {synset: index for index, synset in enumerate(hierarchy.classes)}
+    return Paths(
+        _weight_matrix(synset_to_mentions, len(synsets)),
+        _weight_matrix(synset_to_ancestors, len(column_of)),
+        _weight_matrix(ancestor_to_classes, class_count),
+        nearest_ancestors=np.array([column for _, column in nearest]),
+        nearness=np.array([spread.up**up for up, _ in nearest], np.float32),
+        own_classes=np.array([class_of.get(synset, -1) for synset in synsets]),
+    )
 
+
+def class_weights(paths: Paths) -> sparse.csr_array:
+    """Return the weight of each class in each sense's mean, as [senses, classes] with rows that sum to 1."""
+    weights = (paths.to_mentions @ (paths.to_ancestors @ paths.to_classes)).tocsr()
     row_maxima = np.repeat(weights.max(axis=1).toarray().ravel(), np.diff(weights.indptr))
     weights.data[weights.data < _MIN_RELATIVE_WEIGHT * row_maxima] = 0
     weights.eliminate_zeros()
@@ -79,7 +110,7 @@ def class_weights(
 
 
 def classes_by_weight(weights: sparse.csr_array) -> Iterator[np.ndarray]:
-    """Yield, for each row of `class_weights`, the indices of its classes from the largest weight to the smallest."""
+    """Yield, for each row of weights, the indices of its classes from the largest weight to the smallest."""
     for start, end in pairwise(weights.indptr):
         yield weights.indices[start:end][np.argsort(-weights.data[start:end], kind="stable")]
 

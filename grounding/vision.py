@@ -1,16 +1,12 @@
-"""Compute a vector for each ImageNet class, from a vision model's classifier weights or from images."""
+"""Load an image classifier, for its weights and for the features that it gives pictures."""
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import timm
 import torch
-from accelerate import PartialState
 from PIL import Image
 from transformers import (
     AutoConfig,
@@ -21,26 +17,8 @@ from transformers import (
 )
 
 from vlgbert.errors import VLGBertError
-from vlgbert.grounding.class_images import find_images, open_images
-from vlgbert.grounding.imagenet_classes import identify_classes
-from vlgbert.grounding.table import unit
 from vlgbert.hub.loading import load_model, located
 from vlgbert.hub.stored import StoredModel
-from vlgbert.logs import log
-
-
-@dataclass
-class ClassVectors:
-    """A centred vector of length 1 for each class, sorted by ImageNet id whatever the model's own order."""
-
-    imagenet_ids: list[str]
-    vectors: np.ndarray
-
-    @classmethod
-    def centred(cls, by_id: dict[str, np.ndarray]) -> "ClassVectors":
-        """Return these vectors minus their mean, scaled to length 1."""
-        vectors = np.stack([by_id[imagenet_id] for imagenet_id in sorted(by_id)]).astype(np.float64)
-        return cls(sorted(by_id), unit(vectors - vectors.mean(axis=0)))
 
 
 def hub_name(vision_model: str) -> str:
@@ -98,26 +76,6 @@ class ImageClassifier:
         return features.cpu().numpy()
 
 
-def class_vectors(
-    vision_model: str, images: str | Path | None = None, batch_size: int = 32, trust_remote_code: bool = False
-) -> ClassVectors:
-    """Return each class's vector: its weights in the classification head, or its mean feature over `images`."""
-    classifier = ImageClassifier(StoredModel(hub_name(vision_model)), trust_remote_code)
-    labels, imagenet_ids = classifier.labels, identify_classes(classifier.labels, classifier.name)
-    if not images:
-        weights = zip(imagenet_ids, classifier.head_weights, strict=True)
-        return ClassVectors.centred({imagenet_id: row for imagenet_id, row in weights if imagenet_id})
-    files = find_images(Path(images), list(filter(None, imagenet_ids)))
-    means = _mean_features(classifier, files, batch_size)
-    if len(means) < 2:
-        raise VLGBertError(f"{images} has readable images of {len(means)} class(es). A table needs at least two.")
-    if len(means) < len(labels):
-        log.warning(
-            f"{images} has images of {len(means):,} of the model's {len(labels):,} classes. The table uses only those."
-        )
-    return ClassVectors.centred(means)
-
-
 def _find_head(model: PreTrainedModel, missing: set[str], name: str) -> torch.nn.Linear | torch.nn.Conv2d:
     """Return the model's last layer with one output for each label, unless its weights are among the `missing`."""
     for path, module in reversed(list(model.named_modules())):
@@ -126,18 +84,3 @@ def _find_head(model: PreTrainedModel, missing: set[str], name: str) -> torch.nn
                 break
             return module
     raise VLGBertError(f"{name} has no ImageNet head: its checkpoint holds no trained classifier weights.")
-
-
-def _mean_features(
-    classifier: ImageClassifier, files: list[tuple[Path, str]], batch_size: int
-) -> dict[str, np.ndarray]:
-    """Return the mean feature of each class's readable images, by ImageNet id."""
-    sums: dict[str, np.ndarray] = {}
-    counts: Counter[str] = Counter()
-    pictures = open_images(files)
-    while batch := list(islice(pictures, batch_size)):
-        features = classifier.vectors([picture for picture, _ in batch], PartialState().device)
-        for (_, imagenet_id), feature in zip(batch, features.astype(np.float64), strict=True):
-            sums[imagenet_id] = sums.get(imagenet_id, 0) + feature
-            counts[imagenet_id] += 1
-    return {imagenet_id: total / counts[imagenet_id] for imagenet_id, total in sums.items()}

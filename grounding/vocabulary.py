@@ -1,12 +1,13 @@
 """Choose the table's words: the physical nouns that are nearest to ImageNet's classes in WordNet."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from nltk.corpus.reader.wordnet import Synset
 
 from vlgbert.grounding.senses import SenseChooser
-from vlgbert.grounding.wordnet import ClassHierarchy, is_preferred_kind, noun_synsets
+from vlgbert.grounding.wordnet import ClassHierarchy, is_preferred_kind, noun_synsets, word_counts
 
 # Beyond this many WordNet links, a word has only the broadest categories in common with any class.
 MAX_HOPS = 7
@@ -29,10 +30,20 @@ def is_single_word(text: str) -> bool:
     return text.isalpha()
 
 
-def choose_words(hierarchy: ClassHierarchy, senses: SenseChooser, tokens: Collection[str], limit: int) -> list[Word]:
+def _rarity(name: str, synset: Synset, tokens: Collection[str]) -> float:
+    """Return how many WordNet links further away a name counts as. It is negative for a common word."""
+    return (name != synset.lemma_names()[0]) - 2 * (name in tokens) - math.log2(1 + word_counts()[name.lower()])
+
+
+def choose_words(
+    hierarchy: ClassHierarchy, senses: SenseChooser, tokens: Collection[str], limit: int, prefers_common: bool
+) -> list[Word]:
     """Return up to `limit` single words, nearest to a class first, and the multi-word names that are as near.
 
     A word's plural is included, and counts towards the limit, if it is one of `tokens`.
+
+    Args:
+        prefers_common: Let a common word count as nearer. ImageNet-21k's own names alone would fill the limit.
     """
     ranked = []
     for synset in filter(senses.is_groundable, noun_synsets()):
@@ -43,8 +54,9 @@ def choose_words(hierarchy: ClassHierarchy, senses: SenseChooser, tokens: Collec
         for name in synset.lemma_names():
             if len(name) > 1 and (sense := senses.usual_sense(name.lower())) and sense == synset:
                 word = Word(name.replace("_", " "), synset, relation, hops)
-                # Among words at the same distance, short ones come first, because they are more common.
-                ranked.append(((distance, hops, len(name), name.lower(), name.swapcase()), word))
+                rank = distance + (_rarity(name, synset, tokens) if prefers_common else 0)
+                # Among words of the same rank, short ones come first, because they are more common.
+                ranked.append(((rank, hops, len(name), name.lower(), name.swapcase()), word))
 
     plurals: dict[str, list[str]] = {}
     for token in sorted(tokens):

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cache
 
@@ -51,6 +51,13 @@ def noun_synsets() -> list[Synset]:
     wordnet = load_wordnet()
     offsets = re.findall(r"^\d{8}", wordnet.raw("data.noun"), flags=re.MULTILINE)
     return [wordnet.synset_from_pos_and_offset("n", int(offset)) for offset in offsets]
+
+
+@cache
+def word_counts() -> Counter[str]:
+    """Return how often each lower-case word occurs in WordNet's definitions and examples."""
+    text = "\n".join(load_wordnet().raw(f"data.{part}") for part in ("noun", "verb", "adj", "adv"))
+    return Counter(re.findall(r"[a-z]+", " ".join(re.findall(r"\|(.*)", text))))
 
 
 @cache

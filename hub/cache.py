@@ -19,6 +19,7 @@ _NETWORK = (
     "configuration_vlgbert.py",
     "modeling_vlgbert.py",
     "architectures_vlgbert.py",
+    "attention_vlgbert.py",
     "backbones_vlgbert.py",
     "heads_vlgbert.py",
     "tags_vlgbert.py",
@@ -41,7 +42,8 @@ _SOURCES = {
     "text": (),
     "features": ("probing/encoder.py", "modeling_vlgbert.py", "architectures_vlgbert.py", "backbones_vlgbert.py"),
     "bigrams": ("probing/bigrams.py", "corpora/**/*.py", *_TOKENIZATION),
-    "probes": ("probing/*.py",),
+    "probes": ("probing/*.py", "attention_vlgbert.py"),
+    "ablation": ("*_vlgbert.py", "classification/*.py", "grounding/*.py", "training/*.py", "pretraining/**/*.py"),
 }
 _LIBRARIES = {"corpus": ("spacy",), "encoder": ("spacy",)}
 

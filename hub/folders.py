@@ -17,7 +17,7 @@ from vlgbert.hub.swapping import complete_swap, has_unfinished_swap, swap
 
 MANIFEST = "vlgbert.json"
 CARD = "README.md"
-_KINDS_WITHOUT_CARD = ("corpus", "probing study")
+_KINDS_WITHOUT_CARD = ("corpus", "probing study", "ablation")
 _EARLIER_HIDDEN_FILES = (".out_of_fold.safetensors",)  # Manifests of version 0.1.0 do not list it.
 
 FORMAT_VERSION = 2
@@ -69,7 +69,8 @@ def result_files(folder: Path) -> set[str]:
     manifest = read_json(folder / MANIFEST)
     card = [CARD] * (manifest.get("kind") not in _KINDS_WITHOUT_CARD)
     names = [MANIFEST, *card, *manifest.get("files", ()), *manifest.get("hidden_files", ()), *_EARLIER_HIDDEN_FILES]
-    return {Path(name).name for name in names if (folder / Path(name).name).is_file()}
+    # The user's own lines may be in a .gitignore, so it outlasts the result.
+    return {Path(name).name for name in names if (folder / Path(name).name).is_file()} - {".gitignore"}
 
 
 def read_manifest(folder: str | Path, kind: str | None = None) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from vlgbert.corpora.markup import visible_text
 from vlgbert.corpora.tasks import Task
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import format_1
+from vlgbert.hub.labelled_rows import LabelledRows
 from vlgbert.hub.stored import StoredModel
 from vlgbert.inference.confidence import Abstention, Calibration, check_thresholds
 from vlgbert.inference.encoding import SharedTokenizer, encode_texts, encode_whole, in_batches, run_in_windows
@@ -131,6 +132,11 @@ class Predictor:
             return Windows(**settings)
         longest = self.shared_tokenizer.model_max_length
         return Windows.of(self.shared_tokenizer, longest, format_1.pooling(self.stored))
+
+    @cached_property
+    def labelled_rows(self) -> LabelledRows | None:
+        """The training rows that the model's folder keeps for explanations. They must not be shown to visitors."""
+        return LabelledRows.load(self.stored)
 
     @cached_property
     def is_english_only(self) -> bool:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple, Unpack
 
 from vlgbert.corpora import documents, tables
-from vlgbert.corpora.cells import original_cells
 from vlgbert.corpora.columns import KNOWN_NAMES, find_text_columns
 from vlgbert.corpora.examples import Examples, Text, read_like, text_of
 from vlgbert.corpora.files import STANDARD_INPUT, as_list, chunks, read_lines, suffix
@@ -18,7 +17,7 @@ from vlgbert.corpora.formats.in_memory import takes_rows
 from vlgbert.corpora.records import Record, Table
 from vlgbert.errors import VLGBertError
 from vlgbert.inference.predictor import Predictor, Space
-from vlgbert.inference.writers import check_destination, text_output, write_rows, write_vectors
+from vlgbert.inference.writers import check_destination, text_output, write_beside_input, write_rows, write_vectors
 from vlgbert.logs import log, progress
 from vlgbert.parsing_vlgbert import ParsedSentence
 from vlgbert.unused_flags import Rule, changed_arguments, check_flags
@@ -163,27 +162,18 @@ def predict(
         top_columns = ["top"] if top_k else []
     output_columns = ["label", "score", *top_columns, "reason"]
 
-    def kept_name(column: str) -> str:
-        """Return an input column's name in the output, prefixed with `input_` until it is unique."""
-        name = column
-        while name in output_columns or (name != column and name in table.columns):
-            name = f"input_{name}"
-        return name
-
-    def results() -> Iterator[Record]:
+    def results() -> Iterator[tuple[Record, Record]]:
         for_model, for_output = tee(row_texts(predictor, table, text_column))
         predictions = predictor.stream((row.text for row in for_model), top_k, min_score=min_score, precision=precision)
         for prediction, row in zip(progress(predictions, "Predicting", "rows"), for_output, strict=True):
             for rank, ranked in enumerate(prediction.pop("top", ()) if is_flat else (), start=1):
                 prediction.update({f"{name}_{rank}": value for name, value in ranked.items()})
-            kept = original_cells(row.cells) if keep_columns else {}
-            yield {**{kept_name(column): value for column, value in kept.items()}, **prediction}
+            yield row.cells, prediction
 
-    columns = table.columns if keep_columns else []
-    # Keep the input's header, with its repeated and empty names, except where a name is also an output column's.
-    headings = [table.headings.get(column, column) for column in columns]
-    shown = [kept_name(str(name)) if name in output_columns else name for name in headings]
-    write_rows(results(), output_file, [*map(kept_name, columns), *output_columns], [*shown, *output_columns])
+    if keep_columns:
+        write_beside_input(results(), table, output_file, output_columns)
+    else:
+        write_rows((prediction for _, prediction in results()), output_file, output_columns)
 
 
 @takes_rows("file")

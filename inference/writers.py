@@ -12,8 +12,9 @@ from typing import IO
 
 import numpy as np
 
-from vlgbert.corpora.cells import SheetCell, guarded
-from vlgbert.corpora.files import STANDARD_INPUT
+from vlgbert.corpora.cells import SheetCell, guarded, original_cells
+from vlgbert.corpora.files import STANDARD_INPUT, suffix
+from vlgbert.corpora.records import Record, Table
 from vlgbert.errors import VLGBertError
 from vlgbert.hub.folders import check_not_input, replacing
 from vlgbert.hub.stored import StoredModel
@@ -74,6 +75,32 @@ def write_rows(
         with text_output(path) as stream:
             for row in rows:
                 print(json.dumps({name: _for_json(cell) for name, cell in row.items()}, default=str), file=stream)
+
+
+def write_beside_input(
+    rows: Iterable[tuple[Record, Record]], table: Table, path: str | Path | None, output_columns: list[str]
+) -> None:
+    """Write each row's cells from `table`, and then its results. A column called like a result gets `input_`."""
+
+    def kept_name(column: str) -> str:
+        name = column
+        while name in output_columns or (name != column and name in table.columns):
+            name = f"input_{name}"
+        return name
+
+    joined = (
+        {**{kept_name(column): value for column, value in original_cells(cells).items()}, **results}
+        for cells, results in rows
+    )
+    # Keep the input's header, with its repeated and empty names, except where a name is also an output column's.
+    headings = [table.headings.get(column, column) for column in table.columns]
+    shown = [kept_name(str(name)) if name in output_columns else name for name in headings]
+    write_rows(joined, path, [*map(kept_name, table.columns), *output_columns], [*shown, *output_columns])
+
+
+def labelled_suffix(file: str | Path) -> str:
+    """Return the extension for a labelled copy of a file: its own if that can be written, and otherwise `.csv`."""
+    return suffix(file) if suffix(file) in (".xlsx", ".tsv", ".jsonl") else ".csv"
 
 
 def write_vectors(vectors: Iterable[np.ndarray], path: str | Path, width: int) -> int:

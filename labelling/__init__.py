@@ -1,1 +1,1 @@
-"""From unlabelled texts towards labelled ones: proposing classes, and choosing the rows to label."""
+"""From unlabelled texts to a classifier: proposing classes, choosing rows, keeping labels, and learning from them."""

@@ -1,34 +1,14 @@
-"""Embed texts for clustering, and find their clusters and the texts that stand for them."""
-
-from collections.abc import Sequence
+"""Find the clusters of texts' embeddings, and the texts that stand for them."""
 
 import numpy as np
-import torch
 from sklearn.cluster import KMeans
 from sklearn.metrics import silhouette_score
 
-from vlgbert.corpora.examples import Text
 from vlgbert.grounding.table import unit
-from vlgbert.hub.loading import choose_device, gains_from_bfloat16, load_complete, load_vlgbert_tokenizer
-from vlgbert.hub.stored import StoredModel
-from vlgbert.inference.encoding import encode_texts, in_batches
-from vlgbert.inference.torch_backend import TorchBackend, batch_budget
-from vlgbert.modeling_vlgbert import VLGBertModel
 
-_MOST_TOKENS = 256
 _CLUSTER_COUNTS = (3, 4, 5, 6, 8, 10, 12, 14, 17, 20, 25, 30)
 _ROWS_TO_CHOOSE_COUNT = 1500
 _FEWEST_ROWS_PER_CLUSTER = 5
-
-
-def embed_with(stored: StoredModel, texts: Sequence[Text], device: str | None) -> np.ndarray:
-    """Return the embeddings of the texts' starts, from a VLG-BERT or from a plain backbone."""
-    model = load_complete(VLGBertModel, stored, embedding_pooling=stored.pooling).to(choose_device(device)).eval()
-    tokenizer = load_vlgbert_tokenizer(stored)
-    tokenizer.model_max_length = stored.cap(_MOST_TOKENS)
-    rows = encode_texts(tokenizer, texts)[0]
-    with torch.autocast(model.device.type, torch.bfloat16, enabled=gains_from_bfloat16(model.device, stored)):
-        return in_batches(TorchBackend(model).vectors, tokenizer, rows, batch_budget(model.device), "Embedding")
 
 
 def directions(embeddings: np.ndarray) -> np.ndarray:

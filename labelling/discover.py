@@ -8,19 +8,17 @@ from typing import TypedDict
 import numpy as np
 from sklearn.feature_extraction.text import CountVectorizer
 
-from vlgbert.architectures_vlgbert import BACKBONES
 from vlgbert.corpora import tables
 from vlgbert.corpora.columns import KNOWN_NAMES, find_text_columns, join_text
 from vlgbert.corpora.examples import plain_form
 from vlgbert.corpora.files import as_list
 from vlgbert.corpora.formats.in_memory import takes_rows
 from vlgbert.errors import VLGBertError
-from vlgbert.hub.stored import StoredModel
 from vlgbert.inference.streaming import overwrite_rule
 from vlgbert.inference.writers import check_destination, write_rows
-from vlgbert.labelling.clusters import cluster_count, clusters, directions, embed_with
+from vlgbert.labelling.clusters import cluster_count, clusters, directions
+from vlgbert.labelling.frozen_encoder import FrozenEncoder, stored_encoder
 from vlgbert.logs import log
-from vlgbert.training.flags import SMALL_RECIPE, load_recipe
 from vlgbert.unused_flags import check_flags
 
 _FEWEST_TEXTS, _MOST_TEXTS = 10, 5000
@@ -59,9 +57,7 @@ def discover(
         model_name_or_path: The encoder. By default it is the backbone that `finetune` starts from.
     """
     check_flags({"overwrite": overwrite}, [overwrite_rule(output_file)])
-    stored = StoredModel(model_name_or_path or load_recipe(SMALL_RECIPE, "pretrain")["model_name_or_path"])
-    if stored.backbone not in BACKBONES or stored.kind == "export":
-        raise VLGBertError(f"{stored.name} cannot embed texts here. Name an encoder on one of: {', '.join(BACKBONES)}.")
+    stored = stored_encoder(model_name_or_path)
     check_destination(output_file, overwrite, file, stored, (".jsonl", ".csv", ".tsv", ".xlsx"))
     options = tables.ReaderOptions(sheet=sheet, header=header, file_format=file_format)
     texts = _read_texts(file, as_list(text_column), options)
@@ -75,7 +71,7 @@ def discover(
     if len(sample) < len(distinct):
         log.info(f"Clustering {len(sample):,} of the {len(distinct):,} different texts, drawn at random.")
 
-    vectors = directions(embed_with(stored, sample, device))
+    vectors = directions(FrozenEncoder(stored, device).embed(sample).numpy())
     members = clusters(vectors, count or cluster_count(vectors, seed), seed, starts=10)
     words = _typical_words(sample, members)
     classes = [

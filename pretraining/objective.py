@@ -51,6 +51,9 @@ class ObjectiveSettings:
     tag_weight: float = flag(
         0.0, "The weight, relative to Eq. 4, of predicting tags, lemmas and sentence starts. 0 learns trees only."
     )
+    attention_weight: float = flag(
+        0.0, "The weight, relative to Eq. 4, of holding one attention head to the tree. 0 leaves attention free."
+    )
 
 
 @dataclass

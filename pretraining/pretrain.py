@@ -82,6 +82,7 @@ def pretrain(
     syntax_weight: float | None = None,
     relation_weight: float | None = None,
     tag_weight: float | None = None,
+    attention_weight: float | None = None,
     syntax_head: Literal["biaffine", "tokenwise", "positional"] | None = None,
     reset_syntax_head: bool | None = None,
     task_loss: Literal["cross_entropy", "frobenius"] | None = None,

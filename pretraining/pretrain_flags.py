@@ -8,7 +8,8 @@ from vlgbert.pretraining.training_data import PretrainingData
 from vlgbert.unused_flags import Rule
 
 _SYNTAX_FLAGS = (
-    "relation_weight tag_weight task_loss mu mu_growth mu_max multiplier_limit syntax_head reset_syntax_head"
+    "relation_weight tag_weight attention_weight task_loss mu mu_growth mu_max multiplier_limit syntax_head "
+    "reset_syntax_head"
 )
 _VISUAL_INPUT_FLAGS = (
     "vision_model trust_remote_code contrastive_weight visual_words visual_word_weight max_scene_length"

@@ -12,7 +12,7 @@ from vlgbert.architectures_vlgbert import BACKBONES
 from vlgbert.configuration_vlgbert import SYNTAX_HEADS, VLGBertConfig
 from vlgbert.errors import VLGBertError
 from vlgbert.grounding.embeddings import apply_grounding
-from vlgbert.grounding.ground import DEFAULT_TOKENIZER, DEFAULT_VISION_MODEL, cached_table
+from vlgbert.grounding.ground import DEFAULT_TOKENIZER, DEFAULT_VISION_MODEL, find_table
 from vlgbert.grounding.table import LookupTable
 from vlgbert.grounding.vision import hub_name
 from vlgbert.heads_vlgbert import has_head
@@ -25,6 +25,7 @@ from vlgbert.pretraining.objective import Objective
 from vlgbert.pretraining.paired.pairs import Pairs
 from vlgbert.pretraining.paired.visual_inputs import fit_visual_embeddings, pair_config
 from vlgbert.pretraining.terms import TERMS
+from vlgbert.pretraining.terms.attention import AttentionTerm
 from vlgbert.pretraining.terms.tags import TagTerm
 from vlgbert.syntax.inventory import tag_labels, word_splits
 from vlgbert.syntax.shards import Corpus
@@ -33,6 +34,10 @@ from vlgbert.tokenization_vlgbert import VLGBertTokenizer
 from vlgbert.training.flags import flag
 from vlgbert.training.runs import RunSettings
 
+GROUNDING_HELP = (
+    "The lookup table: its folder or Hub id, a vision model to build one from, 'paper', 'text' for the control without "
+    "vision, or 'none'. If unset, the standard table is built and used."
+)
 _SAMPLED_SENTENCES = 50_000  # The sets of tags are collected from a sample of this size.
 
 
@@ -41,9 +46,7 @@ class StartSettings(RunSettings):
     """The settings that decide which model pretraining starts from."""
 
     from_scratch: bool = flag(False, "Start from random weights, with the sizes and tokenizer of --model_name_or_path.")
-    grounding: str | None = flag(
-        None, "The lookup table: a folder, a Hub id, 'paper' or 'none'. If unset, the standard table is built and used."
-    )
+    grounding: str | None = flag(None, GROUNDING_HELP)
     grounding_control: Literal["shuffled", "tokens_only"] | None = flag(
         None, "Train a control: shuffle the table's vectors among its words, or add only its tokens."
     )
@@ -95,8 +98,7 @@ def load_table(options: StartSettings, stored: StoredModel | None) -> LookupTabl
     """Return the run's lookup table, if it uses one. A built-in table is built on first use, and cached."""
     if not uses_table(options, stored):
         return None
-    is_built_in = options.grounding in (None, "paper")
-    return LookupTable.load(cached_table(options.grounding == "paper") if is_built_in else str(options.grounding))
+    return LookupTable.load(find_table(options.grounding))
 
 
 def vision_model_for(
@@ -166,6 +168,7 @@ def build_starting_model(
             ),
             **_syntax_config(options, head_config, objective, corpus),
             **tag_config,
+            "tree_attention": stored_config.get("tree_attention") if AttentionTerm.weight_in(objective) else None,
             "masked_word_head": "cls" in heads,
             "extra_heads": sorted(heads - {"syntax", "cls"}) or None,
             **visual_config,

@@ -10,7 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from vlgbert.hub import folders
-from vlgbert.probing.measures import Difference, Outcome, add_holm_correction, paired_difference, score
+from vlgbert.probing.attention import ALL_WORDS
+from vlgbert.probing.measures import Difference, HeadScores, Outcome, add_holm_correction, paired_difference, score
 
 _PANELS_PER_ROW = 4
 
@@ -37,6 +38,8 @@ def compare(outcomes: Mapping[str, Sequence[Outcome]], pairs: Sequence[tuple[str
         for name, curve in runs[0]["curves"].items():
             points = {x: _summarise([run["curves"][name][x] for run in runs]) for x in curve}
             results["curves"].setdefault(name, {})[model] = points
+        if "attention" in runs[0]:
+            results.setdefault("attention", {})[model] = runs[0]["attention"]
     for name, by_model in results["scores"].items():
         results["differences"][name] = {
             " − ".join(pair): paired_difference(*([run["measures"][name] for run in outcomes[model]] for model in pair))
@@ -47,7 +50,8 @@ def compare(outcomes: Mapping[str, Sequence[Outcome]], pairs: Sequence[tuple[str
     return results
 
 
-def _markdown_table(rows: Mapping[str, Mapping[str, str]]) -> str:
+def markdown_table(rows: Mapping[str, Mapping[str, str]]) -> str:
+    """Return a table of the cells by row and column. Names are escaped, and cells are Markdown already."""
     columns = list(dict.fromkeys(column for row in rows.values() for column in row))
 
     def escape(name: str) -> str:
@@ -58,37 +62,55 @@ def _markdown_table(rows: Mapping[str, Mapping[str, str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def _score_cell(summary: SeedSummary) -> str:
+def score_cell(summary: SeedSummary) -> str:
     mean = f"{100 * summary['mean']:.1f}"
     return mean if summary["deviation"] is None else f"{mean} ± {100 * summary['deviation']:.1f}"
 
 
-def _difference_cell(difference: Difference) -> str:
+def difference_cell(difference: Difference) -> str:
     low, high = (100 * end for end in difference["interval"])
     verdict = f"**{difference['verdict']}**" if difference["corrected_p"] < 0.05 else difference["verdict"]
     return f"{100 * difference['difference']:+.1f} [{low:+.1f}, {high:+.1f}] {verdict}"
+
+
+def _attention_rows(by_model: Mapping[str, Mapping[str, HeadScores]]) -> dict[str, dict[str, str]]:
+    rows: dict[str, dict[str, str]] = {}
+    for model, by_relation in by_model.items():
+        for relation, scores in by_relation.items():
+            offset = f"{scores['offset']:+d}" if scores["offset"] else "the root"
+            baseline = f"{100 * scores['offset_accuracy']:.1f} ({offset})"
+            row = rows.setdefault(relation, {"Words": f"{scores['words']:,}", "Fixed offset": baseline})
+            layer, head = np.unravel_index(np.argmax(scores["heads"]), np.shape(scores["heads"]))
+            row[model] = f"{100 * scores['heads'][layer][head]:.1f} ({layer}-{head})"
+    return rows
 
 
 def markdown(results: dict[str, Any]) -> str:
     """Return the report as Markdown: tables of the scores, the differences and the sizes of the data."""
 
     def table(part: str, cell: Callable[..., str]) -> str:
-        return _markdown_table(
+        return markdown_table(
             {name: {key: cell(value) for key, value in row.items()} for name, row in results[part].items()}
         )
 
-    sections = ["## Scores", "Times 100: the mean over seeds ± their standard deviation.", table("scores", _score_cell)]
+    sections = ["## Scores", "Times 100: the mean over seeds ± their standard deviation.", table("scores", score_cell)]
     if any(results["differences"].values()):
         note = (
             "Paired, with 95% intervals that cover both test items and seeds. "
             "A verdict is bold if it still holds after Holm's correction for all the differences in this table."
         )
-        sections += ["## Differences", note, table("differences", _difference_cell)]
+        sections += ["## Differences", note, table("differences", difference_cell)]
+    if "attention" in results:
+        note = (
+            "The share of words whose head gets most of their attention, in the best attention head for each relation. "
+            "That head's layer and number, counted from 0, follow. `results.json` has every head."
+        )
+        sections += ["## Attention", note, markdown_table(_attention_rows(results["attention"]))]
     sizes = {
         task: {"Size": "; ".join(f"{n:,} {what}" for what, n in counts.items())}
         for task, counts in results["data"].items()
     }
-    return "\n\n".join([*sections, "## Data", _markdown_table(sizes)]) + "\n"
+    return "\n\n".join([*sections, "## Data", markdown_table(sizes)]) + "\n"
 
 
 def _panels(titles: Sequence[str], height: float) -> tuple[Figure, list[Axes]]:
@@ -131,6 +153,17 @@ def plot_curves(curves: dict[str, dict[str, dict[str, SeedSummary]]], path: Path
     figure.savefig(path, dpi=90)
 
 
+def plot_attention(by_model: Mapping[str, Mapping[str, HeadScores]], path: Path) -> None:
+    """Plot a heat map of each model's attention heads, by their accuracy on all words."""
+    figure, panels = _panels([model[-40:] for model in by_model], 3.4)
+    for axes, by_relation in zip(panels, by_model.values(), strict=True):
+        image = axes.imshow(100 * np.array(by_relation[ALL_WORDS]["heads"]), vmin=0, vmax=100, origin="lower")
+        axes.set(xlabel="head", ylabel="layer")
+        axes.locator_params(integer=True)
+    figure.colorbar(image, ax=panels, label="syntactic heads found, in per cent")
+    figure.savefig(path, dpi=90)
+
+
 def write_report(results: dict[str, Any], folder: Path) -> None:
     """Write `results.json`, `results.md` and the plots to `folder`."""
     folders.write_json(folder / "results.json", results)
@@ -138,3 +171,5 @@ def write_report(results: dict[str, Any], folder: Path) -> None:
     plot_scores(results["scores"], folder / "scores.png")
     if results["curves"]:
         plot_curves(results["curves"], folder / "curves.png")
+    if "attention" in results:
+        plot_attention(results["attention"], folder / "attention.png")

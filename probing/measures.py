@@ -17,11 +17,21 @@ class Measure(TypedDict):
     possible: list[float]
 
 
+class HeadScores(TypedDict):
+    """For some `words`, each attention head's accuracy as [layers][heads], and that of the best fixed `offset`."""
+
+    words: int
+    heads: list[list[float]]
+    offset: int
+    offset_accuracy: float
+
+
 class Outcome(TypedDict):
-    """The results of one seed: scores by name, and curves such as a score by layer."""
+    """The results of one seed: scores by name, curves such as a score by layer, and attention heads by relation."""
 
     measures: dict[str, Measure]
     curves: dict[str, dict[str, float]]
+    attention: NotRequired[dict[str, HeadScores]]
 
 
 class Difference(TypedDict):

@@ -1,5 +1,7 @@
 """Probe word embeddings against human norms: similarity, categories, properties, colours, shapes and materials."""
 
+import re
+
 import numpy as np
 from scipy import stats
 from sklearn.linear_model import RidgeCV
@@ -15,6 +17,31 @@ _EXAMPLES_PER_CATEGORY = 3
 _DRAWS = 50
 _FOLDS = 10
 _RIDGE_ALPHAS = (0.1, 0.3, 1, 3, 10)
+# How the names of THINGS's 22 dimensions of colour, of shape and of texture begin.
+_LOOKS = re.compile(
+    "colorful|white|red|black|sand-colored|green|yellow|orange"
+    "|circular|long/|tubular|spherical|elliptical|stick-shaped|upright|pointed|thin/|cylindrical"
+    "|coarse pattern|grid-|repetitive|fine-grained"
+)
+
+
+def predicted_norms(vectors: np.ndarray, values: np.ndarray, seed: int) -> np.ndarray:
+    """Return each word's values as a ridge regression on the other folds' words predicts them."""
+    folds = KFold(_FOLDS, shuffle=True, random_state=seed)
+    return cross_val_predict(RidgeCV(_RIDGE_ALPHAS), vectors, values, cv=folds).reshape(values.shape)
+
+
+def things_looks(things: Things, vectors: np.ndarray, scored: ScoredWords, seed: int) -> Outcome:
+    """Predict the dimensions of colour, shape and texture from the vectors, and average their correlations."""
+    columns = [index for index, name in enumerate(things.dimension_names) if _LOOKS.match(name)]
+    outcome, true = Outcome(measures={}, curves={}), things.profiles.values[:, columns]
+    predicted = predicted_norms(vectors, true, seed) if columns else true
+    for name, mask in scored.groups("things looks", things.profiles.words) if columns else ():
+        x, y = (np.nan_to_num(stats.zscore(values[mask])) for values in (predicted, true))
+        pearson = np.mean(x * y, axis=0)
+        # A word's value is the correlation plus that word's influence on it.
+        outcome["measures"][name] = measure((pearson + x * y - pearson * (x**2 + y**2) / 2).mean(axis=1))
+    return outcome
 
 
 def things_similarity(profiles: Profiles, vectors: np.ndarray, scored: ScoredWords) -> Outcome:
@@ -28,10 +55,10 @@ def things_similarity(profiles: Profiles, vectors: np.ndarray, scored: ScoredWor
 
 
 class ThingsTask:
-    """Scores similarity, and few-shot categorisation ("sorting") by the nearest centroid of three examples."""
+    """Scores similarity, looks, and few-shot categorisation ("sorting") by the nearest centroid of three examples."""
 
     def __init__(self, things: Things, scored: ScoredWords):
-        self._profiles, self._scored = things.profiles, scored
+        self._things, self._profiles, self._scored = things, things.profiles, scored
         self._categorised_words = list(things.categories)
         names, self._labels = np.unique(list(things.categories.values()), return_inverse=True)
         self.counts = {
@@ -40,6 +67,7 @@ class ThingsTask:
             "categories": len(names),
         }
         self.content = [things.profiles.words, things.profiles.values.tolist(), things.categories]
+        self.content.append(things.dimension_names)
         self.content.append(scored.cache_key(things.profiles.words))
 
     def _sorting_outcome(self, accuracies: np.ndarray) -> Outcome:
@@ -52,6 +80,7 @@ class ThingsTask:
     def run(self, encoder: Encoder, seed: int) -> Outcome:
         vectors = word_vectors(encoder, self._profiles.words)
         outcome = things_similarity(self._profiles, vectors, self._scored)
+        outcome["measures"].update(things_looks(self._things, vectors, self._scored, seed)["measures"])
         if self._categorised_words:
             rows = [self._profiles.words.index(word) for word in self._categorised_words]
             accuracies = self._nearest_centroid_accuracies(vectors[rows], seed)
@@ -108,10 +137,6 @@ class ProfileTask:
         return self._outcome([np.broadcast_to(values.mean(axis=0), values.shape) for _, values in self._sets.values()])
 
     def run(self, encoder: Encoder, seed: int) -> Outcome:
-        folds = KFold(_FOLDS, shuffle=True, random_state=seed)
         return self._outcome(
-            [
-                cross_val_predict(RidgeCV(_RIDGE_ALPHAS), word_vectors(encoder, words), values, cv=folds)
-                for words, values in self._sets.values()
-            ]
+            [predicted_norms(word_vectors(encoder, words), values, seed) for words, values in self._sets.values()]
         )

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from vlgbert.corpora import documents
 from vlgbert.corpora.files import Paths, as_list, expand
+from vlgbert.corpora.formats import treebanks
 from vlgbert.errors import VLGBertError
 from vlgbert.grounding.table import LookupTable
 from vlgbert.hub.loading import choose_device
+from vlgbert.probing.attention import AttentionTask
 from vlgbert.probing.bigrams import Thresholds, mine_bigrams
 from vlgbert.probing.composition import CompositionTask
 from vlgbert.probing.edges import EdgeTask
@@ -24,7 +26,7 @@ from vlgbert.probing.words import HALVES, ScoredWords
 from vlgbert.unused_flags import Rule
 
 _WORD_TASKS = ("similarity", "things", "cslb", "coda", "vicomte")
-TASKS = ("piqa", *EDGE_TASKS, "composition", *_WORD_TASKS)
+TASKS = ("piqa", *EDGE_TASKS, "composition", "attention", *_WORD_TASKS)
 _ADJECTIVES_FILE = "adjectives.txt"
 
 
@@ -78,7 +80,12 @@ def task_rules(tasks: Collection[str]) -> list[Rule]:
         (
             names.isdisjoint(["piqa", *EDGE_TASKS]),
             "without piqa or an edge-probing task",
-            "max_train_samples max_eval_samples probe_device",
+            "max_train_samples probe_device",
+        ),
+        (
+            names.isdisjoint(["piqa", "attention", *EDGE_TASKS]),
+            "without piqa, attention or an edge-probing task",
+            "max_eval_samples",
         ),
         (names.isdisjoint(_WORD_TASKS), "without a task on single words", "word_half table"),
     ]
@@ -107,6 +114,11 @@ def _load(name: str, paths: Paths, settings: TaskSettings, scored: ScoredWords) 
                 "Two files of word pairs have the same name, which also names their results. Rename one."
             )
         return SimilarityTask(sets, scored)
+    if name == "attention":
+        sentences = [
+            sentence for file in expand(paths, treebanks.SUFFIXES) for sentence in treebanks.read_treebank(file)
+        ]
+        return AttentionTask(sample(sentences, settings.max_eval_samples))
     if name == "things":
         return ThingsTask(read_things(paths), scored)
     if name in ("cslb", "coda", "vicomte"):

@@ -152,10 +152,14 @@ def _checkpoints_by_model(models: Paths | Mapping[str, Paths], seeds: list[int])
 
 def merge_outcomes(outcomes: Sequence[Outcome]) -> Outcome:
     """Return several tasks' results as one outcome."""
-    return Outcome(
+    merged = Outcome(
         measures={name: value for outcome in outcomes for name, value in outcome["measures"].items()},
         curves={name: value for outcome in outcomes for name, value in outcome["curves"].items()},
     )
+    for outcome in outcomes:
+        if "attention" in outcome:
+            merged["attention"] = outcome["attention"]
+    return merged
 
 
 def run_tasks(encoder: Encoder, tasks: Mapping[str, Task], seed: int, parts: Path, title: str) -> Outcome:

@@ -4,12 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
+import numpy as np
+
+from vlgbert.corpora.tasks import Label
 from vlgbert.phrases_vlgbert import Arc, Word
+from vlgbert.reports.relation_names import plain_name
 
 MAX_TREES = 12
-# A larger confusion matrix starts collapsed, and a still larger one is not shown.
-MAX_OPEN_CONFUSION_CLASSES, MAX_CONFUSION_CLASSES = 30, 200
-METHOD_NAMES = {"relevance": "relevance propagation (fast)", "integrated_gradients": "integrated gradients"}
+# A larger confusion matrix has small cells, and a still larger one is not shown.
+MAX_ROOMY_CONFUSION_CLASSES, MAX_CONFUSION_CLASSES = 10, 200
+_MAX_DECIDING_WORDS = 3
+METHOD_NAMES = {"relevance": "relevance propagation", "integrated_gradients": "integrated gradients"}
 
 
 class PlacedWord(Word):
@@ -55,6 +60,52 @@ def placed_words(explanation: Mapping[str, Any]) -> list[PlacedWord]:
         }
         for index, word in enumerate(words)
     ]
+
+
+def deciding_words(explanation: Mapping[str, Any]) -> tuple[list[PlacedWord], list[PlacedWord]]:
+    """Return the words that most favour the label over its nearest rival, and those that most favour the rival."""
+    pairs = zip(explanation["words"], explanation["contrast"]["contributions"], strict=True)
+    contrasted = placed_words({**explanation, "words": [{**word, "contribution": value} for word, value in pairs]})
+    strongest = sorted((word for word in contrasted if word["strength"] > 0.1), key=lambda word: -word["strength"])
+    towards, away = ([word for word in strongest if word["side"] == side] for side in ("for", "against"))
+    return towards[:_MAX_DECIDING_WORDS], away[:_MAX_DECIDING_WORDS]
+
+
+def meaning_of_numbers(explanation: Mapping[str, Any]) -> str:
+    """Return a sentence that says what a word's contribution is."""
+    if explanation["probabilities"] is None:
+        return "A word's number is what it adds to the predicted value."
+    return "A word at +0.7 doubles the label's odds, and one at -0.7 halves them."
+
+
+def role(explanation: Mapping[str, Any], number: int) -> str:
+    """Describe the place in the tree of the word with this number, as in "subject of “sleeps”"."""
+    arc = explanation["arcs"][number - 1]
+    head = f" of “{explanation['words'][arc['head'] - 1]['text']}”" if arc["head"] else ""
+    return f"{plain_name(arc['relation'])}{head}"
+
+
+def label_text(label: Label) -> str:
+    """Return a class's name, a list of them or a number as one text."""
+    if isinstance(label, list):
+        return ", ".join(label) or "none"
+    return label if isinstance(label, str) else f"{label:.4g}"
+
+
+def confusion_order(confusion: Sequence[Sequence[int]]) -> list[int]:
+    """Return an order of the classes in which those that are confused with each other stand together."""
+    from scipy.cluster import hierarchy  # The light install has no SciPy, and draws no confusion matrix.
+
+    shares = np.array(confusion) / np.sum(confusion, axis=1, keepdims=True).clip(min=1)
+    distances = 2 - (shares + shares.T)[np.triu_indices(len(shares), 1)]
+    return hierarchy.leaves_list(hierarchy.linkage(distances, "average", optimal_ordering=True)).tolist()
+
+
+def mistaken_for(scores: Mapping[str, Any], label: str, most: int = 3) -> list[tuple[str, int]]:
+    """Return the classes that this class's texts were most often taken for, with the counts."""
+    counts = scores["confusion"][scores["labels"].index(label)] if "confusion" in scores else ()
+    others = [(name, count) for name, count in zip(scores["labels"], counts, strict=False) if count and name != label]
+    return sorted(others, key=lambda pair: -pair[1])[:most]
 
 
 def grounded_words(explanation: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -5,8 +5,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from vlgbert.logs import visible
-from vlgbert.phrases_vlgbert import Arc
-from vlgbert.reports.layout import METHOD_NAMES, PlacedWord, grounded_words, placed_words, ranked_labels, shortened
+from vlgbert.reports.layout import (
+    METHOD_NAMES,
+    deciding_words,
+    grounded_words,
+    label_text,
+    meaning_of_numbers,
+    placed_words,
+    ranked_labels,
+    role,
+    shortened,
+)
 
 _WIDTH = 100
 _BAR_WIDTH = 20
@@ -19,7 +28,7 @@ def _one_line(text: object) -> str:
 
 
 def explanation_view(explanation: Mapping[str, Any]) -> str:
-    """Return an explanation as text: the probabilities, the strongest words and phrases, and the concepts."""
+    """Return an explanation as text: the probabilities, the strongest words, and whatever else it has."""
     label = _one_line(explanation["label"])
     lines = [*textwrap.wrap(shortened(_one_line(explanation["text"]), 2000), _WIDTH), ""]
     if "line" in explanation:
@@ -33,34 +42,39 @@ def explanation_view(explanation: Mapping[str, Any]) -> str:
         for name, share in ranked_labels(explanation)
     ]
     lines += ["", f"Words for (+) and against (-) {label}, by {METHOD_NAMES[explanation['method']]}:"]
-    words, arcs = placed_words(explanation), explanation["arcs"]
-    for word in sorted(words, key=lambda word: -word["strength"])[:_MAX_WORDS]:
+    for word in sorted(placed_words(explanation), key=lambda word: -word["strength"])[:_MAX_WORDS]:
         bar = ("+" if word["side"] == "for" else "-") * round(_BAR_WIDTH * word["strength"])
-        attachment = f"  ({_attachment(arcs[word['number'] - 1], words)})" if arcs else ""
-        lines.append(f"  {word['contribution']:+6.2f}  {bar:<{_BAR_WIDTH}}  {_one_line(word['text'])}{attachment}")
-    if explanation["phrases"]:
-        lines += ["", "Phrases:"]
-    for phrase in explanation["phrases"]:
-        lines.append(
-            f"  {phrase['contribution']:+6.2f}  {_one_line(phrase['text'])}  "
-            f"({_attachment(arcs[phrase['head'] - 1], words)})"
-        )
-    if concepts := grounded_words(explanation):
-        lines += ["", "Grounded words:"]
-    for grounded in concepts:
-        concept = grounded["concept"]
-        classes, neighbours = (", ".join(concept[name][:3]) for name in ("imagenet_classes", "neighbours"))
-        lines.append(
-            "  " + _one_line(f"{grounded['text']} ({concept['synset']}): {shortened(concept['definition'], 80)}")
-        )
-        lines.append("    " + _one_line(f"from {classes}; looks like {neighbours}"))
+        lines.append(f"  {word['contribution']:+6.2f}  {bar:<{_BAR_WIDTH}}  {_one_line(word['text'])}")
+    lines.append(f"  {meaning_of_numbers(explanation)}")
+    for title, section in _later_sections(explanation).items():
+        lines += ["", _one_line(f"{title}:"), *(f"  {_one_line(line)}" for line in section)] if section else []
     return "\n".join(lines)
 
 
-def _attachment(arc: Arc, words: list[PlacedWord]) -> str:
-    """Describe an arc, as in "nsubj of sleeps, 98%"."""
-    head = f" of {words[arc['head'] - 1]['text']}" if arc["head"] else ""
-    return _one_line(f"{arc['relation']}{head}, {arc['confidence']:.0%}")
+def _later_sections(explanation: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Return the lines of each section that follows the words, by its title."""
+    sections = {
+        "Phrases": [
+            f"{phrase['contribution']:+.2f} {phrase['text']} ({role(explanation, phrase['head'])})"
+            for phrase in explanation["phrases"]
+        ]
+    }
+    if contrast := explanation.get("contrast"):
+        names = explanation["label"], contrast["label"]
+        sections[f"Why {names[0]} and not {names[1]}"] = [
+            f"For {name}: " + (", ".join(f"{word['text']} {word['contribution']:+.2f}" for word in words) or "no word")
+            for name, words in zip(names, deciding_words(explanation), strict=True)
+        ]
+    sections["The most similar labelled rows, where 1 is the same text and 0 an unrelated one"] = [
+        f"{row['similarity']:z.2f} {label_text(row['label'])}, line {row['line']}: {shortened(row['text'], _WIDTH)}"
+        for row in explanation.get("similar_rows", ())
+    ]
+    sections["Grounded words"] = [
+        f"{word['text']} ({word['concept']['synset']}): {shortened(word['concept']['definition'], 60)}"
+        + (f"; looks like {', '.join(neighbours[:3])}" if (neighbours := word["concept"]["neighbours"]) else "")
+        for word in grounded_words(explanation)
+    ]
+    return sections
 
 
 def overview_view(overview: Mapping[str, Any]) -> str:

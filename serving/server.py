@@ -6,7 +6,6 @@ import re
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from socket import AF_INET, AF_INET6, create_server
 from typing import TYPE_CHECKING
 
 from vlgbert.corpora.files import as_list
@@ -15,13 +14,13 @@ from vlgbert.hub.scratch import scratch_folder
 from vlgbert.inference.predictor import Prediction, Predictor
 from vlgbert.inference.streaming import Model, as_predictor
 from vlgbert.logs import log
+from vlgbert.serving.listening import LOOPBACK, listen, needing_serve_extra
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
 MAX_REQUEST_BYTES, MAX_UPLOAD_BYTES, MAX_INPUTS = 2_000_000, 20_000_000, 1000
 _OPTIONS: dict[str, tuple[type, ...]] = {"top_k": (int,), "min_score": (int, float), "precision": (int, float)}
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _HOST_NAME = re.compile(r"(?P<name>[a-z0-9_.-]+)(?::\d+)?|\[(?P<address>[0-9a-f:.]+)\](?::\d+)?")
 
 
@@ -54,10 +53,8 @@ def build_app(
     predictor: Predictor, hosts: Collection[str] | None, token: str | None, on_shutdown: Callable[[], None]
 ) -> "FastAPI":
     """Return the web app: `POST /predict` and the live page, behind a `Guard`."""
-    try:
+    with needing_serve_extra():
         from vlgbert.serving.page import mount_page
-    except ModuleNotFoundError as error:
-        raise VLGBertError(f'Serving needs {error.name}. In a clone: pip install -e ".[serve]"') from error
     from fastapi import FastAPI, Request, Response
     from starlette.concurrency import run_in_threadpool
 
@@ -90,14 +87,14 @@ def _body_limit(path: str) -> int:
 
 def _allowed_hosts(host: str, public_hosts: Sequence[str]) -> set[str] | None:
     """Return the host names that the server answers to, or None for any name."""
-    names = {*_LOOPBACK, host.lower()}
+    names = {*LOOPBACK, host.lower()}
     for public_host in public_hosts:
         if not (match := _HOST_NAME.fullmatch(public_host.lower())):
             raise VLGBertError(
                 f"--public_host takes a host's name alone, such as models.example.com, not {public_host!r}."
             )
         names.add(match["name"] or match["address"])
-    return names if public_hosts or host in _LOOPBACK else None
+    return names if public_hosts or host in LOOPBACK else None
 
 
 @contextmanager
@@ -135,10 +132,7 @@ def serve(
     token = os.environ.get("VLGBERT_TOKEN") if token is None else token
     if token is not None and not re.fullmatch("[!-~]+", token):
         raise VLGBertError("--token or VLGBERT_TOKEN is empty, or has a space or a character outside ASCII.")
-    try:
-        listener = create_server((host, port), family=AF_INET6 if ":" in host else AF_INET)
-    except (OSError, OverflowError) as error:
-        raise VLGBertError(f"Cannot listen on {host}, port {port}: {error}. See --host and --port.") from error
+    listener, address = listen(host, port)
     with listener, ExitStack() as uploads:
         predictor = as_predictor(model, device, trust_remote_code, bf16)
         predictor.logits([])  # Refuses an encoder.
@@ -149,9 +143,8 @@ def serve(
         app = build_app(predictor, hosts, token, on_shutdown=uploads.close)
         import uvicorn
 
-        if token is None and (public_host or host not in _LOOPBACK):
+        if token is None and (public_host or host not in LOOPBACK):
             log.warning("Anyone who can reach this server can use the model. --token makes it ask for a secret.")
-        address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         log.info(f"Serving {Path(predictor.stored.name).name} at {address}, and POST {address}/predict. Ctrl-C stops.")
         with suppress(KeyboardInterrupt):
             uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)).run([listener])

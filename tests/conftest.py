@@ -74,7 +74,7 @@ def vit(home):
 
 @pytest.fixture(scope="session")
 def table_folder(home, vit, bert):
-    vlgbert.ground(home / "table", vision_model=vit, tokenizer_name=bert, text_model=bert)
+    vlgbert.ground(home / "table", vision_model=vit, tokenizer_name=bert, text_model=bert, lookup_json=True)
     return home / "table"
 
 

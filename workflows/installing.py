@@ -74,7 +74,7 @@ def _download_recipe(settings: dict, skip_datasets: bool) -> None:
     from PIL import Image
 
     from vlgbert.corpora.formats.hub_datasets import load_hub_dataset
-    from vlgbert.grounding.ground import DEFAULT_TOKENIZER, cached_table
+    from vlgbert.grounding.ground import DEFAULT_TOKENIZER, find_table
     from vlgbert.hub.loading import choose_device, load_model, load_vlgbert_tokenizer
     from vlgbert.hub.stored import StoredModel
     from vlgbert.modeling_vlgbert import VLGBertModel
@@ -84,7 +84,7 @@ def _download_recipe(settings: dict, skip_datasets: bool) -> None:
     _ = stored.longest_input, stored.license, stored.pooling  # Reading these downloads the files that hold them.
     load_vlgbert_tokenizer(stored)
     if settings.get("grounding") != "none":
-        cached_table(settings.get("grounding") == "paper")
+        find_table(settings.get("grounding"))
     if "vision_model" in settings:
         FeatureStore(settings["vision_model"], choose_device("cpu")).vectors([Image.new("RGB", (64, 64))])
     if not settings.get("from_scratch"):

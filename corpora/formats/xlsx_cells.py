@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
@@ -37,15 +37,25 @@ class _Layout:
 
 def sheet_cells(path: str | Path, sheet: str | None) -> Iterator[Cells]:
     """Yield the number and the cells of each row of `sheet`, or of the only visible sheet that has content."""
+    with _opened(path, data_only=True) as values, _opened(path, data_only=False) as formulas:
+        name = _chosen_sheet(path, values, sheet)
+        yield from _rows(values[name], formulas[name])
+
+
+def filled_sheets(path: str | Path) -> list[str]:
+    """Return the names of a workbook's visible sheets that have content."""
+    with _opened(path, data_only=True) as workbook:
+        return _filled_sheets(workbook)
+
+
+@contextmanager
+def _opened(path: str | Path, data_only: bool) -> Iterator[openpyxl.Workbook]:
+    """Yield a workbook with its values or its formulas. It is read lazily, so a fault may show only in the block."""
     try:
-        with (
-            closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as values,
-            closing(openpyxl.load_workbook(path, read_only=True)) as formulas,
-        ):
-            for page in (*values.worksheets, *formulas.worksheets):
+        with closing(openpyxl.load_workbook(path, read_only=True, data_only=data_only)) as workbook:
+            for page in workbook.worksheets:
                 page.reset_dimensions()  # Some programs store a wrong size, which would cut rows off.
-            name = _chosen_sheet(path, values, sheet)
-            yield from _rows(values[name], formulas[name])
+            yield workbook
     except VLGBertError:
         raise
     # Both XML parsers derive their errors from SyntaxError.
@@ -62,10 +72,14 @@ def sheet_cells(path: str | Path, sheet: str | None) -> Iterator[Cells]:
         raise VLGBertError(f"{path} is not a readable workbook. Save it again as .xlsx, without a password.") from error
 
 
+def _filled_sheets(workbook: openpyxl.Workbook) -> list[str]:
+    visible = (page for page in workbook.worksheets if page.sheet_state == "visible")
+    return [page.title for page in visible if any(not is_blank(cell) for row in page.values for cell in row)]
+
+
 def _chosen_sheet(path: str | Path, workbook: openpyxl.Workbook, sheet: str | None) -> str:
     if sheet is None:
-        visible = (page for page in workbook.worksheets if page.sheet_state == "visible")
-        filled = [page.title for page in visible if any(not is_blank(cell) for row in page.values for cell in row)]
+        filled = _filled_sheets(workbook)
         if len(filled) > 1:
             raise VLGBertError(f"{path} has several sheets, {filled}. Name one with --sheet.")
         sheet = filled[0] if filled else workbook.sheetnames[0]

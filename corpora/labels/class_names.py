@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from statistics import median
 
 from vlgbert.corpora.cells import name_key
 from vlgbert.corpora.columns import KNOWN_NAMES, join_text
@@ -36,6 +37,17 @@ def as_words(name: str) -> str:
     return "" if says_nothing else " ".join(words).lower()
 
 
+def described_words(name: str, description: str | None) -> str:
+    """Return a class's name in words, followed by its description. Either may be empty."""
+    return ": ".join(filter(None, (as_words(name), description)))
+
+
+def as_sentences(words: Mapping[int, str]) -> dict[int, str]:
+    """Return the texts to embed for the classes' words. A word or two lie nearer to real texts inside a sentence."""
+    are_short = median([len(text.split()) for text in words.values()] or [0]) <= 2
+    return {index: f"This is about {text}." if are_short else text for index, text in words.items()}
+
+
 def rest_class(schema: Schema) -> int | None:
     """Return the id of the class that means "none of the rest", such as `other`, if there is exactly one."""
     ids = [index for index, name in enumerate(schema.classes) if _REST_NAME.fullmatch(name)]
@@ -51,9 +63,7 @@ def class_words(train: Examples, described: Mapping[str, str]) -> dict[int, str]
     if not schema.task.has_classes or schema.text_pair:
         return {}
     descriptions = {schema.id_of(name): text for name, text in described.items()}
-    words = [
-        ": ".join(filter(None, (as_words(name), descriptions.get(index)))) for index, name in enumerate(schema.classes)
-    ]
+    words = [described_words(name, descriptions.get(index)) for index, name in enumerate(schema.classes)]
     by_id = {index: text for index, text in enumerate(words) if text}
     known: set[int | None] = {*map(schema.id_of, class_names(train)), *by_id}
     if len(schema.classes) > 2:  # Beside a single class, nothing would show where that class ends.

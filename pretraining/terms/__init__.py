@@ -2,6 +2,7 @@
 
 from vlgbert.pretraining.objective import ObjectiveSettings, PretrainingTerm
 from vlgbert.pretraining.terms.alignment import AlignmentTerm
+from vlgbert.pretraining.terms.attention import AttentionTerm
 from vlgbert.pretraining.terms.contrastive import ContrastiveTerm
 from vlgbert.pretraining.terms.distillation import DistillationTerm
 from vlgbert.pretraining.terms.lagrangian import LagrangianTerm
@@ -16,6 +17,7 @@ from vlgbert.training.flags import setting_names
 # Terms draw their random numbers in this order, so reordering them changes the results of a seeded run.
 TERMS: list[type[PretrainingTerm]] = [
     AlignmentTerm,
+    AttentionTerm,
     ContrastiveTerm,
     DistillationTerm,
     LagrangianTerm,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -59,13 +60,16 @@ def updated_multipliers(multipliers: Tensor, column_sums: Tensor, words: Tensor,
     return (multipliers + mu * column_sums / words.clamp(min=1)).clamp(-limit, limit)
 
 
-class LagrangianTerm(PretrainingTerm):
-    """Uses Eq. 4 as the loss, and applies Eq. 8 after each optimiser step.
+class ConstraintTerm(PretrainingTerm):
+    """Uses Eq. 4 as the loss of some matrix A, and applies Eq. 8 after each optimiser step.
 
     The multipliers stay in fp32, and are equal on all ranks.
+
+    Attributes:
+        prefix: Tells this term's figures and multipliers from those of another matrix.
     """
 
-    name = head = "syntax"
+    prefix: ClassVar[str] = ""
 
     def __init__(self, context: TermContext):
         super().__init__(context)
@@ -76,8 +80,16 @@ class LagrangianTerm(PretrainingTerm):
     def targets(self, rows: Sequence[PretrainingExample]) -> dict[str, np.ndarray]:
         return {"heads": pad([example.heads for example in rows], IGNORED)}
 
+    def logits(self, output: ModelOutput) -> Tensor:
+        """Return the logits whose softmax is A."""
+        raise NotImplementedError
+
+    def heads(self, batch: Batch) -> Tensor:
+        """Return the column in which each row of M has its 1."""
+        raise NotImplementedError
+
     def count(self, batch: Batch) -> Tensor:
-        return (batch["heads"] != IGNORED).sum()
+        return (self.heads(batch) != IGNORED).sum()
 
     def before_step(self, step: int) -> None:
         self._step = step
@@ -87,14 +99,11 @@ class LagrangianTerm(PretrainingTerm):
         return self._objective.mu_at(self._step)
 
     def loss_and_logs(self, output: ModelOutput, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        logits, heads = output.arc_logits, batch["heads"]
+        logits, heads = self.logits(output), self.heads(batch)
         sums = augmented_lagrangian(logits, heads, self.multipliers, self._mu, self._objective.task_loss)
         self._column_sums += sums.column_sums.detach()
-        return sums.total, {
-            "task_loss": sums.task,
-            "violation": sums.violation,
-            "uas": (logits.argmax(-1) == heads).sum(),
-        }
+        logs = {"task_loss": sums.task, "violation": sums.violation, "uas": (logits.argmax(-1) == heads).sum()}
+        return sums.total, {self.prefix + name: value for name, value in logs.items()}
 
     def after_step(self, count: Tensor, accelerator: Accelerator) -> None:
         column_sums = accelerator.reduce(self._column_sums, reduction="sum")
@@ -104,10 +113,22 @@ class LagrangianTerm(PretrainingTerm):
         self._column_sums, self._step = torch.zeros_like(column_sums), self._step + 1
 
     def status(self) -> dict[str, float]:
-        return {"multiplier_norm": self.multipliers.norm().item(), "mu": self._mu}
+        return {f"{self.prefix}multiplier_norm": self.multipliers.norm().item(), "mu": self._mu}
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {"multipliers": self.multipliers}
+        return {f"{self.prefix}multipliers": self.multipliers}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        self.multipliers = state["multipliers"].to(self.multipliers.device)
+        self.multipliers = state[f"{self.prefix}multipliers"].to(self.multipliers.device)
+
+
+class LagrangianTerm(ConstraintTerm):
+    """Eq. 4 on the syntax head's matrix, as in the paper."""
+
+    name = head = "syntax"
+
+    def logits(self, output: ModelOutput) -> Tensor:
+        return output.arc_logits
+
+    def heads(self, batch: Batch) -> Tensor:
+        return batch["heads"]

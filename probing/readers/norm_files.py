@@ -32,6 +32,7 @@ class Things(NamedTuple):
 
     profiles: Profiles
     categories: dict[str, str]
+    dimension_names: list[str]
 
 
 def _cells(table: Table, *names: str) -> Iterator[list[str]]:
@@ -48,10 +49,14 @@ def _number(cell: object, table: Table, row: int) -> float:
     raise VLGBertError(f"{table.source}, row {row}: expected a number, not {as_text(cell)[:40]!r}.")
 
 
+def _value_columns(table: Table) -> list[str]:
+    return [column for column in table.columns if column.strip().lower() not in _METADATA_COLUMNS]
+
+
 def _numbers_by_key(table: Table, key: str) -> dict[str, list[float]]:
     """Return each row's numbers, by its value in the column `key`."""
     name = table.column(key)
-    columns = [column for column in table.columns if column.strip().lower() not in _METADATA_COLUMNS]
+    columns = _value_columns(table)
     if len(columns) < 2:
         raise VLGBertError(f"{table.source} needs a column of numbers for each of two or more values.")
     values: dict[str, list[float]] = {}
@@ -108,6 +113,7 @@ def read_things(paths: Paths) -> Things:
     return Things(
         _profiles({word: dimensions[key] for word, key, _ in concepts if word in unambiguous}, listing.source),
         {word: name for word, name in categories.items() if sizes[name] >= _MIN_WORDS},
+        _value_columns(others[0]),
     )
 
 

@@ -118,7 +118,7 @@ def test_a_small_file_gets_as_many_steps_on_several_devices(rows, devices, steps
     args = SimpleNamespace(
         train_batch_size=16, gradient_accumulation_steps=1, world_size=devices, num_train_epochs=2, learning_rate=1e-4
     )
-    plan_epochs(args, FinetuneSettings(min_steps=100), {}, rows)
+    plan_epochs(args, FinetuneSettings(min_steps=100), {}, rows, classes=2)
     assert args.num_train_epochs * math.ceil(rows / 16 / devices) == steps
 
 

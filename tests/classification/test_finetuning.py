@@ -148,7 +148,7 @@ def test_missing_stages_are_built_once(bert, table_folder, finetuning, tmp_path,
     (tmp_path / "tiny.toml").write_text(
         f"[pretrain]\nmodel_name_or_path = '{bert}'\nmax_seq_length = 64\n[finetune]\nmax_steps = 2"
     )
-    monkeypatch.setattr(starting_model, "cached_table", lambda _: table_folder)
+    monkeypatch.setattr(starting_model, "find_table", lambda _: table_folder)
     for name in ("_SENTENCES", "_HELD_OUT_SENTENCES"):
         monkeypatch.setattr(cached_encoder, name, 20)
     monkeypatch.setenv("VLGBERT_CACHE", str(tmp_path / "cache"))

@@ -25,10 +25,11 @@ def test_the_demo_at_a_tiny_size(bert, vit, tmp_path, monkeypatch, capsys):
     for name in ("_SENTENCES", "_HELD_OUT_SENTENCES"):
         monkeypatch.setattr(cached_encoder, name, 20)
     monkeypatch.setenv("VLGBERT_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(ground, "default_table_folder", lambda _: tmp_path / "cache/table")
-    tiny_table = {"vision_model": vit, "tokenizer_name": bert, "max_words": 300}
+    monkeypatch.setattr(ground, "default_table_folder", lambda *_: tmp_path / "cache/table")
+    tiny_table = {"tokenizer_name": bert, "max_words": 300}
     monkeypatch.setattr(ground.ground, "__kwdefaults__", {**ground.ground.__kwdefaults__, **tiny_table})
-    monkeypatch.setattr(ground, "DEFAULT_TEXT_MODEL", bert)
+    monkeypatch.setattr(ground, "DEFAULT_VISION_MODEL", vit)
+    monkeypatch.setattr(ground.cached_table, "__defaults__", (bert, None, None))
     tiny_recipe = f"[pretrain]\nmodel_name_or_path = '{bert}'\nmax_seq_length = 64\n[finetune]\nmax_steps = 2"
     monkeypatch.setattr(flags, "RECIPES", ())
     monkeypatch.chdir(tmp_path)

@@ -189,3 +189,24 @@ def test_nothing_that_meets_the_model_s_tensors_is_float64(predictor, method):
 
     with WithoutFloat64():
         assert vlgbert.explain_texts(predictor, TEXT, method=method)[0]["label"] == "food"
+
+
+def test_the_contrast_is_with_the_next_label_and_is_antisymmetric(predictor):
+    (first,) = vlgbert.explain_texts(predictor, "the old dog sleeps")
+    rival = sorted(first["probabilities"], key=first["probabilities"].get)[-2]
+    (second,) = vlgbert.explain_texts(predictor, "the old dog sleeps", label=rival)
+    assert (first["contrast"]["label"], second["contrast"]["label"]) == (rival, "animal")
+    assert first["contrast"]["contributions"] == pytest.approx(
+        [-x for x in second["contrast"]["contributions"]], abs=1e-4
+    )
+    assert f"Why animal and not {rival}:\n  For animal: dog +" in str(first)
+
+
+def test_a_training_row_is_most_similar_to_itself_and_no_export_has_it(predictor, classifier, exported):
+    text, label = toys.labelled_rows(240)[0]
+    nearest = vlgbert.explain_texts(predictor, text)[0]["similar_rows"]
+    assert nearest[0] == {"text": text, "label": label, "line": 2, "similarity": pytest.approx(1, abs=1e-2)}
+    assert [row["label"] for row in nearest] == [label] * 3
+    holders = [path for folder in (classifier, exported) for path in folder.glob("*") if path.is_file()]
+    assert [path.name for path in holders if text.encode() in path.read_bytes()] == [".labelled_rows.safetensors"]
+    assert ".*.safetensors" in (classifier / ".gitignore").read_text().splitlines()

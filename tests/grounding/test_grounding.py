@@ -1,4 +1,5 @@
 import json
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -10,12 +11,13 @@ from transformers import BertTokenizer
 import vlgbert
 from vlgbert.cli.main import main
 from vlgbert.corpora.formats.treebanks import read_treebank
-from vlgbert.grounding.definitions import DefinitionEncoder, blend_definitions
+from vlgbert.grounding.definitions import DefinitionEncoder
 from vlgbert.grounding.embeddings import apply_grounding, embeddings_from_pretrained, extend_tokenizer
-from vlgbert.grounding.ground import build_table, find_words
+from vlgbert.grounding.ground import build_table, find_words, vision_source
+from vlgbert.grounding.sources import ClassVectors, Control
 from vlgbert.grounding.table import unit
 from vlgbert.grounding.vectors import ClassWeighting
-from vlgbert.grounding.vision import ClassVectors, class_vectors
+from vlgbert.grounding.wordnet import load_wordnet
 from vlgbert.hub.loading import load_vlgbert_tokenizer
 
 
@@ -39,7 +41,7 @@ def test_each_word_of_the_paper_s_table_is_traceable(vit, bert, tmp_path):
     assert [entry(table, "axolotl")[name] for name in ("relation", "hops")] == ["synonym", 0]
     assert [entry(table, "guitar")[name] for name in ("relation", "hops")] == ["hypernym", 1]
     assert set(entry(table, "guitar")["imagenet_ids"][:2]) == {"n02676566", "n03272010"}
-    classes = class_vectors(vit)
+    classes = ClassVectors.of(vision_source(vit))
     sources = classes.vectors[
         [classes.imagenet_ids.index(source) for source in entry(table, "axolotl")["imagenet_ids"]]
     ]
@@ -58,33 +60,51 @@ def test_siblings_and_senses_have_vectors_of_their_own(table):
         table.sense_vector("bug.n.02")
 
 
-def test_a_definition_lands_where_the_classes_definitions_point():
-    generator = np.random.default_rng(0)
-    classes, senses, truth = (generator.normal(size=shape) for shape in ((4000, 5), (300, 5), (5, 8)))
-    blended = blend_definitions(np.zeros((300, 8)), senses, classes, classes @ truth)
-    assert (blended * unit(senses @ truth)).sum(axis=1).min() > 0.9
+@dataclass
+class Given:
+    by_id: dict
+    name, latent = "given", "given vector"
+
+    def vectors(self):
+        return self.by_id
+
+
+def test_any_source_makes_a_small_table_in_which_a_word_has_its_own_class(bert, tmp_path):
+    names = ["android.n.01", "automaton.n.02", "cowboy.n.01", "paper.n.01", "dog.n.01", "cat.n.01", "banana.n.02"]
+    ids = [f"n{load_wordnet().synset(name).offset():08}" for name in names]
+    source = Given(dict(zip(ids, np.eye(len(ids)), strict=True)))
+    table = vlgbert.ground(tmp_path, vision_model=source, tokenizer_name=bert, text_model=bert, max_words=400)
+    assert (table.settings["classes"], table.settings["vision_model"]) == (6, "given")  # No class of people is kept.
+    assert entry(table, "robot")["imagenet_ids"] == [ids[1], ids[0]] and "cowboy" not in table
+    assert np.abs(table.vectors[table.row("dog")]).argmax() == names.index("dog.n.01")
+    cousins = [concept for concept in table.concepts.values() if concept["relation"] == "cousin"]
+    assert cousins and not any(concept["imagenet_classes"] + concept["neighbours"] for concept in cousins)
+    assert not (tmp_path / "lookup.json").exists()
+    assert np.array_equal(vlgbert.LookupTable.load(tmp_path).vectors, table.vectors)
 
 
 @pytest.mark.parametrize("control", ["random", "text"])
 def test_a_control_replaces_the_vision_model_s_class_vectors(control, vit, bert):
-    classes = class_vectors(vit)
-    vocabulary, encode = find_words(classes, (), 100), DefinitionEncoder(bert)
+    source, encode = vision_source(vit), DefinitionEncoder(bert)
+    vocabulary = find_words(ClassVectors.of(source), (), 100, prefers_common=True)
 
-    def vectors(classes, control):
-        table = build_table(classes, vocabulary, ClassWeighting(), 0.01, 1, encode, control)
+    def vectors(source, control):
+        classes = ClassVectors.of(Control(source, encode if control == "text" else None) if control else source)
+        table = build_table(classes, vocabulary, ClassWeighting(), 0.01, 1, encode)
         return unit(table.vectors[table.synset_rows])
 
-    reordered = ClassVectors(classes.imagenet_ids, classes.vectors[::-1])
-    controlled = vectors(classes, control)
+    by_id = source.vectors()
+    reordered = Given(dict(zip(by_id, reversed(by_id.values()), strict=True)))
+    controlled = vectors(source, control)
     assert np.array_equal(controlled, vectors(reordered, control))
-    assert not np.allclose(vectors(classes, None), vectors(reordered, None), atol=0.1)
+    assert not np.allclose(vectors(source, None), vectors(reordered, None), atol=0.1)
     # Every sense still has a vector, and different senses point in different directions.
     assert np.allclose(np.linalg.norm(controlled, axis=1), 1)
     cosines = (controlled @ controlled.T)[np.triu_indices(len(controlled), 1)]
     assert np.mean(cosines < 0.9) > 0.99 and np.abs(cosines).mean() < 0.5
     # Only the "text" control gives the table whose class vectors are the embeddings of the classes' definitions.
-    definitions = dict(zip(classes.imagenet_ids, encode(vocabulary.hierarchy.classes), strict=True))
-    assert np.array_equal(controlled, vectors(ClassVectors.centred(definitions), None)) == (control == "text")
+    definitions = Given(dict(zip(sorted(by_id), encode(vocabulary.hierarchy.classes), strict=True)))
+    assert np.array_equal(controlled, vectors(definitions, None)) == (control == "text")
 
 
 def test_the_stored_files_agree(table, table_folder):
@@ -116,6 +136,7 @@ def test_builds_are_byte_identical_under_another_hash_seed(table_folder, vit, be
         bert,
         "--text_model",
         bert,
+        "--lookup_json",
         PYTHONHASHSEED="7",
     )
     assert [

@@ -9,8 +9,10 @@ from timm.data import ImageNetInfo
 from transformers import AutoImageProcessor, ViTForImageClassification
 
 import vlgbert
+from vlgbert.grounding.ground import vision_source
 from vlgbert.grounding.imagenet_classes import identify_classes
-from vlgbert.grounding.vision import class_vectors, hub_name
+from vlgbert.grounding.sources import ClassVectors
+from vlgbert.grounding.vision import hub_name
 
 GOLDFISH, AXOLOTL, BANANA = "n01443537", "n01632777", "n07753592"
 
@@ -18,7 +20,7 @@ GOLDFISH, AXOLOTL, BANANA = "n01443537", "n01632777", "n07753592"
 def test_a_class_is_its_centred_classifier_row(vit):
     rows = ViTForImageClassification.from_pretrained(vit).classifier.weight.detach().numpy()
     centred = rows[1] - rows.mean(axis=0)
-    classes = class_vectors(vit)
+    classes = ClassVectors.of(vision_source(vit))
     assert classes.vectors[classes.imagenet_ids.index(GOLDFISH)] == pytest.approx(
         centred / np.linalg.norm(centred), abs=1e-5
     )
@@ -38,8 +40,9 @@ def test_the_class_order_is_read_from_the_labels(capsys):
 @pytest.mark.parametrize("count", [1000, 21843])
 def test_timm_models_of_either_size(tmp_path, count):
     timm.models._hub.save_for_hf(timm.create_model("test_resnet", num_classes=count), tmp_path, safe_serialization=True)
-    classes = class_vectors(str(tmp_path))
-    assert classes.vectors.shape == (count, 96) and AXOLOTL in classes.imagenet_ids
+    classes = ClassVectors.of(vision_source(str(tmp_path)))
+    # The 21,843 include people and abstractions, which are left out.
+    assert classes.vectors.shape == (min(count, 18377), 96) and AXOLOTL in classes.imagenet_ids
     assert hub_name("resnet50.a1_in1k") == "timm/resnet50.a1_in1k"
 
 
@@ -47,7 +50,7 @@ def test_a_model_without_the_head_is_refused(vit, bert, tmp_path):
     ViTForImageClassification.from_pretrained(vit).vit.save_pretrained(tmp_path)
     for name in (bert, str(tmp_path)):
         with pytest.raises(vlgbert.VLGBertError, match="has no ImageNet head"):
-            class_vectors(name)
+            ClassVectors.of(vision_source(name))
 
 
 def test_a_table_from_images_of_a_few_classes(vit, bert, tmp_path, capsys):
@@ -61,7 +64,7 @@ def test_a_table_from_images_of_a_few_classes(vit, bert, tmp_path, capsys):
     (images / "goldfish/broken.jpg").write_text("not a picture")
     shutil.copy(images / "goldfish/grey.png", images / "stray.png")
 
-    classes = class_vectors(vit, images, batch_size=3)
+    classes = ClassVectors.of(vision_source(vit, images, batch_size=3))
     stderr = capsys.readouterr().err
     assert "broken.jpg" in stderr and "stray.png" in stderr and "3 of the model's 1,000 classes" in stderr
     pictures = [Image.new("RGB", (9, 9), colour) for colour in ((200,) * 3, (100,) * 3, (255, 0, 0), (0, 0, 255))]

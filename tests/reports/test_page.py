@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pytest
 import toys
 
@@ -57,6 +58,8 @@ def renamed(classifier, tmp_path_factory):
 def test_the_arcs_match_the_json_and_text_stays_text(show, renamed, width):
     (explanation,) = vlgbert.explain_texts(renamed, TEXT, label=0)
     page = show(explanation.to_html(), width)
+    assert not page.locator("details[open]").count()
+    page.get_by_text("Dependency tree").click()
     assert page.eval_on_selector_all(".arc", DRAWN_ARCS) == [
         [arc["dependent"], arc["head"], arc["relation"]] for arc in explanation["arcs"]
     ]
@@ -79,3 +82,16 @@ def test_the_evaluation_s_page(show, classifier, tmp_path):
     assert page.eval_on_selector_all("img", "all => all.map(picture => picture.naturalWidth > 0)") == [True] * 2
     assert page.locator(".confusion th[scope=row]").all_text_contents() == list(toys.NOUNS)
     assert (page.text_content(".cards h3 bdi"), page.text_content(".cards p bdi")) == (HOSTILE, TEXT)
+
+
+def test_a_large_evaluation_shows_every_class_and_every_likely_error(show, classifier, tmp_path):
+    wrong = [(text, "food" if label == "tool" else "tool") for text, label in toys.unseen_rows(70)]
+    evaluation = vlgbert.evaluate(classifier, wrong)
+    names, confusion = [f"a_long_name_of_class_{number}" for number in range(77)], 9 * np.eye(77, dtype=int)
+    confusion[3, 60] = 5
+    evaluation.update(confusion=confusion.tolist(), per_class=dict.fromkeys(names, evaluation["per_class"]["tool"]))
+    page = show(evaluation.to_html(), 360)
+    assert len(evaluation["suspects"]) == page.get_by_text("Labelled").filter(has_text="predicted").count() > 60
+    rows = page.locator(".confusion th[scope=row]").all_text_contents()
+    assert sorted(rows) == sorted(names) and abs(rows.index(names[3]) - rows.index(names[60])) == 1
+    assert page.locator(".confusion").bounding_box()["width"] < 1700

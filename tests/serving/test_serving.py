@@ -1,5 +1,6 @@
 """`serve` in a process of its own: its route, and its page in a real browser."""
 
+import ast
 import base64
 import csv
 import json
@@ -13,12 +14,14 @@ from contextlib import contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 
+import openpyxl
 import pytest
 import toys
 from playwright.sync_api import expect
 
 import vlgbert
 from vlgbert.serving.page import explanation_of
+from vlgbert.serving.uploads import for_visitors
 
 PUBLIC, TOKEN = "models.localhost", "a-secret"
 UPLOAD_NAME = "new.csv"
@@ -133,7 +136,7 @@ def test_the_token_guards_the_page(guarded_port, browser):
     page.goto(f"http://127.0.0.1:{guarded_port}/")
     page.get_by_role("textbox").first.fill("the dog sleeps .")
     page.get_by_role("button", name="Classify").click()
-    expect(page.locator(".vlgbert h1 bdi")).to_have_text("animal", timeout=30_000)
+    expect(page.locator(".explanation h1 bdi")).to_have_text("animal", timeout=30_000)
 
 
 @pytest.mark.parametrize(
@@ -171,7 +174,7 @@ def test_a_running_server_needs_its_folder_no_more(model, request, browser, tmp_
         page.goto(f"http://127.0.0.1:{port}/")
         page.get_by_role("textbox").first.fill("the dog sleeps .")
         page.get_by_role("button", name="Classify").click()
-        expect(page.locator(".vlgbert h1 bdi")).to_have_text("animal", timeout=30_000)
+        expect(page.locator(".explanation h1 bdi")).to_have_text("animal", timeout=30_000)
         assert page.locator(".arc").count() == 4
         page.close()
 
@@ -181,11 +184,14 @@ def test_a_text_with_nothing_to_read_gets_a_reason_in_place_of_a_label(port, bro
     assert (unread["label"], unread["score"], read["label"]) == (None, None, "animal")
     page = browser.new_page()
     page.goto(f"http://127.0.0.1:{port}/")
-    for text, place, shown in (("the dog sleeps .", ".vlgbert h1 bdi", "animal"), ("☃ ☃", ".reason", unread["reason"])):
+    for text, place, shown in (
+        ("the dog sleeps .", ".explanation h1 bdi", "animal"),
+        ("☃ ☃", ".reason", unread["reason"]),
+    ):
         page.get_by_role("textbox").first.fill(text)
         page.get_by_role("button", name="Classify").click()
         expect(page.locator(place)).to_contain_text(shown, timeout=30_000)
-    assert not page.locator(".vlgbert h1").count()
+    assert not page.locator(".explanation h1").count()
     page.close()
 
 
@@ -198,25 +204,98 @@ def test_the_page_on_a_phone(port, browser, tmp_path):
     page.get_by_role("textbox").first.fill(text)
     page.get_by_role("button", name="Classify").click()
     expect(page.locator(".vlgbert .text")).to_have_text(text, timeout=30_000)
-    assert page.text_content(".vlgbert h1 bdi") in toys.NOUNS and page.locator(".vlgbert img").count() == 0
+    assert page.text_content(".explanation h1 bdi") in toys.NOUNS and page.locator(".vlgbert img").count() == 0
     assert page.locator(".arc").count() > 3 and "dog" in page.text_content(".concept h3")
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+    assert not page.locator(".similar").count()
 
     page.get_by_role("tab", name="A table").click()
     file = toys.write_csv(tmp_path / UPLOAD_NAME, [("007", "the apple falls ."), ("", "")], ("id", "text"))
     page.locator("input[type=file]").first.set_input_files(file)
-    page.locator("a[download='new.csv']").wait_for()
+    expect(page.locator(".preview")).to_contain_text("007", timeout=30_000)
     page.get_by_role("button", name="Label it").click()
     with page.expect_download() as download:
         page.locator("a[download='new-labelled.csv']").click()
     (row,) = csv.DictReader(download.value.path().read_text(encoding="utf-8-sig").splitlines())
-    assert (row["id"], row["label"]) == ("007", "food")
+    assert (row["id"], row["label"]) == ("007", "food") and page.text_content(".counts").split() == ["food1"]
     expect(page.get_by_text(re.compile(r"^\s*new\.csv: 1 row\(s\) are empty"))).to_be_visible()
-
-    page.get_by_role("textbox", name="Text column").fill("<b>absent")
-    page.get_by_role("button", name="Label it").click()
-    expect(page.get_by_text("new.csv has no single column '<b>absent'")).to_be_visible(timeout=30_000)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
     assert all(url.startswith((address, "data:", "blob:")) for url in asked)
+
+
+def choose(page, dropdown, option):
+    page.get_by_label(dropdown).click()
+    page.get_by_role("option", name=option).click()
+
+
+def test_the_answer_is_always_that_of_the_text_in_the_box(port, browser):
+    page = browser.new_page(color_scheme="dark")
+    page.goto(f"http://127.0.0.1:{port}/")
+    box, ask, label = (
+        page.get_by_role("textbox").first,
+        page.get_by_role("button", name="Classify"),
+        ".explanation h1 bdi",
+    )
+    assert page.locator(".chips bdi").first.text_content() == "animal" and page.title() == "classifier"
+    ask.click()
+    expect(page.locator(".reason")).to_contain_text("Type a text", timeout=30_000)
+    page.locator(".examples button").first.click()
+    expect(page.locator(".explanation .text")).to_have_text(page.locator(".examples button").first.text_content())
+
+    for text in ("the dog sleeps . " * 200, "the apple falls ."):  # The second click comes during the first's run.
+        box.fill(text)
+        expect(page.locator(".explanation")).to_have_count(0)
+        ask.click()
+    expect(page.locator(label)).to_have_text("food", timeout=30_000)
+    assert page.eval_on_selector(".explanation", "card => getComputedStyle(card).backgroundColor") == "rgb(26, 32, 43)"
+    page.locator(".probabilities button", has_text="tool").click()
+    expect(page.locator(label)).to_have_text("tool")
+    choose(page, "Precision", "At least 99%")
+    expect(page.locator("p.unsure")).to_contain_text("Unsure")
+    box.fill("x" * 10_001)
+    ask.click()
+    expect(page.locator(".reason")).to_contain_text("over 10,000 characters")
+    assert not page.locator(".explanation").count()
+    page.close()
+
+
+def test_a_workbook_s_sheet_and_column_are_chosen_on_the_page(port, browser, tmp_path):
+    workbook = openpyxl.Workbook()
+    workbook.active.append(["Read me first"])
+    for row in [("asked", "replied"), *[("the old dog sleeps .", "the red apple falls .")] * 3]:
+        (workbook.worksheets[1:] or [workbook.create_sheet("Tickets")])[0].append(row)
+    workbook.save(tmp_path / "BOOK.XLSX")
+    page = browser.new_page()
+    page.goto(f"http://127.0.0.1:{port}/")
+    page.get_by_role("tab", name="A table").click()
+    page.locator("input[type=file]").first.set_input_files(tmp_path / "BOOK.XLSX")
+    choose(page, "Sheet", "Tickets")
+    expect(page.get_by_role("alert")).to_contain_text("holds the text? Check the choices above.")
+    choose(page, "Text column", "replied")
+    page.keyboard.press("Escape")
+    page.get_by_role("button", name="Label it").click()
+    with page.expect_download() as download:
+        page.locator("a[download='BOOK-labelled.xlsx']").click()
+    assert not page.get_by_role("alert").count()
+    with download.value.path().open("rb") as file:
+        assert openpyxl.load_workbook(file).active["C2"].value == "food"
+    page.close()
+
+
+def test_no_reader_s_message_names_a_flag_to_a_visitor():
+    trees = (ast.parse(path.read_text(encoding="utf-8")) for path in (toys.ROOT / "corpora").rglob("*.py"))
+    calls = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call) and node.args)
+    messages = [
+        "".join(part.value if isinstance(part, ast.Constant) else "x" for part in getattr(text, "values", [text]))
+        for text in (call.args[0] for call in calls if ast.unparse(call.func) in ("VLGBertError", "log.warning"))
+    ]
+    assert sum("--" in message for message in messages) > 20
+    assert not [shown for shown in map(for_visitors, messages) if re.search("--[a-z]|`vlgbert", shown)]
+    assert (
+        for_visitors("a.csv has several sheets, ['--x']. Name one with --sheet.")
+        == "a.csv has several sheets, ['--x']."
+    )
 
 
 def test_an_export_shows_its_label_and_its_tree(exported, predictor):
