@@ -20,8 +20,8 @@ DATA = Path(os.environ.get("VLGBERT_DATA", "../shared/data"))
 RESULTS = Path(__file__).parent / "results"
 RUNS = Path("runs/benchmarks")
 EWT = ("--train_file", DATA / "ud_ewt/train.conllu", "--validation_file", DATA / "ud_ewt/dev.conllu")
-# Grounding as the paper has it, in the embedding rows alone.
-ROWS_ONLY = ("--grounding", "paper", "--visual_share", 0.25, "--visual_weight", 0)
+# Grounding as the paper has it, in the embedding rows alone, and with its free attention.
+ROWS_ONLY = ("--grounding", "paper", "--visual_share", 0.25, "--visual_weight", 0, "--attention_weight", 0)
 AG_NEWS = ("--train_file", DATA / "ag_news/train.csv", "--test_file", DATA / "ag_news/test.csv")
 # On Linux, a process's peak memory starts from its parent's, so a small one stands between.
 _LAUNCHER = """import resource, subprocess, sys

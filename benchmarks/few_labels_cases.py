@@ -115,7 +115,6 @@ CASES: dict[str, Callable[[int], Result]] = {
     "goemotions-4000": partial(several_labels, count=4000),
     "2000-rows": partial(larger_file, recipe="fast"),
     "probe-alone": partial(variant, "probe", _SMALL_TASKS, num_train_epochs=0),
-    "plain-backbone": partial(variant, "plain", _SMALL_TASKS, model_name_or_path="intfloat/e5-small-v2"),
     "accurate": partial(variant, "accurate", ["banking77"], recipe="accurate"),
 }
 

@@ -14,8 +14,8 @@ PAIRED = RUNS / "flickr8k"
 
 
 def with_no_pairs() -> Matcher:
-    trained("pretrain", RUNS / "fast", "--recipe", "fast", *EWT)
-    return Matcher(vlgbert.Predictor(RUNS / "fast"))
+    trained("pretrain", RUNS / "laptop", "--recipe", "laptop", *EWT)
+    return Matcher(vlgbert.Predictor(RUNS / "laptop"))
 
 
 def recall(matcher: Matcher, split: str = "test") -> dict[str, float]:

@@ -14,9 +14,9 @@ import numpy as np
 import vlgbert
 from benchmarks.common import DATA, once
 from vlgbert.concepts_vlgbert import Occurrence, choose_concept, find_occurrence, sense_features
-from vlgbert.grounding.ground import DEFAULT_VISION_MODEL
+from vlgbert.grounding.ground import DEFAULT_VISION_MODEL, vision_source
 from vlgbert.grounding.senses import SenseChooser
-from vlgbert.grounding.vision import class_vectors
+from vlgbert.grounding.sources import ClassVectors
 from vlgbert.grounding.wordnet import ClassHierarchy, load_wordnet
 from vlgbert.tokenization_vlgbert import WordSense
 
@@ -51,7 +51,7 @@ def tagged_uses(predictor: vlgbert.Predictor, half: str) -> Iterator[Tagged]:
 
 def without_counts_of(half: str, uses: list[Occurrence]) -> list[Occurrence]:
     """WordNet's sense counts come from SemCor. These are the odds as they would be without this half's."""
-    chooser = SenseChooser(ClassHierarchy(class_vectors(DEFAULT_VISION_MODEL).imagenet_ids))
+    chooser = SenseChooser(ClassHierarchy(ClassVectors.of(vision_source(DEFAULT_VISION_MODEL)).imagenet_ids))
     keys = Counter(
         key for sentence in sentences(half) for keys in sentence["sense_keys"] for key in (keys or "").split(";")
     )

@@ -1,11 +1,7 @@
-"""The lookup table against people's ratings, and what it costs to build. `--tune` searches the spread."""
+"""The lookup table against people's ratings, and what it costs to build."""
 
-import argparse
 import csv
-import itertools
 from collections import Counter
-from dataclasses import asdict
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,30 +9,23 @@ from scipy.stats import spearmanr
 
 from benchmarks import study
 from benchmarks.common import RUNS, once, vlgbert
-from vlgbert.grounding.concepts import Vocabulary
 from vlgbert.grounding.definitions import DefinitionEncoder
 from vlgbert.grounding.ground import (
-    DEFAULT_TEXT_MODEL,
-    DEFAULT_TOKENIZER,
-    DEFAULT_VISION_MODEL,
-    build_table,
-    find_words,
+    find_table,
 )
 from vlgbert.grounding.table import LookupTable, unit
-from vlgbert.grounding.vectors import ClassWeighting
-from vlgbert.grounding.vision import ClassVectors, class_vectors
 from vlgbert.grounding.wordnet import load_wordnet
-from vlgbert.hub.loading import load_vlgbert_tokenizer
 from vlgbert.probing.measures import score
-from vlgbert.probing.norms import things_similarity
+from vlgbert.probing.norms import predicted_norms, things_looks, things_similarity
 from vlgbert.probing.readers.judgements import read_rated_pairs
-from vlgbert.probing.readers.norm_files import Profiles, read_things
+from vlgbert.probing.readers.norm_files import Profiles, read_attributes, read_things
 from vlgbert.probing.words import ScoredWords
 
 Vectors = dict[str, np.ndarray]
 RATED = {name: read_rated_pairs(study.LEXICAL / f"{name}.txt") for name in ("vissim", "men-3k", "simlex-999")}
-THINGS = read_things(study.LEXICAL / "things").profiles
-WORDS = sorted({*THINGS.words, *(word for pairs in RATED.values() for pair in pairs for word in pair[:2])})
+NORMS, CODA = read_things(study.LEXICAL / "things"), read_attributes(study.LEXICAL / "coda.csv")["coda"]
+THINGS = NORMS.profiles
+WORDS = sorted({*THINGS.words, *CODA.words, *(word for pairs in RATED.values() for pair in pairs for word in pair[:2])})
 
 
 def agreement(vectors: Vectors, half: str | None) -> dict[str, float]:
@@ -57,27 +46,32 @@ def rated_vectors(table: LookupTable) -> Vectors:
     return {word: table.vectors[table.row(word)] for word in WORDS if word in table}
 
 
-@cache
-def _parts() -> tuple[ClassVectors, Vocabulary]:
-    classes = class_vectors(DEFAULT_VISION_MODEL)
-    return classes, find_words(classes, load_vlgbert_tokenizer(DEFAULT_TOKENIZER).get_vocab(), 10_000)
+def looks(vectors: Vectors, half: str | None) -> dict[str, float]:
+    """What ridge regressions on the vectors predict of THINGS's colours, shapes and textures, and of CoDa's colours."""
 
+    def known(profiles: Profiles) -> tuple[Profiles, np.ndarray]:
+        rows = [row for row, word in enumerate(profiles.words) if word in vectors]
+        matrix = unit(np.array([vectors[profiles.words[row]] for row in rows]))
+        return Profiles([profiles.words[row] for row in rows], profiles.values[rows]), unit(
+            matrix - matrix.mean(axis=0)
+        )
 
-def as_the_paper(spread: ClassWeighting, strength: float = 0.01) -> Vectors:
-    return rated_vectors(build_table(*_parts(), spread, strength, margin=1.0))
+    (things, of_things), (colours, of_colours), scored = known(THINGS), known(CODA), ScoredWords(half)
+    (correlation,) = things_looks(NORMS._replace(profiles=things), of_things, scored, seed=0)["measures"].values()
+    is_right = predicted_norms(of_colours, colours.values, seed=0).argmax(axis=1) == colours.values.argmax(axis=1)
+    is_right = is_right[list(map(scored.has, colours.words))]
+    return {"looks": round(score(correlation), 4), "colour": round(is_right.mean(), 4), "colour objects": len(is_right)}
 
 
 def similarities() -> dict[str, Any]:
-    found = {arm: rated_vectors(LookupTable.load(study.table(arm))) for arm in ("vision", "random", "text")}
-    found.update(
-        {f"the paper's, Eq. 1 at {strength}": as_the_paper(ClassWeighting(), strength) for strength in (0, 0.01, 0.3)}
-    )
-    table = LookupTable.load(study.table())
+    """The paper's table has other words. All the other vectors are of the default table's."""
+    tables = {name or "vision": LookupTable.load(find_table(name)) for name in (None, "text", "random", "paper")}
+    found, table = {name: rated_vectors(table) for name, table in tables.items()}, tables["vision"]
     senses = [load_wordnet().synset(table.entries[table.row(word)]["synset"]) for word in found["vision"]]
-    read = DefinitionEncoder(DEFAULT_TEXT_MODEL)(senses)
-    found["definitions alone"] = dict(zip(found["vision"], read - read.mean(axis=0), strict=True))
+    read = DefinitionEncoder("sentence-transformers/all-mpnet-base-v2")(senses)
+    found["mpnet on the definitions"] = dict(zip(found["vision"], read - read.mean(axis=0), strict=True))
     return {
-        half or "all": {name: agreement(vectors, half) for name, vectors in found.items()}
+        half or "all": {name: {**agreement(vectors, half), **looks(vectors, half)} for name, vectors in found.items()}
         for half in (None, "reported")
     }
 
@@ -104,23 +98,16 @@ def default_build() -> dict[str, Any]:
         hops: summary([row for row in rows if table.entries[row]["hops"] == hops])
         for hops in sorted({table.entries[row]["hops"] for row in rows})
     }
-    return {"seconds": run.seconds, "peak_megabytes": run.peak_megabytes, "all": summary(rows), "by_hops": by_hops}
-
-
-def tune() -> None:
-    for values in itertools.product((0.6, 0.8), (0.7,), (0.03, 0.06, 0.15), (0.2, 0.4, 0.6)):
-        print(
-            asdict(ClassWeighting(*values)),
-            agreement(as_the_paper(ClassWeighting(*values)), "tuning")["vissim"],
-            flush=True,
-        )
+    megabytes = sum(path.stat().st_size for path in (RUNS / "table").iterdir()) / 1e6
+    return {
+        "seconds": run.seconds,
+        "megabytes": megabytes,
+        "peak_megabytes": run.peak_megabytes,
+        "all": summary(rows),
+        "by_hops": by_hops,
+    }
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tune", action="store_true")
-    if parser.parse_args().tune:
-        tune()
-    else:
-        once("table-build", default_build)
-        once("table-similarity", similarities)
+    once("table-build", default_build)
+    once("table-similarity", similarities)

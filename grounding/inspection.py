@@ -11,6 +11,7 @@ from vlgbert.corpora.formats import treebanks
 from vlgbert.errors import VLGBertError
 from vlgbert.grounding.imagenet_classes import class_name
 from vlgbert.grounding.table import LookupTable
+from vlgbert.hub.spooling import takes_rows_or_files
 from vlgbert.segmentation_vlgbert import split_words
 from vlgbert.unused_flags import check_flags
 
@@ -39,6 +40,7 @@ def lookup(table: LookupTable | str | Path, word: str, neighbours: int = 10) -> 
     }
 
 
+@takes_rows_or_files("files")
 def coverage(
     table: LookupTable | str | Path,
     files: Paths,

@@ -14,6 +14,7 @@ from vlgbert.corpora.language import ENGLISH
 from vlgbert.errors import VLGBertError
 from vlgbert.grounding.table import LookupTable
 from vlgbert.hub import folders
+from vlgbert.hub.spooling import takes_rows_or_files
 from vlgbert.hub.stored import StoredModel
 from vlgbert.hub.training_rows import TrainingRows
 from vlgbert.logs import log
@@ -50,6 +51,7 @@ from vlgbert.training.trainer import STATE_FILE
 KIND = "pretrained model"
 
 
+@takes_rows_or_files("train_file", "validation_file")
 def pretrain(
     output_dir: str | Path,
     *,

@@ -17,6 +17,7 @@ from vlgbert.corpora.tables import ReaderOptions
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import folders
 from vlgbert.hub.cards import public_name
+from vlgbert.hub.spooling import takes_rows_or_files
 from vlgbert.logs import log, progress
 from vlgbert.syntax.shards import COUNTS, KIND, shard_path, shard_record, write_shard
 from vlgbert.syntax.sources import Shard, Sources, reading_rules
@@ -28,6 +29,7 @@ _SETTINGS_FILE = "preparing.json"
 _REPLACEMENT_FOLDER = ".replacement"
 
 
+@takes_rows_or_files("train_file")
 def prepare(
     output_dir: str | Path,
     *,

@@ -56,8 +56,10 @@ def _as_cell(value: Any) -> object:
     return None if is_missing else plain
 
 
-def takes_rows(*names: str) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]:
-    """Return a decorator that lets the arguments of these names be rows as well as paths."""
+def converting(
+    convert: Callable[[object, str], object], *names: str
+) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]:
+    """Return a decorator that converts the arguments of these names, wherever they are not a path or None."""
 
     def decorate(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
         signature = inspect.signature(function)
@@ -67,9 +69,14 @@ def takes_rows(*names: str) -> Callable[[Callable[Parameters, Result]], Callable
             bound = signature.bind(*args, **kwargs)
             for name in names:
                 if not isinstance(value := bound.arguments.get(name), str | os.PathLike | None):
-                    bound.arguments[name] = InMemory.of(value, name)
+                    bound.arguments[name] = convert(value, name)
             return function(*bound.args, **bound.kwargs)
 
         return with_rows
 
     return decorate
+
+
+def takes_rows(*names: str) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]:
+    """Return a decorator that lets the arguments of these names be rows as well as paths."""
+    return converting(InMemory.of, *names)

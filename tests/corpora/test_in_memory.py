@@ -68,3 +68,14 @@ def test_what_is_no_table_is_refused(classifier):
         vlgbert.evaluate(classifier, {"text": TEXTS})
     with pytest.raises(vlgbert.VLGBertError, match="--sheet has no effect"):
         vlgbert.evaluate(classifier, FRAME, sheet="a")
+
+
+def test_functions_of_several_files_take_rows_and_still_report_a_missing_file(table, pretraining, tmp_path):
+    texts = ["The dog sleeps.", "The old cat waits."]
+    for rows in (texts, pd.Series(texts), pd.DataFrame({"id": [1, 2], "text": texts})):
+        assert vlgbert.coverage(table, rows)["grounded"] == 2
+    assert vlgbert.prepare(tmp_path / "corpus", train_file=texts)["sentences"] == 2
+    settings = {**pretraining, "train_file": texts, "validation_file": None, "max_steps": 1}
+    assert vlgbert.pretrain(tmp_path / "model", **settings)["steps"] == 1
+    with pytest.raises(vlgbert.VLGBertError, match="absent.txt"):
+        vlgbert.coverage(table, ["absent.txt"])

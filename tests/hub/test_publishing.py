@@ -194,6 +194,7 @@ def test_a_space_serves_the_page_from_its_own_files(hub, classifier, pretrained,
         vlgbert.push(pretrained, "user/page", space=True)
     assert main(["push", str(classifier), "user/page", "--space"]) == 0
     files = hub.repos["user/page"]
+    assert not [name for name, content in files.items() if toys.labelled_rows(1)[0][0].encode() in content]
     assert SpaceCard(files["README.md"].decode()).data.sdk == "gradio"
     needs = files["requirements.txt"].decode()
     assert "gradio>" in needs.replace("<7,", "") and "torch>" in needs and "pytest" not in needs
@@ -209,7 +210,7 @@ def test_a_space_serves_the_page_from_its_own_files(hub, classifier, pretrained,
             address = next(match[0] for line in server.stderr if (match := re.search(r"http://[\d.:]+", line)))
             ask = build_opener(ProxyHandler({})).open
             assert json.load(ask(f"{address}/predict", b'{"inputs": "the dog sleeps ."}'))[0]["label"] == "animal"
-            assert b"gradio" in ask(address).read()
+            assert json.load(ask(f"{address}/config"))["title"] == "classifier"
         finally:
             server.kill()
 

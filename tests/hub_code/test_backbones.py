@@ -21,6 +21,7 @@ from vlgbert.exporting.narrowing import narrow
 from vlgbert.hub.loading import load_vlgbert_tokenizer
 from vlgbert.hub.stored import StoredModel
 from vlgbert.parsing_vlgbert import encode_words
+from vlgbert.pretraining.terms.attention import default_tree_head
 from vlgbert.segmentation_vlgbert import locate_words
 from vlgbert.training.batching import plan_packing
 
@@ -182,3 +183,19 @@ def test_the_backbone_s_masked_lm_head_is_kept_and_grounded_words_become_single_
     )
     tokenizer = vlgbert.VLGBertTokenizer.from_pretrained(tmp_path / "rows")
     assert len(tokenizer.tokenize(" the axolotl sleeps")) == 3
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_the_tree_head_s_scores_are_those_of_the_stock_attention(backbone, is_packed):
+    model = vlgbert.VLGBertForSyntaxPrediction.from_pretrained(backbone, attn_implementation="eager")
+    torch.manual_seed(0)
+    for weights in encoder_layers(model)[1].parameters():
+        torch.nn.init.normal_(weights, std=0.3)
+    layer, head = model.config.tree_attention = default_tree_head(model.config)[0], 1
+    inputs = load_vlgbert_tokenizer(backbone)([TEXT, "a dog"], padding=True, return_tensors="pt")
+    stock = model.base_model(**inputs, output_attentions=True).attentions[layer][:, head]
+    lengths, is_token = inputs["attention_mask"].sum(dim=1).tolist(), inputs["attention_mask"].bool()
+    packing = torch.from_numpy(plan_packing(lengths, max(lengths), long_rows=True)) if is_packed else None
+    words = torch.ones(2, 1, dtype=torch.long)
+    ours = model(**inputs, word_positions=words, heads=words - 1, packing=packing).attention_logits.softmax(dim=-1)
+    torch.testing.assert_close(ours[is_token], stock[is_token], atol=1e-4, rtol=0)

@@ -1,0 +1,100 @@
+"""How well an attention head follows the tree: after each stage, in the paper's recipe, and under each loss."""
+
+import argparse
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import vlgbert
+from benchmarks import paper
+from benchmarks.common import AG_NEWS, DATA, EWT, RUNS, once, trained
+from benchmarks.parser import gold_word_scores
+from vlgbert.classification.cached_encoder import cached_encoder
+from vlgbert.cli.process import keep_freed_memory
+from vlgbert.corpora.formats.treebanks import read_treebank
+from vlgbert.heads_vlgbert import torch_scorer
+from vlgbert.hub.stored import StoredModel
+from vlgbert.parsing_vlgbert import parse_words
+from vlgbert.probing.attention import ALL_WORDS, AttentionTask
+from vlgbert.probing.comparison import compare
+from vlgbert.probing.encoder import Encoder
+from vlgbert.probing.measures import Outcome, measure
+from vlgbert.syntax.scoring import count_attachments
+from vlgbert.training.runs import training_arguments
+
+TEST, SEEDS = DATA / "ud_ewt/test.conllu", (0, 1, 2)
+LOSSES: dict[str, dict[str, Any]] = {
+    "cross-entropy alone": {"mu": 0},
+    "with the constraint": {"mu": 1},
+    "the constraint alone": {"mu": 1, "task_loss": "frobenius"},
+}
+
+
+def _laptop() -> Path:
+    trained("pretrain", RUNS / "laptop", "--recipe", "laptop", *EWT)
+    return RUNS / "laptop"
+
+
+def _fine_tuned() -> Path:
+    start = ("--model_name_or_path", _laptop(), "--max_train_samples", 4000)
+    trained("finetune", RUNS / "laptop-ag-news", *AG_NEWS[:2], *start)
+    return RUNS / "laptop-ag-news"
+
+
+MODELS: dict[str, Callable[[], str | Path]] = {
+    "backbone": lambda: "intfloat/e5-small-v2",
+    "laptop": _laptop,
+    "fine-tuned": _fine_tuned,
+    "default-encoder": lambda: cached_encoder("laptop", training_arguments({"bf16": True}, RUNS / "unused")),
+    "paper": lambda: paper.pretrained("scabert-0", max_steps=paper.COMPARED_STEPS, seed=0, **paper.ARMS["scabert"]),
+    "paper-masked-words": lambda: paper.pretrained(
+        "masked-words-0", max_steps=paper.COMPARED_STEPS, seed=0, **paper.ARMS["masked-words"]
+    ),
+}
+
+
+@cache
+def _task(path: Path, count: int | None = None) -> AttentionTask:
+    return AttentionTask(list(read_treebank(path))[:count])
+
+
+def on_test(name: str) -> dict[str, Any]:
+    model = MODELS[name]()
+    by_relation, stored = _task(TEST).run(Encoder(model), seed=0)["attention"], StoredModel(model)
+    heads, held = np.array(by_relation[ALL_WORDS]["heads"]), stored.config.get("tree_attention")
+    return {
+        "best_head": heads.max(),
+        "held_head": held and heads[tuple(held)],
+        "fixed_offset": by_relation[ALL_WORDS]["offset_accuracy"],
+        "best_by_relation": {relation: np.max(scores["heads"]) for relation, scores in by_relation.items()},
+        "parser": gold_word_scores(vlgbert.Predictor(model), TEST) if "syntax" in stored.heads else None,
+    }
+
+
+def under_loss(loss: str, seed: int) -> Outcome:
+    """150 steps of `fast` without grounding, scored on 1,000 sentences of EWT dev."""
+    folder, dev = RUNS / "attention-losses", DATA / "ud_ewt/dev.conllu"
+    settings = {"recipe": "fast", "grounding": "none", "max_steps": 150, "seed": seed, **LOSSES[loss]}
+    vlgbert.pretrain(folder, train_file=DATA / "ud_ewt/train.conllu", overwrite=True, **settings)
+    gold, parser = list(read_treebank(dev))[:1000], vlgbert.Predictor(folder)
+    trees = parse_words(torch_scorer(parser.model), parser.tokenizer, parser.config, [tree["words"] for tree in gold])
+    words, attached, _ = zip(*(count_attachments([a], [b]) for a, b in zip(gold, trees, strict=True)), strict=True)
+    found = _task(dev, 1000).run(Encoder(folder), seed)["measures"]
+    return Outcome(measures={**found, "uas": measure(attached, words)}, curves={})
+
+
+def losses() -> dict[str, Any]:
+    outcomes = {loss: [under_loss(loss, seed) for seed in SEEDS] for loss in LOSSES}
+    first, *others = LOSSES
+    return compare(outcomes, [(loss, first) for loss in others])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=[*MODELS, "losses"], default=[*MODELS, "losses"])
+    keep_freed_memory()
+    for part in parser.parse_args().parts:
+        once(f"attention/{part}", losses if part == "losses" else partial(on_test, part))
