@@ -28,6 +28,7 @@ from vlgbert.training.runs import training_arguments
 TEST, SEEDS = DATA / "ud_ewt/test.conllu", (0, 1, 2)
 LOSSES: dict[str, dict[str, Any]] = {
     "cross-entropy alone": {"mu": 0},
+    "no loss on attention": {"mu": 0, "attention_weight": 0},
     "with the constraint": {"mu": 1},
     "the constraint alone": {"mu": 1, "task_loss": "frobenius"},
 }

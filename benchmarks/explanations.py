@@ -18,7 +18,8 @@ from tqdm.auto import tqdm
 from benchmarks.common import DATA, once
 from vlgbert.corpora.columns import KNOWN_NAMES
 from vlgbert.corpora.tables import open_table
-from vlgbert.explain.methods import attention_maps, explain_texts
+from vlgbert.explain.attention_maps import attention_maps
+from vlgbert.explain.methods import explain_texts
 from vlgbert.explanation_vlgbert import read_text, sum_by_word
 from vlgbert.inference.encoding import Encoded
 from vlgbert.inference.predictor import Predictor

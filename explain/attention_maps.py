@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor
-from transformers import AutoModel, PreTrainedModel
+from transformers import AutoModel, PreTrainedModel, PreTrainedTokenizerBase
 
 from vlgbert.architectures_vlgbert import BACKBONES
 from vlgbert.attention_vlgbert import with_attention_maps, word_attention
@@ -12,7 +12,6 @@ from vlgbert.hub.loading import load_complete, load_tokenizer, load_vlgbert_toke
 from vlgbert.hub.stored import StoredModel
 from vlgbert.inference.predictor import Predictor, checked
 from vlgbert.inference.streaming import Model, as_predictor
-from vlgbert.parsing_vlgbert import Tokenizer
 
 
 @torch.no_grad()
@@ -38,7 +37,7 @@ def attention_maps(model: Model, text: Text, *, words: bool = False) -> tuple[tu
     return tuple(by_word), [tokens[0], *(shown_text[start:end] for start, end in located.spans), tokens[-1]]
 
 
-def _load(model: Model) -> tuple[PreTrainedModel, Tokenizer]:
+def _load(model: Model) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
     stored = model.stored if isinstance(model, Predictor) else StoredModel(model)
     if stored.is_ours or "label" in stored.heads:
         predictor = as_predictor(model)

@@ -61,7 +61,7 @@ class LabelledRows:
         directions = _unit(vectors - vectors[1:].mean(axis=0))
         cosines = directions[1:] @ directions[0]
         nearest = np.argsort(-cosines, kind="stable")[:count]
-        return [SimilarRow(**self.rows[index], similarity=float(cosines[index])) for index in nearest]
+        return [{**self.rows[index], "similarity": float(cosines[index])} for index in nearest]
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 
 from vlgbert.corpora import pictures
 from vlgbert.corpora.files import Paths, as_list, suffix, visible_files
+from vlgbert.corpora.formats.in_memory import InMemory
 from vlgbert.corpora.pictures import Picture
 from vlgbert.corpora.records import Record
 from vlgbert.corpora.tables import ReaderOptions, check_options, file_extension
@@ -68,6 +69,8 @@ def match(
         raise VLGBertError("Give --texts to name pictures, or a --query with words in it to find them; not both.")
     if top_k is not None and top_k < 1:
         raise VLGBertError("--top_k must be at least 1.")
+    if hasattr(texts, "columns") or hasattr(texts, "features"):  # A DataFrame or a Dataset is read as a table.
+        texts = InMemory.of(texts, "texts")
     file = texts if isinstance(texts, str | Path) else None
     rules = [
         (

@@ -30,8 +30,8 @@ class Matcher:
     If the visual head was trained on image-text pairs, a text's vector is that head's output.
 
     Otherwise matching is zero-shot. A head that learnt only the lookup table tells broad categories apart, but hardly
-    an accordion from a saxophone. Two finer estimates are then added to its output: one from the ImageNet classes
-    whose names resemble the text, and one from the classes that a grounded word's vector came from.
+    an accordion from a saxophone. Finer estimates are then added to its output: from the ImageNet classes whose names
+    are the text or resemble it, and from the classes that a grounded word's vector came from.
     """
 
     def __init__(self, predictor: Predictor, vision_model: str | None = None, trust_remote_code: bool = False):
@@ -79,17 +79,21 @@ class Matcher:
         eigenvalues, eigenvectors = np.linalg.eigh(directions.T @ directions)
         return eigenvectors * (eigenvalues + 0.3 * eigenvalues.mean()) ** -0.25
 
-    def _from_source_classes(self, texts: Sequence[str]) -> np.ndarray:
-        """Return the direction of each grounded word's ImageNet classes, and zeros for any other text."""
-        names, directions = self.classes
-        direction_by_name = dict(zip(map(str.lower, names), directions, strict=True))
-        concepts = self._predictor.tokenizer.concepts
-        vectors = np.zeros((len(texts), directions.shape[1]))
-        for vector, text in zip(vectors, map(str.lower, texts), strict=True):
-            concept = concepts.get(text) or concepts.get(text.removesuffix("s"))
-            for rank, name in enumerate(concept["imagenet_classes"] if concept else ()):
-                vector += _CLASS_RANK_DECAY**rank * direction_by_name.get(name.lower(), 0)
-        return unit(vectors)
+    @cached_property
+    def _direction_by_name(self) -> dict[str, np.ndarray]:
+        """Return each lower-case name's direction, which is the mean of all the classes that have that name."""
+        sums: dict[str, np.ndarray] = {}
+        for name, direction in zip(*self.classes, strict=True):
+            sums[name.lower()] = sums.get(name.lower(), 0) + direction
+        return {name: unit(total) for name, total in sums.items()}
+
+    def _from_classes(self, text: str) -> np.ndarray:
+        """Return the direction of the classes that a text names, plus that of its grounded sense's classes."""
+        by_name, concepts = self._direction_by_name, self._predictor.tokenizer.concepts
+        forms, zeros = (text.lower(), text.lower().removesuffix("s")), np.zeros_like(self.classes[1][0])
+        sources = next((concepts[form]["imagenet_classes"] for form in forms if form in concepts), ())
+        weighted = (_CLASS_RANK_DECAY**rank * by_name.get(name.lower(), zeros) for rank, name in enumerate(sources))
+        return next((by_name[form] for form in forms if form in by_name), zeros) + unit(sum(weighted, zeros))
 
     def texts(self, texts: Sequence[str]) -> np.ndarray:
         """Return a unit vector for each text. An underscore is read as a space."""
@@ -104,7 +108,9 @@ class Matcher:
         if self._trained_on_pairs:
             return by_head
         by_names = unit(self._name_regression.predict(unit(embeddings)))
-        return unit((_HEAD_WEIGHT * by_head + by_names + self._from_source_classes(texts)) @ self._whitening)
+        return unit(
+            (_HEAD_WEIGHT * by_head + by_names + np.array(list(map(self._from_classes, texts)))) @ self._whitening
+        )
 
     def pictures(self, pairs: Iterable[Pair]) -> Iterator[tuple[Pair, np.ndarray | None]]:
         """Yield each pair in order with its picture's unit vector, or with None if the picture is unreadable.

@@ -134,7 +134,7 @@ class Labelling:
 
     def estimate(self, precision: float) -> Estimate | None:
         self._precision, fit = precision, self._learner.fit
-        return fit and fit.estimate(precision)
+        return fit.estimate(precision) if fit else None
 
     def finish(self, precision: float) -> Reply:
         """Ask the main thread to finish, unless a tab has asked already, and wait for its summary."""
