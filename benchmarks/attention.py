@@ -12,7 +12,6 @@ import vlgbert
 from benchmarks import paper
 from benchmarks.common import AG_NEWS, DATA, EWT, RUNS, once, trained
 from benchmarks.parser import gold_word_scores
-from vlgbert.classification.cached_encoder import cached_encoder
 from vlgbert.cli.process import keep_freed_memory
 from vlgbert.corpora.formats.treebanks import read_treebank
 from vlgbert.heads_vlgbert import torch_scorer
@@ -23,7 +22,6 @@ from vlgbert.probing.comparison import compare
 from vlgbert.probing.encoder import Encoder
 from vlgbert.probing.measures import Outcome, measure
 from vlgbert.syntax.scoring import count_attachments
-from vlgbert.training.runs import training_arguments
 
 TEST, SEEDS = DATA / "ud_ewt/test.conllu", (0, 1, 2)
 LOSSES: dict[str, dict[str, Any]] = {
@@ -49,7 +47,6 @@ MODELS: dict[str, Callable[[], str | Path]] = {
     "backbone": lambda: "intfloat/e5-small-v2",
     "laptop": _laptop,
     "fine-tuned": _fine_tuned,
-    "default-encoder": lambda: cached_encoder("laptop", training_arguments({"bf16": True}, RUNS / "unused")),
     "paper": lambda: paper.pretrained("scabert-0", max_steps=paper.COMPARED_STEPS, seed=0, **paper.ARMS["scabert"]),
     "paper-masked-words": lambda: paper.pretrained(
         "masked-words-0", max_steps=paper.COMPARED_STEPS, seed=0, **paper.ARMS["masked-words"]

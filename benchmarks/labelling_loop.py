@@ -5,7 +5,10 @@ import csv
 import random
 import shutil
 import time
+from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +19,7 @@ from vlgbert.labelling.finishing import finish
 from vlgbert.labelling.frozen_encoder import FrozenEncoder, stored_encoder
 from vlgbert.labelling.inbox import Inbox
 from vlgbert.labelling.label_store import LabelStore
+from vlgbert.serving.label_api import Labelling
 
 INTENTS, OTHER_SHARE, LABELS, PRECISION = 12, 0.2, 250, 0.95
 
@@ -61,8 +65,33 @@ def simulate(task: str, seed: int) -> dict[str, object]:
     }
 
 
+def latency() -> dict[str, object]:
+    """The server's time for each request, on all 10,003 texts of Banking77's training set and its 77 classes."""
+    truth, folder = dict(rows("banking77", "train")), RUNS / "labelling-loop" / "latency"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    store, encoder, started = LabelStore(folder), FrozenEncoder(stored_encoder(None)), time.perf_counter()
+    for name in sorted(set(truth.values())):
+        store.propose_class(name)
+    page = Labelling(start_learning(list(truth), store, encoder, folder / ".embeddings"), encoder, "", PRECISION)
+    state, seconds = page.state(), defaultdict(list, start=[time.perf_counter() - started])
+
+    def timed(request: Callable[..., Any], *arguments: object) -> Any:
+        started, reply = time.perf_counter(), request(*arguments)
+        seconds[request.__name__].append(time.perf_counter() - started)
+        return reply
+
+    for count in range(LABELS):
+        state = timed(page.answer, state["current"]["id"], truth[state["current"]["text"]])
+        if count % 10 == 0:
+            timed(page.evidence, state["current"]["id"])
+            timed(page.estimate, PRECISION)
+    return {name: {"median": np.median(times), "longest": max(times)} for name, times in seconds.items()}
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, nargs="+", default=[*DRAWS, 4, 5])
     for draw in parser.parse_args().draws:
         once(f"labelling-loop/banking77-{draw}", partial(simulate, "banking77", draw))
+    once("labelling-loop/latency", latency)
