@@ -182,7 +182,7 @@ def _finetune(
             chosen = frozen
 
     # Calibrate, and save.
-    gain = gain_from_rows(classifier, data, fitted) if fitted else 0.0
+    gain = gain_from_rows(classifier, data, fitted, splits.is_sampled) if fitted else 0.0
     results = calibrate_and_score(classifier, chosen, data, splits, by_ancestors, gain)
     run.record(max_seq_length=classifier.tokenizer.model_max_length, **_schedule(run.args, tuning))
     if run.args.should_save:

@@ -41,16 +41,16 @@ def scorable_rows(classifier: Classifier, data: EncodedSplits, is_new: np.ndarra
     return scorable
 
 
-def gain_from_rows(classifier: Classifier, data: EncodedSplits, fitted: FittedProbe) -> float:
-    """Return how much accuracy the probe gains in going from half the rows to all but one fold.
+def gain_from_rows(classifier: Classifier, data: EncodedSplits, fitted: FittedProbe, is_sampled: np.ndarray) -> float:
+    """Return how much accuracy the probe gains on the sampled rows, in going from half the rows to all but one fold.
 
     Out-of-fold copies learn from fewer rows than the final model does, and this bounds what that costs them.
     """
-    if data.validation or not (data.can_cross_validate and classifier.task.has_classes):
+    if data.validation or not (data.can_cross_validate and classifier.task.has_classes and is_sampled.any()):
         return 0.0
     targets = classifier.label.target_array(data.train)
     from_half, from_most = (
-        classifier.task.are_right(fitted.probe.out_of_fold(fitted.embeddings, folds), targets).mean()
+        classifier.task.are_right(fitted.probe.out_of_fold(fitted.embeddings, folds), targets)[is_sampled].mean()
         for folds in (data.folds % 2, data.folds)
     )
     return max(0.0, float(from_most - from_half))
