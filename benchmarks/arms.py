@@ -9,14 +9,15 @@ from benchmarks.common import RUNS, once
 from benchmarks.few_labels_data import DRAWS, draw, split_file, write
 from vlgbert.cli.process import keep_freed_memory
 from vlgbert.hub.folders import read_json
-from vlgbert.probing.ablation import ARMS, compare_arms
+from vlgbert.probing.ablation import compare_arms
 
-_GROUNDING_ARMS = {"arms": ["syntax", "both", "text"]}
+_SYNTAX_ARMS = {"arms": ["backbone", "syntax"]}
+_GROUNDING_ARMS = {"arms": ["syntax", "both", "text"], "num_train_epochs": 0}
 TASKS: dict[str, dict[str, Any]] = {
-    "trec": {"arms": list(ARMS)},
-    "counterfactual": {"arms": list(ARMS)},
-    "textures": {**_GROUNDING_ARMS, "num_train_epochs": 2},
-    "instacart": {**_GROUNDING_ARMS, "num_train_epochs": 1},
+    "trec": _SYNTAX_ARMS,
+    "counterfactual": _SYNTAX_ARMS,
+    "textures": _GROUNDING_ARMS,
+    "instacart": _GROUNDING_ARMS,
 }
 
 

@@ -15,6 +15,7 @@ from benchmarks.parser import gold_word_scores
 from vlgbert.cli.process import keep_freed_memory
 from vlgbert.corpora.formats.treebanks import read_treebank
 from vlgbert.heads_vlgbert import torch_scorer
+from vlgbert.hub.folders import is_finished
 from vlgbert.hub.stored import StoredModel
 from vlgbert.parsing_vlgbert import parse_words
 from vlgbert.probing.attention import ALL_WORDS, AttentionTask
@@ -43,14 +44,20 @@ def _fine_tuned() -> Path:
     return RUNS / "laptop-ag-news"
 
 
+def _paper(arm: str) -> Path:
+    """The paper's recipe from scratch, at the size of `benchmarks.paper`, on EWT's own trees."""
+    if not is_finished(folder := RUNS / f"paper-ewt-{arm}"):
+        settings = {**paper.SCALE, **paper.ARMS[arm], "max_steps": paper.COMPARED_STEPS}
+        vlgbert.pretrain(folder, recipe="paper", model_name_or_path=paper.sizes(), train_file=str(EWT[1]), **settings)
+    return folder
+
+
 MODELS: dict[str, Callable[[], str | Path]] = {
     "backbone": lambda: "intfloat/e5-small-v2",
     "laptop": _laptop,
     "fine-tuned": _fine_tuned,
-    "paper": lambda: paper.pretrained("scabert-0", max_steps=paper.COMPARED_STEPS, seed=0, **paper.ARMS["scabert"]),
-    "paper-masked-words": lambda: paper.pretrained(
-        "masked-words-0", max_steps=paper.COMPARED_STEPS, seed=0, **paper.ARMS["masked-words"]
-    ),
+    "paper": partial(_paper, "scabert"),
+    "paper-masked-words": partial(_paper, "masked-words"),
 }
 
 
@@ -73,14 +80,14 @@ def on_test(name: str) -> dict[str, Any]:
 
 
 def under_loss(loss: str, seed: int) -> Outcome:
-    """150 steps of `fast` without grounding, scored on 1,000 sentences of EWT dev."""
+    """100 steps of `fast` without grounding, scored on 500 sentences of EWT dev."""
     folder, dev = RUNS / "attention-losses", DATA / "ud_ewt/dev.conllu"
-    settings = {"recipe": "fast", "grounding": "none", "max_steps": 150, "seed": seed, **LOSSES[loss]}
+    settings = {"recipe": "fast", "grounding": "none", "max_steps": 100, "seed": seed, **LOSSES[loss]}
     vlgbert.pretrain(folder, train_file=DATA / "ud_ewt/train.conllu", overwrite=True, **settings)
-    gold, parser = list(read_treebank(dev))[:1000], vlgbert.Predictor(folder)
+    gold, parser = list(read_treebank(dev))[:500], vlgbert.Predictor(folder)
     trees = parse_words(torch_scorer(parser.model), parser.tokenizer, parser.config, [tree["words"] for tree in gold])
     words, attached, _ = zip(*(count_attachments([a], [b]) for a, b in zip(gold, trees, strict=True)), strict=True)
-    found = _task(dev, 1000).run(Encoder(folder), seed)["measures"]
+    found = _task(dev, 500).run(Encoder(folder), seed)["measures"]
     return Outcome(measures={**found, "uas": measure(attached, words)}, curves={})
 
 

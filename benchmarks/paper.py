@@ -30,11 +30,17 @@ ARMS: dict[str, dict[str, Any]] = {
 HEADS = {"tokenwise": "a column for each token", "positional": "a column for each word"}
 
 
+def sizes() -> Path:
+    """Write a small BERT's configuration and tokenizer, and return their folder."""
+    BertConfig(max_position_embeddings=128, **SIZES).save_pretrained(FOLDER / "sizes")
+    AutoTokenizer.from_pretrained("google-bert/bert-base-uncased").save_pretrained(FOLDER / "sizes")
+    return FOLDER / "sizes"
+
+
 def prepared() -> dict[str, Any]:
     """A small BERT's sizes, a quarter of the Wikipedia sample, and ten other articles."""
     if not is_finished(FOLDER / "held-out"):
-        BertConfig(max_position_embeddings=128, **SIZES).save_pretrained(FOLDER / "sizes")
-        AutoTokenizer.from_pretrained("google-bert/bert-base-uncased").save_pretrained(FOLDER / "sizes")
+        sizes()
         vlgbert.prepare(FOLDER / "wikipedia", train_file=DATA / "wikipedia/part-0.jsonl.gz", overwrite=True)
         articles = islice(read_lines(DATA / "wikipedia/part-1.jsonl.gz"), 10)
         (FOLDER / "held-out.jsonl").write_text("".join(articles), encoding="utf-8")

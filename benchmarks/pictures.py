@@ -52,5 +52,5 @@ def with_pairs() -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    once("pictures/no-pairs", lambda: {"test": recall(matcher := with_no_pairs()), "caltech": naming(matcher)})
+    once("pictures/no-pairs", lambda: {"caltech": naming(with_no_pairs())})
     once("pictures/flickr8k", with_pairs)

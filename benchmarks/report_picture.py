@@ -27,7 +27,7 @@ def main() -> None:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.set_viewport_size({"width": 1160, "height": 800})
         page.set_content(explanation.to_html())
-        page.locator("details:has(svg.matrix)").evaluate("section => section.remove()")  # To keep the picture short.
+        page.get_by_text("Dependency tree").click()
         page.screenshot(path=PICTURE, full_page=True)
 
 

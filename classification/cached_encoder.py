@@ -20,7 +20,7 @@ from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE, load_pipeline
 from vlgbert.training.flags import load_recipe
 
 # The linear probe relies on what the backbone knows, so this encoder stays closer to it than a parser needs to.
-_DISTILLATION = 10
+_DISTILLATION = 30
 _SENTENCES, _HELD_OUT_SENTENCES = 4000, 200
 _DEVICE_FLAGS = ("use_cpu", "bf16", "fp16", "disable_tqdm", "ddp_backend")
 
