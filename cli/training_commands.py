@@ -40,7 +40,6 @@ _FINETUNE_HELP = CommandHelp(
         "--label_column": "NAME ...",
         "--classes": "NAME ...",
         "--model_name_or_path": "MODEL",
-        "--grounding": "TABLE",
         **_COMMON_FLAGS,
     },
     example="--train_file tickets.csv --output_dir runs/tickets",

@@ -90,7 +90,7 @@ def test_a_finished_run_leaves_a_short_log_a_summary_and_no_checkpoint(finetunin
     assert len(done.stderr.splitlines()) < 30 and re.search(r"Accuracy +\d+\.\d%", done.stderr)
     assert "accuracy" in json.loads(done.stdout)
     unlisted = {path.name for path in tmp_path.iterdir()} - set(folders.read_manifest(tmp_path)["files"])
-    assert unlisted == {"README.md", ".out_of_fold.safetensors"}
+    assert unlisted == {"README.md", ".out_of_fold.safetensors", ".labelled_rows.safetensors", ".gitignore"}
 
 
 FILLING_THE_DISK = """

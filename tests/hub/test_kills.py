@@ -98,7 +98,8 @@ def test_an_export_that_is_killed_while_it_replaces_a_model(classifier, tmp_path
     assert vlgbert.Predictor(folder).predict("the dog sleeps .")[0]["label"] == "animal"
     vlgbert.export(classifier, folder, overwrite=True)
     assert vlgbert.Predictor(folder).stored.kind == "export"
-    assert {path.name for path in folder.iterdir() if "checkpoint" not in path.name} == folders.result_files(folder)
+    left = {path.name for path in folder.iterdir() if "checkpoint" not in path.name}
+    assert left == {*folders.result_files(folder), ".gitignore"}
     assert not (folder / "model.safetensors").exists()
 
 
@@ -119,7 +120,8 @@ def test_calibrate_completes_a_swap_that_a_kill_interrupted(classifier, tmp_path
     assert toys.run("-c", KILLER + CALIBRATOR, folder, file, has_links, 9, check=False).returncode == -signal.SIGKILL
     assert any(path.is_symlink() for path in folder.iterdir()) if has_links else not folders.is_finished(folder)
     assert vlgbert.calibrate(folder, file)["rows"] == folders.read_manifest(folder)["checked_rows"] == 30
-    assert {path.name for path in folder.iterdir() if "checkpoint" not in path.name} == folders.result_files(folder)
+    left = {path.name for path in folder.iterdir() if "checkpoint" not in path.name}
+    assert left == {*folders.result_files(folder), ".gitignore"}
     assert vlgbert.Predictor(folder).predict("the dog sleeps .")[0]["label"] == "animal"
 
 
