@@ -23,6 +23,7 @@ def classifier() -> Path:
 
 def main() -> None:
     (explanation,) = vlgbert.explain_texts(classifier(), TEXT)
+    explanation["similar_rows"] = []  # They would put the data set's texts into the repository.
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.set_viewport_size({"width": 1160, "height": 800})

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, TypedDict
+from typing import Self, TypedDict, cast
 
 import numpy as np
 from safetensors import safe_open
@@ -61,7 +61,7 @@ class LabelledRows:
         directions = _unit(vectors - vectors[1:].mean(axis=0))
         cosines = directions[1:] @ directions[0]
         nearest = np.argsort(-cosines, kind="stable")[:count]
-        return [{**self.rows[index], "similarity": float(cosines[index])} for index in nearest]
+        return [cast(SimilarRow, {**self.rows[index], "similarity": float(cosines[index])}) for index in nearest]
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
