@@ -6,17 +6,19 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 import toys
+from scipy import sparse
 from transformers import BertTokenizer
 
 import vlgbert
 from vlgbert.cli.main import main
 from vlgbert.corpora.formats.treebanks import read_treebank
+from vlgbert.grounding.blending import blended_vectors
 from vlgbert.grounding.definitions import DefinitionEncoder
 from vlgbert.grounding.embeddings import apply_grounding, embeddings_from_pretrained, extend_tokenizer
 from vlgbert.grounding.ground import build_table, find_words, vision_source
 from vlgbert.grounding.sources import ClassVectors, Control
 from vlgbert.grounding.table import unit
-from vlgbert.grounding.vectors import ClassWeighting
+from vlgbert.grounding.vectors import ClassWeighting, Paths
 from vlgbert.grounding.wordnet import load_wordnet
 from vlgbert.hub.loading import load_vlgbert_tokenizer
 
@@ -58,6 +60,17 @@ def test_siblings_and_senses_have_vectors_of_their_own(table):
     assert all(example["word"] in example["text"] for example in table.examples) and len(table.examples) > 1000
     with pytest.raises(vlgbert.VLGBertError, match="not a physical sense"):
         table.sense_vector("bug.n.02")
+
+
+def test_a_definition_lands_where_the_classes_definitions_point():
+    generator = np.random.default_rng(0)
+    definitions, truth = generator.normal(size=(4300, 5)), np.linalg.qr(generator.normal(size=(8, 5)))[0].T
+    # The first 4,000 senses are classes. The others have no path to any class, so only their definitions count.
+    own_classes = np.where(np.arange(4300) < 4000, np.arange(4300), -1)
+    no_paths = sparse.eye_array(4300).tocsr(), sparse.csr_array((4300, 1)), sparse.csr_array((1, 4000))
+    paths = Paths(*no_paths, np.zeros(4300, int), (own_classes >= 0).astype(float), own_classes)
+    blended = blended_vectors(paths, unit(definitions[:4000] @ truth), definitions)[4000:]
+    assert (blended * unit(definitions[4000:] @ truth)).sum(axis=1).min() > 0.9
 
 
 @dataclass
