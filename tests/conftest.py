@@ -12,6 +12,7 @@ import pytest
 import torch
 import toys
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 from timm.data import ImageNetInfo
 from transformers import BertConfig, BertModel, BertTokenizer, ViTConfig, ViTForImageClassification, ViTImageProcessor
 
@@ -74,7 +75,9 @@ def vit(home):
 
 @pytest.fixture(scope="session")
 def table_folder(home, vit, bert):
-    vlgbert.ground(home / "table", vision_model=vit, tokenizer_name=bert, text_model=bert, lookup_json=True)
+    ground = vlgbert.ground  # This loads SciPy's BLAS, which the limit must find.
+    with threadpool_limits(1):  # As in `toys.run`. Sums round differently on two threads.
+        ground(home / "table", vision_model=vit, tokenizer_name=bert, text_model=bert, lookup_json=True)
     return home / "table"
 
 

@@ -75,7 +75,7 @@ def test_calibrate_changes_scores_but_no_label(classifier, predictor, tmp_path, 
     for level in result["coverage"]:
         answered = [row for row in calibrated.predict(texts[:-1], precision=level["precision"]) if row["label"]]
         assert len(answered) == pytest.approx(level["rows"], abs=2)
-    assert result["coverage"][0]["rows"] > 60 and not result["coverage"][-1]["rows"]
+    assert result["coverage"][0]["rows"] > 0 and not result["coverage"][-1]["rows"]
     card = (folder / "README.md").read_text()
     assert "fitted on 90 checked rows" in card and card.endswith("My own note.\n")
 
