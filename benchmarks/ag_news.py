@@ -1,11 +1,9 @@
-"""AG News on all the rows that we have: a recipe beside its plain backbone and TF-IDF, on the official test set."""
+"""AG News on all the rows that we have: the defaults beside the plain backbone and TF-IDF, on the official test set."""
 
 import argparse
 import csv
 import json
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +12,13 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
-from benchmarks.common import AG_NEWS, DATA, EWT, ROWS_ONLY, RUNS, once, trained
+from benchmarks.common import AG_NEWS, DATA, EWT, RUNS, once, trained
 from benchmarks.parser import gold_word_scores
 from vlgbert.inference.predictor import Predictor
 from vlgbert.probing.measures import measure, paired_difference
-from vlgbert.training.flags import load_recipe
+from vlgbert.training.flags import SMALL_RECIPE, load_recipe
+
+_RELEASE = Path("runs/release")
 
 
 def rows(split: str) -> tuple[list[str], list[str]]:
@@ -46,53 +46,30 @@ def tf_idf() -> dict[str, Any]:
     }
 
 
-def encoder(recipe: str, flags: Sequence[str]) -> dict[str, Any]:
-    folder = RUNS / f"ag-news-{recipe}-encoder"
-    result = trained("pretrain", folder, "--recipe", recipe, *ROWS_ONLY, *EWT, *flags)
+def classifier(folder: Path, start: str | Path) -> dict[str, Any]:
+    result = trained("finetune", folder, "--model_name_or_path", start, *AG_NEWS)
     predictor = Predictor(folder)
-    return {**result, **{part: gold_word_scores(predictor, DATA / f"ud_ewt/{part}.conllu") for part in ("dev", "test")}}
-
-
-def classifier(name: str, start: str | Path, flags: Sequence[Any]) -> dict[str, Any]:
-    result = trained("finetune", RUNS / name, "--model_name_or_path", start, *AG_NEWS, "--no_first_fit", *flags)
-    predictor = Predictor(RUNS / name)
     result["hits"] = packed_hits([row["label"] for row in predictor.predict(rows("test")[0])])
-    if predictor.model.syntax is not None:
+    if predictor.parses:
         result["ewt_dev"] = gold_word_scores(predictor, DATA / "ud_ewt/dev.conllu")
     return result
 
 
-def comparison(arms: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
-    measures = {arm: [measure(hits(result)) for result in results] for arm, results in arms.items()}
-    return {
-        "accuracy": {arm: [result["test"]["accuracy"] for result in results] for arm, results in arms.items()},
-        **{f"ours - {arm}": paired_difference(measures["ours"], measures[arm]) for arm in ("backbone", "tf-idf")},
-    }
+def ours() -> dict[str, Any]:
+    """The classifier of `make release RECIPES=laptop`, which is built here unless that has run."""
+    trained("pretrain", encoder := _RELEASE / f"vlgbert-{SMALL_RECIPE}", "--recipe", SMALL_RECIPE, *EWT)
+    return classifier(_RELEASE / "vlgbert-ag-news", encoder)
 
 
-def main(recipe: str, seeds: Sequence[int], jobs: int, max_train_samples: int | None, flags: Sequence[str]) -> None:
-    size = ("--max_train_samples", max_train_samples) if max_train_samples else ()
+def backbone() -> dict[str, Any]:
+    return classifier(RUNS / "ag-news-backbone", load_recipe(SMALL_RECIPE, "pretrain")["model_name_or_path"])
 
-    def run(arm: str, start: str | Path, seed: int) -> dict[str, Any]:
-        name = f"ag-news-{arm}-{seed}"
-        return once(name, partial(classifier, name, start, ("--recipe", recipe, "--seed", seed, *flags, *size)))
 
-    backbone = load_recipe(recipe, "pretrain")["model_name_or_path"]
-    with ThreadPoolExecutor(jobs) as pool:
-        pretrained = pool.submit(once, f"ag-news-{recipe}-encoder", partial(encoder, recipe, flags))
-        plain = pool.map(partial(run, f"{recipe}-backbone", backbone), seeds)
-        linear = pool.submit(once, "ag-news-tf-idf", tf_idf)
-        pretrained.result()
-        ours = pool.map(partial(run, recipe, RUNS / f"ag-news-{recipe}-encoder"), seeds)
-        arms = {"ours": list(ours), "backbone": list(plain), "tf-idf": [linear.result()]}
-    print(json.dumps({"comparison": comparison(arms)}, indent=2))
-
+ARMS = {"tf-idf": tf_idf, "ours": ours, "backbone": backbone}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to every training command.")
-    parser.add_argument("recipe", choices=["fast", "base"])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[42])
-    parser.add_argument("--max_train_samples", type=int, help="Fine-tune on this many rows.")
-    parser.add_argument("--jobs", type=int, default=1, help="Runs at a time.")
-    arguments, others = parser.parse_known_args()
-    main(**vars(arguments), flags=others)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
+    right = {arm: [measure(hits(once(f"ag-news-{arm}", ARMS[arm])))] for arm in parser.parse_args().arms}
+    if ours_right := right.pop("ours", None):
+        print(json.dumps({f"ours - {arm}": paired_difference(ours_right, right[arm]) for arm in right}, indent=2))

@@ -1,6 +1,7 @@
 """How well an attention head follows the tree: after each stage, in the paper's recipe, and under each loss."""
 
 import argparse
+import shutil
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from benchmarks.parser import gold_word_scores
 from vlgbert.cli.process import keep_freed_memory
 from vlgbert.corpora.formats.treebanks import read_treebank
 from vlgbert.heads_vlgbert import torch_scorer
-from vlgbert.hub.folders import is_finished
+from vlgbert.hub.folders import is_finished, read_json, write_json
 from vlgbert.hub.stored import StoredModel
 from vlgbert.parsing_vlgbert import parse_words
 from vlgbert.probing.attention import ALL_WORDS, AttentionTask
@@ -27,7 +28,6 @@ from vlgbert.syntax.scoring import count_attachments
 TEST, SEEDS = DATA / "ud_ewt/test.conllu", (0, 1, 2)
 LOSSES: dict[str, dict[str, Any]] = {
     "cross-entropy alone": {"mu": 0},
-    "no loss on attention": {"mu": 0, "attention_weight": 0},
     "with the constraint": {"mu": 1},
     "the constraint alone": {"mu": 1, "task_loss": "frobenius"},
 }
@@ -79,16 +79,23 @@ def on_test(name: str) -> dict[str, Any]:
     }
 
 
-def under_loss(loss: str, seed: int) -> Outcome:
+def _trained_under(loss: str, seed: int) -> dict[str, Any]:
     """100 steps of `fast` without grounding, scored on 500 sentences of EWT dev."""
     folder, dev = RUNS / "attention-losses", DATA / "ud_ewt/dev.conllu"
     settings = {"recipe": "fast", "grounding": "none", "max_steps": 100, "seed": seed, **LOSSES[loss]}
-    vlgbert.pretrain(folder, train_file=DATA / "ud_ewt/train.conllu", overwrite=True, **settings)
+    shutil.rmtree(folder, ignore_errors=True)
+    vlgbert.pretrain(folder, train_file=DATA / "ud_ewt/train.conllu", **settings)
     gold, parser = list(read_treebank(dev))[:500], vlgbert.Predictor(folder)
     trees = parse_words(torch_scorer(parser.model), parser.tokenizer, parser.config, [tree["words"] for tree in gold])
     words, attached, _ = zip(*(count_attachments([a], [b]) for a, b in zip(gold, trees, strict=True)), strict=True)
-    found = _task(dev, 500).run(Encoder(folder), seed)["measures"]
-    return Outcome(measures={**found, "uas": measure(attached, words)}, curves={})
+    return {**_task(dev, 500).run(Encoder(folder), seed)["measures"], "uas": measure(attached, words)}
+
+
+def under_loss(loss: str, seed: int) -> Outcome:
+    """The stored outcome of one run, so that the comparison resumes."""
+    if not (path := RUNS / f"attention-{loss.replace(' ', '-')}-{seed}.json").exists():
+        write_json(path, _trained_under(loss, seed))
+    return Outcome(measures=read_json(path), curves={})
 
 
 def losses() -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """What the benchmarks share: the data folder, running a command as a user would, and one result file a run."""
 
-import csv
 import json
 import os
 import platform
@@ -14,14 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from vlgbert.hub.folders import is_finished, read_json, read_manifest, replacing, write_json
+from vlgbert.hub.folders import is_finished, read_json, read_manifest, write_json
 
 DATA = Path(os.environ.get("VLGBERT_DATA", "../shared/data"))
 RESULTS = Path(__file__).parent / "results"
 RUNS = Path("runs/benchmarks")
 EWT = ("--train_file", DATA / "ud_ewt/train.conllu", "--validation_file", DATA / "ud_ewt/dev.conllu")
-# Grounding as the paper has it, in the embedding rows alone, and with its free attention.
-ROWS_ONLY = ("--grounding", "paper", "--visual_share", 0.25, "--visual_weight", 0, "--attention_weight", 0)
 AG_NEWS = ("--train_file", DATA / "ag_news/train.csv", "--test_file", DATA / "ag_news/test.csv")
 # On Linux, a process's peak memory starts from its parent's, so a small one stands between.
 _LAUNCHER = """import resource, subprocess, sys
@@ -76,15 +73,3 @@ def once(name: str, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     result = read_json(path)
     print(json.dumps({name: result}, indent=2))
     return result
-
-
-def ag_news_validation() -> tuple[Path, Path]:
-    """AG News's first 1,000 training rows, and its last 3,000 to validate on. The test set stays for final figures."""
-    with (DATA / "ag_news/train.csv").open(newline="", encoding="utf-8") as file:
-        header, *rows = csv.reader(file)
-    RUNS.mkdir(parents=True, exist_ok=True)
-    paths = RUNS / "ag-news-first.csv", RUNS / "ag-news-last.csv"
-    for path, part in zip(paths, (rows[:1000], rows[-3000:]), strict=True):
-        with replacing(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows([header, *part])
-    return paths

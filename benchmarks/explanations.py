@@ -109,4 +109,4 @@ def measure(model: str, count: int) -> dict[str, Any]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="An AG News classifier.")
-    once("explanations", partial(measure, parser.parse_args().model, 300))
+    once("explanations", partial(measure, parser.parse_args().model, 100))

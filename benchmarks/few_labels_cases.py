@@ -1,4 +1,4 @@
-"""`finetune` beyond balanced labelled rows: negation, unlabelled rows, `other`, several labels, and larger files."""
+"""`finetune` beyond balanced labelled rows: negation, unlabelled rows, `other`, and several labels."""
 
 import argparse
 import random
@@ -91,12 +91,6 @@ def several_labels(seed: int, count: int) -> Result:
     return result
 
 
-def larger_file(seed: int, **settings: object) -> Result:
-    sample = random.Random(seed).sample(rows("ag_news", "train"), 2000)
-    folder, result = train(f"ag_news-2000-rows-{seed}", sample, **settings)
-    return {**result, **scored("ag_news", _labels(folder, rows("ag_news", "test")))}
-
-
 def variant(name: str, tasks: Sequence[str], seed: int, **settings: object) -> Result:
     """The tasks of `few_labels`, with other settings."""
     result = {}
@@ -113,7 +107,6 @@ CASES: dict[str, Callable[[int], Result]] = {
     "names-and-unlabelled": names_and_unlabelled,
     "goemotions-300": partial(several_labels, count=300),
     "goemotions-4000": partial(several_labels, count=4000),
-    "2000-rows": partial(larger_file, recipe="fast"),
     "probe-alone": partial(variant, "probe", _SMALL_TASKS, num_train_epochs=0),
     "accurate": partial(variant, "accurate", ["banking77"], recipe="accurate"),
 }

@@ -15,6 +15,7 @@ from vlgbert.corpora.tasks import MULTI_LABEL, SINGLE_LABEL
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import folders
 from vlgbert.hub.scratch import scratch_folder
+from vlgbert.hub.swapping import with_parent
 from vlgbert.inference.predictor import Predictor
 from vlgbert.logs import log
 
@@ -115,7 +116,7 @@ class VLGBertClassifier(ClassifierMixin, BaseEstimator):
             raise VLGBertError(f"{self.predictor_.stored.name} was not written by vlgbert, so it is not copied.")
         with folders.claimed(output_dir, overwrite), folders.staged(output_dir) as scratch:
             for name, content in self._files.items():
-                (scratch / name).write_bytes(content)
+                with_parent(scratch / name).write_bytes(content)
 
     @classmethod
     def from_pretrained(cls, name_or_path: str | Path) -> Self:
@@ -135,7 +136,8 @@ class VLGBertClassifier(ClassifierMixin, BaseEstimator):
         self.predictor_ = Predictor(name_or_path)
         stored = self.predictor_.stored
         names = [*stored.manifest.get("files", ()), *stored.manifest.get("hidden_files", ()), folders.CARD]
-        paths = {Path(name).name: stored.file(Path(name).name) for name in names if stored.manifest}
+        inside = [name for name in names if not Path(name).is_absolute() and ".." not in Path(name).parts]
+        paths = {name: stored.file(name) for name in inside if stored.manifest}
         self._files = {name: path.read_bytes() for name, path in paths.items() if path}
 
     def _read_labels(self, targets: np.ndarray) -> tuple[np.ndarray, list[str], list[Any]]:

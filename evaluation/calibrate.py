@@ -102,8 +102,12 @@ def _store(predictor: Predictor, calibration: Calibration, training_rows: Traini
         stored.check_unchanged(folders.MANIFEST)
         if stored.kind == "export":
             _scale_graph(scratch / GRAPH_FILE, 1 / temperature)
+            if (plain := scratch / folders.OUTPUT_LAYER_FOLDER / _WEIGHTS_FILE).exists():
+                _scale_weights(plain, "linear.", 1 / temperature)
         else:
-            _scale_output_layer(predictor, scratch / _WEIGHTS_FILE, 1 / temperature)
+            layer = output_layer(predictor.model)
+            name = next(name for name, module in predictor.model.named_modules() if module is layer)
+            _scale_weights(scratch / _WEIGHTS_FILE, f"{name}.", 1 / temperature)
         if (scratch / TRAINING_ROWS_FILE).exists():
             scaled = {digest: logits / temperature for digest, logits in training_rows.out_of_fold.items()}
             replace(training_rows, out_of_fold=scaled).save(scratch)
@@ -115,14 +119,12 @@ def _store(predictor: Predictor, calibration: Calibration, training_rows: Traini
         _update_card(scratch / folders.CARD, f"temperature {overall:.3f}, fitted on {rows:,} checked rows.")
 
 
-def _scale_output_layer(predictor: Predictor, weights_file: Path, scale: float) -> None:
-    """Multiply the stored output layer by `scale`. The checkpoint's code and configuration stay as they are."""
-    layer = output_layer(predictor.model)
-    prefix = next(name for name, module in predictor.model.named_modules() if module is layer)
-    tensors = {name: tensor.clone() for name, tensor in load_file(weights_file).items()}
-    for name, _ in layer.named_parameters(prefix):
-        tensors[name] *= scale
-    save_file(tensors, weights_file, {"format": "pt"})
+def _scale_weights(path: Path, prefix: str, scale: float) -> None:
+    """Multiply the stored weights whose names begin with `prefix`. No code or configuration changes."""
+    tensors = {
+        name: tensor * scale if name.startswith(prefix) else tensor.clone() for name, tensor in load_file(path).items()
+    }
+    save_file(tensors, path, {"format": "pt"})
 
 
 def _scale_graph(path: Path, scale: float) -> None:

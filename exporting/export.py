@@ -1,4 +1,4 @@
-"""`vlgbert export`: write a model as ONNX, optionally after distilling it into fewer layers."""
+"""`vlgbert export`: write a model as ONNX, optionally after distilling it into fewer layers or none."""
 
 import random
 from collections.abc import Iterator
@@ -13,6 +13,8 @@ from vlgbert.corpora.formats import treebanks
 from vlgbert.corpora.formats.in_memory import takes_rows
 from vlgbert.corpora.tables import ReaderOptions, check_options
 from vlgbert.errors import VLGBertError
+from vlgbert.exporting.distilling import distil
+from vlgbert.exporting.static import distil_static
 from vlgbert.exporting.verifying import BUILT_IN_TEXTS
 from vlgbert.exporting.writing import write_export
 from vlgbert.hub import folders
@@ -34,6 +36,7 @@ def export(
     output_dir: str | Path,
     *,
     int8: bool = False,
+    plain: bool = False,
     check_file: str | Path | None = None,
     text_column: str | list[str] | None = None,
     sheet: str | None = None,
@@ -48,28 +51,33 @@ def export(
 
     Args:
         int8: Whether to quantise the matrix products.
+        plain: Write only the classifier, in forms that need no custom code: a graph of standard operators, and weights
+            for sentence-transformers.
         check_file: Compare the two on this file's first 1,000 texts, instead of on built-in or held-out texts.
-        layers: First distil the model into this many narrower layers, on the texts of `train_file`.
-        max_steps: The steps of distillation. The default is five epochs, but at least 200 and at most 1,500 steps.
+        layers: First distil the model into this many narrower layers, on the texts of `train_file`. With 0, the
+            student is a classifier of static embeddings.
+        max_steps: The steps of distillation. The default depends on the number of texts.
     """
     if (layers is None) != (train_file is None):
         raise VLGBertError("--layers and --train_file go together: give both or neither.")
     if max_steps is not None and (layers is None or max_steps < 1):
         raise VLGBertError("--max_steps needs --layers and --train_file, and must be at least 1.")
+    if layers == 0 and (int8 or plain):
+        raise VLGBertError("--layers 0 takes neither --int8 nor --plain. Its graph is small and standard already.")
     check_flags({"text_column": text_column}, [(not (check_file or train_file), "without a file", "text_column")])
     options = ReaderOptions(sheet=sheet, header=header, file_format=file_format)
     check_options([file for file in (check_file, train_file) if file], options)
     with folders.claimed(output_dir, overwrite, inputs=[model]):
         source, columns = _load_source(model), as_list(text_column)
+        if (plain or layers == 0) and not source.classifies:
+            raise VLGBertError(f"{'--plain' if plain else '--layers 0'} keeps only labels, and {model} has none.")
         check_texts = _check_texts(source, check_file, columns, options)
         if layers is None or train_file is None:
-            return write_export(source, output_dir, int8, check_texts)
-        from vlgbert.exporting.distilling import distil
-
+            return write_export(source, output_dir, check_texts, int8, plain)
         if not source.stored.is_ours:
             raise VLGBertError(f"--layers needs a VLG-BERT model, but {model} is a {source.stored.architecture} model.")
-        if not 0 < layers < (depth := source.config.num_hidden_layers):
-            raise VLGBertError(f"{model} has {depth} layers, so --layers must be from 1 to {depth - 1}.")
+        if not 0 <= layers < (depth := source.config.num_hidden_layers):
+            raise VLGBertError(f"{model} has {depth} layers, so --layers must be from 0 to {depth - 1}.")
         texts = _training_texts(source, train_file, columns, options)
         if not check_file:
             check_texts = texts[: min(_MAX_CHECK_TEXTS, len(texts) // 10)]
@@ -77,8 +85,8 @@ def export(
         if not (texts := [text for text in texts if text not in held_out]):
             raise VLGBertError(f"All the texts of {train_file} are in --check_file too. Leave that flag out.")
         log.info(f"Distilling {depth} layers into {layers} on {len(texts):,} texts; {len(check_texts):,} are held out.")
-        student = distil(source, texts, layers, max_steps)
-        return write_export(source, output_dir, int8, check_texts, student, texts)
+        student = distil(source, texts, layers, max_steps) if layers else distil_static(source, texts, max_steps)
+        return write_export(source, output_dir, check_texts, int8, plain, student, texts)
 
 
 def _load_source(model: str | Path) -> Predictor:

@@ -29,14 +29,14 @@ _MIN_DISTILLED_AGREEMENT = 0.9
 
 
 def compare(source: Predictor, exported: Predictor, texts: list[Text]) -> dict[str, float]:
-    """Return for each head the share of answers that agree (`same_...`) and the largest difference (`largest_...`)."""
+    """Return for each exported head the share of answers that agree (`same_...`) and the `largest_...` difference."""
     comparison: dict[str, float] = {"texts": len(texts)}
     if source.classifies:
         comparison.update(_compare_labels(source, exported, texts))
-    if "visual" in source.stored.heads:
+    if "visual" in exported.stored.heads:
         differences = source.embed(texts, "visual") - exported.embed(texts, "visual")
         comparison["largest_visual_difference"] = float(np.abs(differences).max())
-    if source.parses:
+    if exported.parses:
         comparison.update(_compare_trees(source, exported, texts))
     return comparison
 

@@ -13,10 +13,11 @@ from filelock import FileLock, Timeout
 
 from vlgbert.errors import VLGBertError
 from vlgbert.hub.scratch import remove_abandoned, scratch_folder
-from vlgbert.hub.swapping import complete_swap, has_unfinished_swap, swap
+from vlgbert.hub.swapping import complete_swap, files_in, has_unfinished_swap, swap, with_parent
 
 MANIFEST = "vlgbert.json"
 CARD = "README.md"
+OUTPUT_LAYER_FOLDER = "classifier"  # Where a plain export keeps that layer for sentence-transformers.
 _KINDS_WITHOUT_CARD = ("corpus", "probing study", "ablation")
 _EARLIER_HIDDEN_FILES = (".out_of_fold.safetensors",)  # Manifests of version 0.1.0 do not list it.
 
@@ -56,7 +57,7 @@ def finish(folder: str | Path, kind: str, **content: object) -> None:
     """Write the manifest, which marks a folder as finished. It lists the `files` to publish and the `hidden_files`."""
     hidden = (path.name for path in Path(folder).glob(".*") if not path.name.startswith((".lock-", ".partial-")))
     listed = {
-        "files": sorted({MANIFEST, *(path.name for path in Path(folder).glob("[!.]*"))}),
+        "files": sorted({MANIFEST, *(name for name in files_in(Path(folder)) if not name.startswith("."))}),
         "hidden_files": sorted(hidden),
     }
     write_json(Path(folder) / MANIFEST, {"kind": kind, "format_version": FORMAT_VERSION, **content, **listed})
@@ -69,8 +70,10 @@ def result_files(folder: Path) -> set[str]:
     manifest = read_json(folder / MANIFEST)
     card = [CARD] * (manifest.get("kind") not in _KINDS_WITHOUT_CARD)
     names = [MANIFEST, *card, *manifest.get("files", ()), *manifest.get("hidden_files", ()), *_EARLIER_HIDDEN_FILES]
+    # A manifest may be anyone's, so it must not lead out of the folder, even through a linked subfolder.
+    inside = {name for name in files_in(folder) if "/" not in name or not (folder / name).parent.is_symlink()}
     # The user's own lines may be in a .gitignore, so it outlasts the result.
-    return {Path(name).name for name in names if (folder / Path(name).name).is_file()} - {".gitignore"}
+    return {name for name in inside.intersection(names) if (folder / name).is_file()} - {".gitignore"}
 
 
 def read_manifest(folder: str | Path, kind: str | None = None) -> dict[str, Any]:
@@ -167,8 +170,8 @@ def follow_umask(folder: Path) -> None:
     The umask cannot be read without setting it, so the permissions are copied from a new file.
     """
     (probe := folder / ".mode").touch()
-    for path in filter(Path.is_file, folder.iterdir()):
-        shutil.copymode(probe, path)
+    for name in files_in(folder):
+        shutil.copymode(probe, folder / name)
     probe.unlink()
 
 
@@ -199,5 +202,5 @@ def updating(folder: str | Path) -> Iterator[Path]:
     read_manifest(folder)
     with claimed(folder, overwrite=True), staged(folder) as scratch:
         for name in result_files(folder):
-            shutil.copy2(folder / name, scratch / name)
+            shutil.copy2(folder / name, with_parent(scratch / name))
         yield scratch

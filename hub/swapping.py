@@ -8,29 +8,54 @@ Then the links become plain files again.
 import os
 import shutil
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 _SWAP = ".vlgbert-swap"
 
 
+def files_in(folder: Path) -> list[str]:
+    """Return the relative paths of the files and links in a folder and in its visible subfolders."""
+    paths = [*folder.glob("*"), *folder.glob("[!.]*/*")]
+    return sorted(path.relative_to(folder).as_posix() for path in paths if not path.is_dir())
+
+
+def with_parent(path: Path) -> Path:
+    """Return `path`, after making its folder."""
+    path.parent.mkdir(exist_ok=True)
+    return path
+
+
 def swap(folder: Path, old_names: Collection[str], new: Path) -> None:
     """Put the files of `new`, a folder on the same file system, in place of those that `old_names` lists."""
     work = folder / _SWAP
-    names = sorted({*old_names, *os.listdir(new)})
+    names = sorted({*old_names, *files_in(new)})
     (work / "old").mkdir(parents=True)
     new.rename(work / "new")
     try:
         for name in names:
             if (folder / name).exists():
-                os.link((folder / name).resolve(), work / "old" / name)
+                os.link((folder / name).resolve(), with_parent(work / "old" / name))
         os.symlink("old", work / "current")
     except OSError:  # The file system has no links. `complete_swap` then moves the files one by one.
         (work / "old-names").write_text("\n".join(names), encoding="utf-8")
         (work / "new").rename(work / "current")
     else:
         for name in names:
-            _point(folder / name, f"{_SWAP}/current/{name}", work)
+            _point(with_parent(folder / name), _link_target(name), work)
         _point(work / "current", "new", work)
+
+
+def _link_target(name: str) -> str:
+    return "../" * name.count("/") + f"{_SWAP}/current/{name}"
+
+
+def _remove(folder: Path, name: str) -> None:
+    """Delete a file, and its subfolder if that is then empty."""
+    (folder / name).unlink(missing_ok=True)
+    if "/" in name:
+        with suppress(OSError):
+            (folder / name).parent.rmdir()
 
 
 def _point(path: Path, target: str, work: Path) -> None:
@@ -49,18 +74,18 @@ def complete_swap(folder: Path, manifest: str) -> None:
     work = folder / _SWAP
     current = work / "current"
     if current.is_symlink():
-        for path in list(folder.iterdir()):
-            if path.is_symlink() and path.readlink() == Path(_SWAP, "current", path.name):
+        for name in files_in(folder):
+            if (path := folder / name).is_symlink() and path.readlink() == Path(_link_target(name)):
                 if path.exists():
-                    os.replace(current / path.name, path)
+                    os.replace(current / name, path)
                 else:
-                    path.unlink()
+                    _remove(folder, name)
     elif current.exists():
         if (work / "old-names").exists():  # All the old files go first, so that the two results never mix.
             for name in [manifest, *(work / "old-names").read_text(encoding="utf-8").splitlines()]:
-                (folder / name).unlink(missing_ok=True)
+                _remove(folder, name)
             (work / "old-names").unlink()
-        for path in sorted(current.iterdir(), key=lambda path: path.name == manifest):
-            os.replace(path, folder / path.name)
+        for name in sorted(files_in(current), key=lambda name: name == manifest):
+            os.replace(current / name, with_parent(folder / name))
     if work.exists():
         shutil.rmtree(work)

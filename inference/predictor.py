@@ -214,12 +214,23 @@ class Predictor:
         precision: float | None = None,
     ) -> Iterator[Prediction]:
         """Yield what `predict` returns, in the same order, holding only one chunk of texts in memory."""
+        return self.decide(self.read(texts), top_k, min_score=min_score, precision=precision)
+
+    def decide(
+        self,
+        outputs: Iterable[TextLogits],
+        top_k: int | None = None,
+        *,
+        min_score: float | None = None,
+        precision: float | None = None,
+    ) -> Iterator[Prediction]:
+        """Yield the prediction for each output of `read`."""
         labels, task = self.labels, self.stored.schema.task
         if top_k is not None and (top_k < 1 or not task.has_classes):
             raise VLGBertError("--top_k must be at least 1, and needs a model with classes.")
         rule = self.abstention(min_score, precision)
         reasons: Counter[str | None] = Counter()
-        for logits, reason in self.read(texts):
+        for logits, reason in outputs:
             if reason:
                 result: Prediction = {"label": None, "score": None, "reason": reason, **({"top": []} if top_k else {})}
             else:

@@ -90,7 +90,7 @@ class TorchBackend:
         return cls(model, bf16)
 
     @cached_property
-    def _fast_model(self) -> PreTrainedModel:
+    def fast_model(self) -> PreTrainedModel:
         if not self.bf16:
             return self.model
         log.info("Running in bfloat16. For fp32, pass --bf16 false.")
@@ -102,7 +102,7 @@ class TorchBackend:
 
     @torch.no_grad()
     def logits(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
-        return self._fast_model(**on_device(inputs, self.model)).logits.float().cpu().numpy()
+        return self.fast_model(**on_device(inputs, self.model)).logits.float().cpu().numpy()
 
     @torch.no_grad()
     def vectors(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
@@ -120,4 +120,4 @@ class TorchBackend:
         return self.model.base_model(**tensors).last_hidden_state, tensors["attention_mask"]
 
     def trees(self, inputs: dict[str, np.ndarray]) -> Scores:
-        return torch_scorer(self._fast_model)(inputs)
+        return torch_scorer(self.fast_model)(inputs)

@@ -6,14 +6,16 @@ import re
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from vlgbert.corpora.examples import Text
 from vlgbert.corpora.files import as_list
 from vlgbert.errors import VLGBertError
 from vlgbert.hub.scratch import scratch_folder
-from vlgbert.inference.predictor import Prediction, Predictor
+from vlgbert.inference.predictor import Predictor, checked
 from vlgbert.inference.streaming import Model, as_predictor
 from vlgbert.logs import log
+from vlgbert.serving.batching import Batcher
 from vlgbert.serving.listening import LOOPBACK, listen, needing_serve_extra
 
 if TYPE_CHECKING:
@@ -24,8 +26,8 @@ _OPTIONS: dict[str, tuple[type, ...]] = {"top_k": (int,), "min_score": (int, flo
 _HOST_NAME = re.compile(r"(?P<name>[a-z0-9_.-]+)(?::\d+)?|\[(?P<address>[0-9a-f:.]+)\](?::\d+)?")
 
 
-def answer(predictor: Predictor, body: bytes) -> list[Prediction]:
-    """Check the body of a `POST /predict` request, and return its predictions."""
+def _read_request(predictor: Predictor, body: bytes) -> tuple[list[Text], dict[str, Any]]:
+    """Check the body of a `POST /predict` request, and return its texts and its options."""
     try:
         request = json.loads(body)
     except (ValueError, RecursionError) as error:
@@ -46,7 +48,8 @@ def answer(predictor: Predictor, body: bytes) -> list[Prediction]:
             raise VLGBertError(
                 f"Cannot use {name[:40]!r} as given. Beside inputs, the body may have the numbers {list(_OPTIONS)}."
             )
-    return predictor.predict(texts, **request)
+    predictor.predict([], **request)  # Refuses a bad option before any text is read.
+    return list(map(checked, texts)), request
 
 
 def build_app(
@@ -56,7 +59,6 @@ def build_app(
     with needing_serve_extra():
         from vlgbert.serving.page import mount_page
     from fastapi import FastAPI, Request, Response
-    from starlette.concurrency import run_in_threadpool
 
     from vlgbert.serving.guard import Guard
 
@@ -70,10 +72,13 @@ def build_app(
     def reply(content: object, status: int = 200) -> Response:
         return Response(json.dumps(content), status, media_type="application/json")
 
+    batcher = Batcher(predictor)
+
     @app.post("/predict")
     async def predict(request: Request) -> Response:
         try:
-            return reply(await run_in_threadpool(answer, predictor, await request.body()))
+            texts, options = _read_request(predictor, await request.body())
+            return reply(await batcher.predict(texts, **options))
         except VLGBertError as error:
             return reply({"error": str(error)}, 400)
 

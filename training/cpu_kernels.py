@@ -1,8 +1,8 @@
-"""Faster attention and dropout for training on a CPU, where these two cost most after the matrix products."""
+"""Faster attention, dropout and word embeddings for training on a CPU, where they cost most after matrix products."""
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -62,6 +62,23 @@ class _FastDropout(nn.Dropout):
         return hidden_states * is_kept.to(hidden_states.dtype).mul_(_LEVELS / (_LEVELS - dropped_levels))
 
 
+@contextmanager
+def _reusing_gradient(embeddings: nn.Embedding) -> Iterator[None]:
+    """Within the block, add each batch's rows to one gradient, where torch would allocate a new table at every pass."""
+    gradient, was_sparse = torch.empty_like(embeddings.weight), embeddings.sparse
+
+    def attach(*_: object) -> None:
+        if torch.is_grad_enabled() and embeddings.weight.requires_grad and embeddings.weight.grad is None:
+            embeddings.weight.grad = gradient.zero_()
+
+    hook, embeddings.sparse = embeddings.register_forward_pre_hook(attach), True
+    try:
+        yield
+    finally:
+        hook.remove()
+        embeddings.sparse = was_sparse
+
+
 def attends_per_input(model: PreTrainedModel, args: TrainingArguments) -> bool:
     """Return whether `cpu_kernels` will replace this model's attention, so that long packed rows cost nothing extra."""
     # The kernel finds the inputs by their position ids, which BERT's attention is given.
@@ -85,7 +102,7 @@ def _is_uncompiled_cpu(args: TrainingArguments) -> bool:
 
 @contextmanager
 def cpu_kernels(model: PreTrainedModel, args: TrainingArguments) -> Iterator[None]:
-    """Within the block, give a model on a CPU the faster attention and dropout, which compute the same functions."""
+    """Within the block, give a model on a CPU the faster modules, which compute the same functions."""
     attention = model.config._attn_implementation
     modules = model.named_modules() if _is_uncompiled_cpu(args) else ()
     dropouts = {name: module for name, module in modules if type(module) is nn.Dropout}
@@ -95,8 +112,11 @@ def cpu_kernels(model: PreTrainedModel, args: TrainingArguments) -> Iterator[Non
         model.config._attn_implementation = _ATTENTION
     for name, dropout in dropouts.items():
         model.set_submodule(name, _FastDropout(dropout.p).train(dropout.training))
+    embeddings, is_alone = model.get_input_embeddings(), args.world_size == 1  # DDP owns the gradients' memory.
+    reuses = _is_uncompiled_cpu(args) and is_alone and isinstance(embeddings, nn.Embedding)
     try:
-        yield
+        with _reusing_gradient(embeddings) if reuses else nullcontext():
+            yield
     finally:
         for name, dropout in dropouts.items():
             model.set_submodule(name, dropout.train(model.get_submodule(name).training))

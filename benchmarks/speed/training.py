@@ -1,4 +1,4 @@
-"""Arms that train: transformers' own classifier and Trainer, ours, and the Lagrangian's part of a pretraining step."""
+"""Arms that train: transformers' own classifier and Trainer, ours, and pretraining with and without the loss on attention."""
 
 import random
 from collections.abc import Callable
@@ -14,6 +14,7 @@ import vlgbert
 from benchmarks.ag_news import rows
 from benchmarks.common import DATA
 from benchmarks.few_labels_data import write
+from benchmarks.speed.models import LABELLED_ROWS
 from benchmarks.speed.rounds import Round, Setting, clock
 from vlgbert.classification.auxiliary_syntax import ROWS_PER_TREE, AuxiliarySyntaxTerm, add_own_trees
 from vlgbert.classification.classifier_trainer import ClassifierTrainer
@@ -24,14 +25,13 @@ from vlgbert.cli.process import keep_freed_memory
 from vlgbert.corpora.examples import Examples
 from vlgbert.corpora.formats.treebanks import read_treebank
 from vlgbert.corpora.schema import Schema
-from vlgbert.hub.loading import load_model, load_tokenizer, load_vlgbert_tokenizer
+from vlgbert.hub.loading import has_bfloat16, load_model, load_tokenizer, load_vlgbert_tokenizer
 from vlgbert.hub.stored import StoredModel
 from vlgbert.inference.encoding import encode_texts
 from vlgbert.inference.torch_backend import compute_logits
 from vlgbert.pretraining.replay import grounded_word_examples
-from vlgbert.pretraining.terms.lagrangian import augmented_lagrangian, updated_multipliers
 from vlgbert.training.flags import load_recipe
-from vlgbert.training.runs import machine_defaults
+from vlgbert.training.runs import default_device, machine_defaults
 from vlgbert.training.terms import Term
 
 Rows = list[tuple[str, str]]
@@ -55,12 +55,11 @@ def _arguments(setting: Setting, **settings: Any) -> Any:
 
 
 def stock(setting: Setting, sampling: str, **settings: Any) -> Epoch:
-    """With random sampling, padded to 128 as in transformers' example script."""
     tokenizer = load_tokenizer(setting.backbone)
     model, _ = load_model(
         transformers.AutoModelForSequenceClassification, setting.backbone, num_labels=len(SCHEMA.classes)
     )
-    options = {"truncation": True, "max_length": _LENGTH, "padding": "max_length" if sampling == "random" else False}
+    options = {"truncation": True, "max_length": _LENGTH}
 
     def epoch(data: Rows) -> Any:
         encoded = [{**tokenizer(text, **options), "labels": SCHEMA.target(label)} for text, label in data]
@@ -73,29 +72,26 @@ def stock(setting: Setting, sampling: str, **settings: Any) -> Epoch:
     return epoch
 
 
-def ours(setting: Setting, keeps_heads: bool, bf16: bool) -> Epoch:
+def ours(setting: Setting, bf16: bool) -> Epoch:
     """The steps of a large file's run, with parsing the share of the rows that gets trees."""
     recipe = load_recipe(setting.recipe, "finetune")
     options = FinetuneSettings(
         first_fit=False,
-        keep_syntax=keeps_heads,
         max_seq_length=_LENGTH,
         attention_dropout=recipe["attention_dropout"],
         head_learning_rate=recipe["head_learning_rate"],
     )
     start = load_classifier(StoredModel(setting.classifier), SCHEMA, options)
     model, tokenizer = start.model, start.tokenizer
-    words = grounded_word_examples(model, tokenizer) if keeps_heads and model.visual else None
+    words = grounded_word_examples(model, tokenizer) if model.visual else None
     keep_freed_memory()
 
     def epoch(data: Rows) -> Any:
         examples = Examples("AG News", SCHEMA, [text for text, _ in data], [label for _, label in data])
         train = labelled_rows(examples, encode_texts(tokenizer, examples.texts)[0], SCHEMA)
         args = _arguments(setting, **machine_defaults(), bf16=bf16)
-        label, others = LabelTerm(SCHEMA, train, False, args), list[Term]()
-        if keeps_heads:
-            add_own_trees(model.to(args.device), tokenizer, train[::ROWS_PER_TREE], args)
-            others.append(AuxiliarySyntaxTerm(options.syntax_weight))
+        label, others = LabelTerm(SCHEMA, train, False, args), list[Term]([AuxiliarySyntaxTerm(options.syntax_weight)])
+        add_own_trees(model.to(args.device), tokenizer, train[::ROWS_PER_TREE], args)
         if words:
             others.append(GroundedWordsTerm(model, words, HYPERPARAMETERS.replayed_words, options.visual_weight, args))
         trainer = ClassifierTrainer(model, args, tokenizer, label, others, options.head_learning_rate, train)
@@ -128,57 +124,63 @@ def stock_round(setting: Setting, sampling: str, bf16: bool = False) -> Round:
     return _timed(setting, stock(setting, sampling, bf16=bf16))
 
 
-def our_round(setting: Setting, keeps_heads: bool, bf16: bool = False) -> Round:
-    return _timed(setting, ours(setting, keeps_heads, bf16))
+def our_round(setting: Setting, bf16: bool = False) -> Round:
+    return _timed(setting, ours(setting, bf16))
 
 
 def finetuning_arms(has_bf16: bool) -> dict[str, Any]:
-    arms = {
-        "stock default": partial(stock_round, sampling="random"),
-        "stock sorted": partial(stock_round, sampling="sequential"),
-        "ours": partial(our_round, keeps_heads=True),
-        "ours, the label alone": partial(our_round, keeps_heads=False),
-    }
-    return arms | {f"{name}, bfloat16": partial(arms[name], bf16=True) for name in ("stock sorted", "ours") if has_bf16}
+    arms = {"stock sorted": partial(stock_round, sampling="sequential"), "ours": partial(our_round)}
+    return arms | {f"{name}, bfloat16": partial(arm, bf16=True) for name, arm in arms.items() if has_bf16}
 
 
-def whole_runs(setting: Setting, train: int = 3000, validation: int = 3000) -> dict[str, Any]:
-    """Two epochs on the first training rows, from loading to the trained model, scored on the last."""
-    data = list(zip(*rows("train"), strict=True))
-    (texts, labels), file = zip(*data[-validation:], strict=True), write("speed", data[:train])
+def _whole_stock_run(setting: Setting, bf16: bool, train: Rows, texts: list[str]) -> tuple[float, np.ndarray]:
     transformers.set_seed(42)
     started = clock()
-    trainer = stock(setting, "group_by_length", num_train_epochs=2)(data[:train])
-    between = clock()
+    trainer = stock(setting, "group_by_length", num_train_epochs=2, bf16=bf16)(train)
+    seconds, tokenizer = clock() - started, trainer.processing_class
+    logits = compute_logits(trainer.model.eval(), tokenizer, encode_texts(tokenizer, texts)[0])
+    return seconds, np.array(SCHEMA.classes)[logits.argmax(axis=1)]
+
+
+def whole_runs(setting: Setting, bf16: bool, validation: int = 3000) -> dict[str, Any]:
+    """Two epochs on the first training rows, in the same precision, from loading to the trained model.
+
+    Each is scored on the last training rows.
+    """
+    data = list(zip(*rows("train"), strict=True))
+    train, (texts, labels) = data[:LABELLED_ROWS], map(list, zip(*data[-validation:], strict=True))
+    runs = {"stock sorted": _whole_stock_run(setting, bf16, train, texts)}
+    keep_freed_memory()  # As the command does. It lasts, so the stock run comes first.
+    started, folder = clock(), setting.folder / "whole"
     start = {"recipe": setting.recipe, "model_name_or_path": str(setting.parser)}
-    vlgbert.finetune(setting.folder / "whole", train_file=file, overwrite=True, **start)
-    seconds = {"stock sorted": between - started, "ours": clock() - between}
-    encoded = encode_texts(trainer.processing_class, texts)[0]
-    logits = compute_logits(trainer.model.eval(), trainer.processing_class, encoded)
-    predicted = {
-        "stock sorted": np.array(SCHEMA.classes)[logits.argmax(axis=1)],
-        "ours": np.array([row["label"] for row in vlgbert.Predictor(setting.folder / "whole").predict(texts)]),
+    vlgbert.finetune(folder, train_file=write("speed", train), overwrite=True, bf16=bf16, **start)
+    runs["ours"] = clock() - started, np.array([row["label"] for row in vlgbert.Predictor(folder).predict(texts)])
+    return {
+        "bfloat16": bf16,
+        "validation_rows": validation,
+        "seconds": {name: seconds for name, (seconds, _) in runs.items()},
+        "accuracy": {name: float(np.mean(answers == labels)) for name, (_, answers) in runs.items()},
     }
-    accuracy = {name: float(np.mean(answers == labels)) for name, answers in predicted.items()}
-    return {"training_rows": train, "validation_rows": validation, "seconds": seconds, "accuracy": accuracy}
 
 
-def _pretrainer(setting: Setting) -> Any:
+def _pretrainer(setting: Setting, attention_weight: float) -> Any:
     recipe = load_recipe(setting.recipe, "pretrain")
     dropout = {"attention_probs_dropout_prob": recipe["attention_dropout"]}
     size = {"per_device_train_batch_size": recipe["per_device_train_batch_size"], "max_steps": setting.training_batches}
     keep_freed_memory()
     return vlgbert.AugmentedLagrangianTrainer(
         load_model(vlgbert.VLGBertForSyntaxPrediction, setting.parser, **dropout)[0],
-        _arguments(setting, **machine_defaults(), **size),
+        _arguments(setting, **machine_defaults(), **size, bf16=has_bfloat16(default_device())),
         train_dataset=list(islice(read_treebank(DATA / "ud_ewt/train.conllu"), 3000)),
         processing_class=load_vlgbert_tokenizer(setting.parser),
-        objective=vlgbert.Objective(distillation_weight=recipe["distillation_weight"]),
+        objective=vlgbert.Objective(
+            distillation_weight=recipe["distillation_weight"], attention_weight=attention_weight
+        ),
     )
 
 
-def pretraining_steps(setting: Setting) -> Round:
-    trainer = _pretrainer(setting)
+def pretraining_steps(setting: Setting, attention_weight: float) -> Round:
+    trainer = _pretrainer(setting, attention_weight)
 
     def one_round(warming: bool) -> float:
         trainer.args.max_steps = 1 if warming else setting.training_batches
@@ -188,21 +190,7 @@ def pretraining_steps(setting: Setting) -> Round:
     return one_round
 
 
-def lagrangian_steps(setting: Setting) -> Round:
-    """Eq. 4 forwards and backwards, and Eq. 8, on those steps' shapes. With the task loss inside, it is a ceiling."""
-    trainer = _pretrainer(setting)
-    all_heads = [batch["heads"] for batch in islice(trainer.get_train_dataloader(), setting.training_batches)]
-    logits = [torch.randn(*h.shape, h.shape[1] + 1, device=h.device, requires_grad=True) for h in all_heads]
-
-    def one_round(warming: bool) -> float:
-        started = clock()
-        for scores, heads in zip(logits, all_heads, strict=True):
-            terms = augmented_lagrangian(scores, heads, trainer.multipliers, trainer.mu, "cross_entropy")
-            terms.total.backward()
-            updated_multipliers(trainer.multipliers, terms.column_sums.detach(), (heads >= 0).sum(), trainer.mu, 10)
-        return len(logits) / (clock() - started)
-
-    return one_round
-
-
-PRETRAINING = {"whole step": pretraining_steps, "lagrangian": lagrangian_steps}
+PRETRAINING = {
+    "whole step": partial(pretraining_steps, attention_weight=1),
+    "free attention": partial(pretraining_steps, attention_weight=0),
+}

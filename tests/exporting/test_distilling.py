@@ -75,7 +75,8 @@ def test_a_kept_unit_takes_over_the_work_of_one_that_follows_it():
     [
         ({"layers": 1, "train_file": None}, "go together"),
         ({"layers": None}, "go together"),
-        ({"layers": 2}, "from 1 to 1"),
+        ({"layers": 2}, "from 0 to 1"),
+        ({"layers": 0, "int8": True}, "neither --int8 nor --plain"),
         ({"layers": 1, "max_steps": 0}, "at least 1"),
     ],
 )

@@ -167,7 +167,7 @@ def test_a_graph_that_does_not_match_is_not_kept(classifier, exported, tmp_path,
     model = vlgbert.Predictor(classifier).model
     model.classifier.weight.data *= 0.5
     model.save_pretrained(shutil.copytree(classifier, tmp_path / "changed"))
-    monkeypatch.setattr(graph, "write_graph", lambda _, __, path, ___: shutil.copy(exported / "model.onnx", path))
+    monkeypatch.setattr(graph, "write_graph", lambda _, __, path, *___: shutil.copy(exported / "model.onnx", path))
     with pytest.raises(vlgbert.VLGBertError, match="does not match its source"):
         vlgbert.export(tmp_path / "changed", tmp_path / "out")
     assert not (tmp_path / "out").exists()

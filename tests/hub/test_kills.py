@@ -19,7 +19,9 @@ from vlgbert.training.runs import Run
 
 OLD = {"config.json": "old", "weights": "old", "dropped": "old", ".rows": "old", ".stale": "old", "README.md": "old"}
 NEW = {"config.json": "new", "weights": "new", "added": "new", ".rows": "new", "README.md": "new"}
-OWN = {"notes.txt": "mine", ".gitignore": "mine"}
+OLD |= {"head/weights": "old", "gone/weights": "old"}
+NEW |= {"head/weights": "new", "come/weights": "new"}
+OWN = {"notes.txt": "mine", ".gitignore": "mine", "head/notes.txt": "mine"}
 # Kills its process at a given one of its changes to the file system.
 KILLER = """
 import itertools, os, signal, sys
@@ -42,7 +44,7 @@ if not has_links:
 kill_at(int(step), folder)
 with folders.claimed(folder, True), folders.staged(folder) as scratch:
     for name, text in content.items():
-        (scratch / name).write_text(text)
+        folders.with_parent(scratch / name).write_text(text)
     folders.finish(scratch, "classifier")
 """
 
@@ -50,14 +52,15 @@ with folders.claimed(folder, True), folders.staged(folder) as scratch:
 def write(folder, content):
     with folders.claimed(folder, True), folders.staged(folder) as scratch:
         for name, text in content.items():
-            (scratch / name).write_text(text)
+            folders.with_parent(scratch / name).write_text(text)
         folders.finish(scratch, "classifier")
 
 
 def contents(folder):
     """What any program would read there, without locks and the manifest."""
-    files = (path for path in folder.iterdir() if path.is_file() and "lock" not in path.name)
-    return {path.name: path.read_text() for path in files if path.name != folders.MANIFEST}
+    paths = [*folder.iterdir(), *folder.glob("[!.]*/*")]
+    files = (path for path in paths if path.is_file() and "lock" not in path.name and path.name != folders.MANIFEST)
+    return {str(path.relative_to(folder)): path.read_text() for path in files}
 
 
 @pytest.mark.parametrize("has_links", [True, False])
@@ -76,8 +79,9 @@ def test_a_kill_at_each_step_of_overwriting(tmp_path, has_links):
         seen.append(files := contents(folder))
         assert files in (OLD | OWN, NEW | OWN) and folders.result_files(folder) == {*files, folders.MANIFEST} - {*OWN}
         write(folder, NEW)
-        assert contents(folder) == NEW | OWN and set(os.listdir(folder)) == {*NEW, *OWN, folders.MANIFEST}
-        assert not any(path.is_symlink() for path in folder.iterdir())
+        left = {str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir()}
+        assert contents(folder) == NEW | OWN and left == {*NEW, *OWN, folders.MANIFEST}
+        assert not any(path.is_symlink() for path in folder.rglob("*"))
         if not done.returncode:
             break
     assert seen.count(OLD | OWN) > 5 and seen.count(NEW | OWN) > 5

@@ -11,6 +11,7 @@ import pytest
 import torch
 import toys
 import transformers
+from sentence_transformers import SentenceTransformer
 from tokenizers import pre_tokenizers
 
 import vlgbert
@@ -18,6 +19,7 @@ from vlgbert.architectures_vlgbert import BACKBONES
 from vlgbert.backbones_vlgbert import encoder_layers
 from vlgbert.exporting.distilling import with_layers
 from vlgbert.exporting.narrowing import narrow
+from vlgbert.exporting.plain import write_stock_weights
 from vlgbert.hub.loading import load_vlgbert_tokenizer
 from vlgbert.hub.stored import StoredModel
 from vlgbert.parsing_vlgbert import encode_words
@@ -105,6 +107,20 @@ def test_from_pretraining_through_remote_code_and_explanation_to_export(backbone
         check = vlgbert.export(classifier, tmp_path / "export")
     assert check["same_labels"] == 1 and check["largest_score_difference"] < 1e-3
     onnx.shape_inference.infer_shapes(onnx.load(tmp_path / "export/model.onnx"))  # Quantising begins with this.
+
+
+@pytest.mark.parametrize(("pooling", "normalizes"), [("mean", True), ("cls", False)])
+def test_stock_weights_give_the_classifier_s_logits(backbone, pooling, normalizes, tmp_path):
+    torch.manual_seed(0)
+    settings = {"classifier_pooling": pooling, "classifier_normalizes": normalizes, "num_labels": 3}
+    model = vlgbert.VLGBertForSequenceClassification.from_pretrained(backbone, **settings)
+    for weights in (*model.classifier.parameters(), *model.centring.parameters()):
+        torch.nn.init.normal_(weights)
+    tokenizer, texts = load_vlgbert_tokenizer(backbone), [TEXT, "a dog can't"]
+    tokenizer.model_max_length = 64
+    write_stock_weights(model, tokenizer, tmp_path)
+    expected = model(**tokenizer(texts, padding=True, return_tensors="pt")).logits.detach().numpy()
+    assert SentenceTransformer(str(tmp_path), device="cpu").encode(texts) == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_shallower_copy_keeps_the_first_layer_and_its_kind_of_attention(backbone):

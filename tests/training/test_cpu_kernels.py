@@ -9,7 +9,7 @@ from vlgbert.hub.loading import load_model
 from vlgbert.training.batching import plan_packing
 from vlgbert.training.cpu_kernels import cpu_kernels
 
-ON_CPU = SimpleNamespace(device=torch.device("cpu"), torch_compile=False)
+ON_CPU = SimpleNamespace(device=torch.device("cpu"), torch_compile=False, world_size=1)
 
 
 @pytest.mark.parametrize("long_rows", [True, False, None], ids=["long rows", "short rows", "no packing"])
@@ -20,13 +20,16 @@ def test_logits_and_gradients_stay_the_same(classifier, predictor, long_rows):
     packing = None if long_rows is None else torch.from_numpy(plan_packing(lengths, max(lengths), long_rows, 32))
 
     def logits_and_gradient(**extra):
-        logits = model(**batch, **extra).logits
-        return logits, torch.autograd.grad(logits.square().mean(), model.get_input_embeddings().weight)[0]
+        model.zero_grad()
+        for _ in range(2):  # Gradients must still accumulate.
+            (logits := model(**batch, **extra).logits).square().mean().backward()
+        return logits, model.get_input_embeddings().weight.grad.clone()
 
     expected = logits_and_gradient()
     with cpu_kernels(model, ON_CPU):
         assert model.config._attn_implementation != "sdpa"
-        torch.testing.assert_close(logits_and_gradient(packing=packing), expected, atol=1e-4, rtol=1e-3)
+        for _ in range(2):  # The second step must not find the first one's gradient.
+            torch.testing.assert_close(logits_and_gradient(packing=packing), expected, atol=1e-4, rtol=1e-3)
     assert model.config._attn_implementation == "sdpa" and type(model.dropout) is torch.nn.Dropout
 
 
