@@ -34,7 +34,8 @@ from vlgbert.training.trainer import Trainer
 
 _BATCH_SIZE = 16
 _EPOCHS = 5
-_MIN_STEPS, _MAX_STEPS = 200, 1500
+_MIN_STEPS = 200
+_MOST_TOKENS = 800_000  # The limit is on tokens, so that long texts take no longer than short ones.
 _SHARE_OF_UNITS_KEPT = 1 / 3
 _TEXTS_FOR_NARROWING = 256
 # Wider layers need a lower learning rate, so it is this number divided by the width.
@@ -175,9 +176,10 @@ def distil(source: Predictor, texts: Sequence[Text], layers: int, max_steps: int
     ]
     student = _initial_student(source, examples, layers)
     teacher = copy.deepcopy(source.model).requires_grad_(False)
+    epochs = min(_EPOCHS, _MOST_TOKENS / sum(len(row["input_ids"]) for row in encoded))
     settings = {
         **_TRAINING_ARGUMENTS,
-        "max_steps": max_steps or min(max(_MIN_STEPS, _EPOCHS * len(examples) // _BATCH_SIZE), _MAX_STEPS),
+        "max_steps": max_steps or max(_MIN_STEPS, int(epochs * len(examples) / _BATCH_SIZE)),
         "learning_rate": _LEARNING_RATE_TIMES_WIDTH / max(_MIN_WIDTH_FOR_LEARNING_RATE, source.stored.width),
         "per_device_train_batch_size": _BATCH_SIZE,
         "bf16": gains_from_bfloat16(default_device(), source.stored),

@@ -1,4 +1,4 @@
-"""Arms that train: transformers' own classifier and Trainer, ours, and pretraining with and without the loss on attention."""
+"""Arms that train: transformers' own Trainer, ours, and pretraining with and without the loss on attention."""
 
 import random
 from collections.abc import Callable

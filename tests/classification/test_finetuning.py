@@ -19,6 +19,7 @@ from vlgbert.classification.starting_classifier import FinetuneSettings, load_cl
 from vlgbert.cli.main import main
 from vlgbert.corpora.schema import Schema
 from vlgbert.evaluation.metrics import fit_temperature, score
+from vlgbert.grounding import ground
 from vlgbert.hub.stored import StoredModel
 from vlgbert.pretraining import starting_model
 
@@ -161,6 +162,20 @@ def test_missing_stages_are_built_once(bert, table_folder, finetuning, tmp_path,
     assert "Prepared" in told[0] and "an earlier run made" in told[1] and "Prepared" not in told[1]
     (explanation,) = vlgbert.explain_texts(tmp_path / "second", "the axolotl sleeps")
     assert len(explanation["arcs"]) == 3 and explanation["words"][1]["concept"]
+
+
+def test_a_vision_model_as_grounding_gets_its_own_table_and_encoder(bert, vit, table_folder, tmp_path, monkeypatch):
+    (tmp_path / "tiny.toml").write_text(f"[pretrain]\nmodel_name_or_path = '{bert}'\nmax_seq_length = 64")
+    monkeypatch.setattr(ground, "cached_table", lambda vision_model: {vit: table_folder}[vision_model])
+    for name in ("_SENTENCES", "_HELD_OUT_SENTENCES"):
+        monkeypatch.setattr(cached_encoder, name, 20)
+    settings = {"recipe": str(tmp_path / "tiny.toml"), "num_train_epochs": 0, "grounding": vit}
+    vlgbert.finetune(
+        tmp_path / "out", train_file=toys.write_csv(tmp_path / "a.csv", toys.labelled_rows(30)), **settings
+    )
+    stored = vlgbert.Predictor(tmp_path / "out").stored
+    assert stored.vision_model.endswith("vit") and stored.config["visual_size"] == 24
+    assert ground.find_table(table_folder) == table_folder
 
 
 def test_spacy_s_trees_land_on_their_words_pieces(predictor, tmp_path):
