@@ -90,7 +90,7 @@ class Windows:
 
     def is_readable(self, ids: Sequence[int], tokenizer: Any) -> bool:
         """Return False for a text with no tokens, or with nothing but unknown tokens and punctuation."""
-        tokens = {token for position, token in enumerate(ids) if not self._is_frame(ids, position)}
+        tokens = {*ids[:1], *ids[1 + self.prefix_length :]}.difference(self.frame_ids)
         if tokenizer.unk_token_id not in tokens and len(tokens) > _SHORTEST_SENTENCE:
             return True  # Decoding every text would slow an ONNX export down.
         known = "".join(tokenizer.decode(list(tokens - {tokenizer.unk_token_id})).split())

@@ -9,6 +9,7 @@ from benchmarks.few_labels_data import rows, write
 from vlgbert.hub.folders import is_finished, read_json, write_json
 
 LABELLED_ROWS, _UNLABELLED_ROWS = 3000, 20_000
+_PARSER_STEPS = 1500
 
 
 def parser(recipe: str) -> Path:
@@ -35,6 +36,7 @@ def exported(model: Path, form: str, task: str | None) -> tuple[Path, dict[str, 
         if layers := re.search(r"(\d+) layers", form):
             texts = task and write(f"{task}-texts", [(text, "") for text, _ in rows(task, "train")[:_UNLABELLED_ROWS]])
             flags += ["--layers", layers[1], "--train_file", texts or DATA / "ud_ewt/train.conllu"]
+            flags += [] if task else ["--max_steps", _PARSER_STEPS]
         run = vlgbert("export", model, "--output_dir", folder, "--overwrite", *flags)
         write_json(record, {**run.output, "seconds": run.seconds})
     return folder, read_json(record)
