@@ -15,6 +15,7 @@ from vlgbert.heads_vlgbert import has_head, heads_of, torch_scorer
 from vlgbert.hub.loading import choose_device, gains_from_bfloat16, load_complete
 from vlgbert.hub.stored import StoredModel
 from vlgbert.inference.encoding import GPU_TOKENS, Encoded, in_batches
+from vlgbert.inference.packing import plan_packing
 from vlgbert.logs import log
 from vlgbert.modeling_vlgbert import VLGBertForSequenceClassification, VLGBertForSyntaxPrediction
 from vlgbert.parsing_vlgbert import Scores
@@ -53,6 +54,13 @@ def output_layer(model: PreTrainedModel) -> nn.Linear:
     if not layers or layers[-1].out_features != model.config.num_labels:
         raise VLGBertError(f"{model.name_or_path} does not end in a linear layer, so it cannot be calibrated.")
     return layers[-1]
+
+
+def _packed_if_smaller(inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Add a `packing` where it saves work, as for the few texts of unlike lengths that a server has waiting."""
+    mask = inputs["attention_mask"]
+    packing = plan_packing(mask.sum(axis=1).tolist(), mask.shape[1])
+    return {**inputs, "packing": packing} if packing.size < mask.size else inputs
 
 
 def _back_to_fp32(_encoder: nn.Module, _inputs: object, output: ModelOutput) -> ModelOutput:
@@ -102,6 +110,8 @@ class TorchBackend:
 
     @torch.no_grad()
     def logits(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
+        if isinstance(self.model, VLGBertForSequenceClassification):
+            inputs = _packed_if_smaller(inputs)
         return self.fast_model(**on_device(inputs, self.model)).logits.float().cpu().numpy()
 
     @torch.no_grad()

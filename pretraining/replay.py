@@ -13,10 +13,10 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArgum
 from transformers.utils import ModelOutput
 
 from vlgbert.inference.encoding import encode_texts, in_batches
+from vlgbert.inference.packing import plan_packing
 from vlgbert.inference.torch_backend import TorchBackend, batch_budget
 from vlgbert.parsing_vlgbert import pad
 from vlgbert.pooling_vlgbert import centred, mean_pool, pool
-from vlgbert.training.batching import plan_packing
 from vlgbert.training.cpu_kernels import slot_multiple
 from vlgbert.training.terms import Batch, Row, Term
 

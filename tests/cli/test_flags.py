@@ -11,8 +11,8 @@ from transformers import TrainingArguments
 import vlgbert
 from vlgbert.cli.main import main
 from vlgbert.hub.folders import read_manifest
+from vlgbert.inference.packing import plan_packing
 from vlgbert.pretraining.training_data import PretrainingData
-from vlgbert.training.batching import plan_packing
 
 
 @pytest.mark.parametrize(

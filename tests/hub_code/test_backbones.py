@@ -22,10 +22,10 @@ from vlgbert.exporting.narrowing import narrow
 from vlgbert.exporting.plain import write_stock_weights
 from vlgbert.hub.loading import load_vlgbert_tokenizer
 from vlgbert.hub.stored import StoredModel
+from vlgbert.inference.packing import plan_packing
 from vlgbert.parsing_vlgbert import encode_words
 from vlgbert.pretraining.terms.attention import default_tree_head
 from vlgbert.segmentation_vlgbert import locate_words
-from vlgbert.training.batching import plan_packing
 
 TEXT = "the old dog sleeps. the shiny banana falls."
 WORDS = [word for word in toys.VOCABULARY if len(word) > 2 and word.isalpha()]

@@ -8,8 +8,8 @@ from transformers import BertModel
 import vlgbert
 from vlgbert.heads_vlgbert import heads_of
 from vlgbert.hub.stored import StoredModel
+from vlgbert.inference.packing import plan_packing
 from vlgbert.parsing_vlgbert import build_inputs, encode_words
-from vlgbert.training.batching import plan_packing
 
 
 def batch_of(tokenizer, trees):

@@ -19,6 +19,7 @@ from transformers import (
 import vlgbert
 from vlgbert.cli.main import main
 from vlgbert.hub.stored import StoredModel
+from vlgbert.inference.packing import plan_packing
 from vlgbert.multimodal.features import FeatureStore
 from vlgbert.multimodal.pair_reader import PairReader
 from vlgbert.multimodal.regions import Detector
@@ -26,7 +27,6 @@ from vlgbert.pretraining import training_data
 from vlgbert.pretraining.inputs import InputPlan
 from vlgbert.pretraining.paired.pair_inputs import PairInputs
 from vlgbert.pretraining.paired.pairs import Pairs
-from vlgbert.training.batching import plan_packing
 
 CPU = torch.device("cpu")
 _DETR_SIZES = {"layers": 1, "ffn_dim": 16, "attention_heads": 2}

@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import vlgbert
+from vlgbert.inference.packing import plan_packing
 from vlgbert.parsing_vlgbert import count_tokens, encode_words
 from vlgbert.pretraining.inputs import InputPlan, PretrainingExample
 from vlgbert.pretraining.objective import TermContext
 from vlgbert.pretraining.terms.masked_words import MaskedWordTerm
-from vlgbert.training.batching import plan_packing
 from vlgbert.training.terms import IGNORED
 
 

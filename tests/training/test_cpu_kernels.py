@@ -6,7 +6,7 @@ import toys
 
 import vlgbert
 from vlgbert.hub.loading import load_model
-from vlgbert.training.batching import plan_packing
+from vlgbert.inference.packing import plan_packing
 from vlgbert.training.cpu_kernels import cpu_kernels
 
 ON_CPU = SimpleNamespace(device=torch.device("cpu"), torch_compile=False, world_size=1)
