@@ -54,7 +54,7 @@ def tokenizers_path(request, tmp_path_factory):
 def test_the_snippets_need_only_onnxruntime_and_tokenizers(exported, predictor, page, tokenizers_path):
     text = (exported / "README.md" if page == "card" else toys.ROOT / "docs/speed.md").read_text(encoding="utf-8")
     barred = "import sys; sys.modules.update(dict.fromkeys(['torch', 'transformers', 'vlgbert', 'onnx']))\n"
-    script = barred + re.search("```python\n(.*?)```", text, re.DOTALL)[1]
+    script = barred + next(code for code in re.findall("```python\n(.*?)```", text, re.DOTALL) if "onnxruntime" in code)
     printed = toys.run("-c", script, cwd=exported, PYTHONPATH=tokenizers_path).stdout
     assert printed.split()[0] == predictor.predict("The old dog stole a banana from the kitchen.")[0]["label"]
 
