@@ -10,7 +10,7 @@ import transformers
 
 import vlgbert
 from benchmarks.ag_news import rows
-from benchmarks.common import DATA, RUNS
+from benchmarks.common import DATA
 from benchmarks.speed.models import exported
 from benchmarks.speed.rounds import Round, Setting, clock
 from vlgbert.hub.folders import read_json
@@ -86,21 +86,17 @@ def parsing_arms(forms: Sequence[str]) -> dict[str, Any]:
     return (on_cpu if "int8" in forms else {}) | {form: partial(our_parser, form=form) for form in forms}
 
 
-def losses(setting: Setting, forms: Sequence[str], parser_forms: Sequence[str], count: int) -> dict[str, Any]:
-    """Accuracy on the first `count` AG News test rows, and scores on EWT dev."""
+def qualities(setting: Setting, forms: Sequence[str], parses: bool, count: int) -> dict[str, Any]:
+    """Each form's scores on EWT dev, or its accuracy on the first `count` AG News test rows, and its export's facts."""
     texts, labels = (column[:count] for column in rows("test"))
 
-    def accuracy(form: str) -> float:
-        return float(np.mean(np.array([row["label"] for row in _predictor(setting, form).predict(texts)]) == labels))
-
-    def scores(form: str) -> dict[str, Any]:
-        return vlgbert.evaluate(_predictor(setting, form, parses=True), _DEV)
+    def quality(form: str) -> dict[str, Any]:
+        predictor, record = _predictor(setting, form, parses), source(setting, form, parses).with_suffix(".json")
+        facts = {"export": read_json(record)} if record.exists() else {}
+        if parses:
+            return {**facts, **vlgbert.evaluate(predictor, _DEV)}
+        predicted = np.array([row["label"] for row in predictor.predict(texts)])
+        return {**facts, "texts": len(texts), "accuracy": float(np.mean(predicted == labels))}
 
     # Where there is bfloat16, it is the default.
-    forms, parser_forms = (each[1:] if "pytorch, bfloat16" in each else each for each in (forms, parser_forms))
-    return {
-        "texts": len(texts),
-        "accuracy": {form: accuracy(form) for form in forms},
-        "treebank": {form: scores(form) for form in parser_forms},
-        "exports": {path.stem: read_json(path) for path in sorted(RUNS.glob(f"exports/{setting.recipe}-*.json"))},
-    }
+    return {form: quality(form) for form in (forms[1:] if "pytorch, bfloat16" in forms else forms)}

@@ -9,7 +9,6 @@ from benchmarks.few_labels_data import rows, write
 from vlgbert.hub.folders import is_finished, read_json, write_json
 
 LABELLED_ROWS, _UNLABELLED_ROWS = 3000, 20_000
-_PARSER_STEPS = 1500
 
 
 def parser(recipe: str) -> Path:
@@ -19,8 +18,10 @@ def parser(recipe: str) -> Path:
 
 def news_classifier(recipe: str) -> Path:
     """The recipe's parser, fine-tuned with the defaults on the first rows of AG News."""
-    folder, file = RUNS / f"{recipe}-ag-news-{LABELLED_ROWS}", write("speed", rows("ag_news", "train")[:LABELLED_ROWS])
-    trained("finetune", folder, "--recipe", recipe, "--model_name_or_path", parser(recipe), "--train_file", file)
+    folder = RUNS / f"{recipe}-ag-news-{LABELLED_ROWS}"
+    if not is_finished(folder):
+        file = write("speed", rows("ag_news", "train")[:LABELLED_ROWS])
+        trained("finetune", folder, "--recipe", recipe, "--model_name_or_path", parser(recipe), "--train_file", file)
     return folder
 
 
@@ -36,7 +37,6 @@ def exported(model: Path, form: str, task: str | None) -> tuple[Path, dict[str, 
         if layers := re.search(r"(\d+) layers", form):
             texts = task and write(f"{task}-texts", [(text, "") for text, _ in rows(task, "train")[:_UNLABELLED_ROWS]])
             flags += ["--layers", layers[1], "--train_file", texts or DATA / "ud_ewt/train.conllu"]
-            flags += [] if task else ["--max_steps", _PARSER_STEPS]
         run = vlgbert("export", model, "--output_dir", folder, "--overwrite", *flags)
         write_json(record, {**run.output, "seconds": run.seconds})
     return folder, read_json(record)

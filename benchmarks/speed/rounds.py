@@ -13,6 +13,8 @@ from typing import Any
 
 import torch
 
+from benchmarks.speed import models
+
 # Given whether it only warms up, does one round and returns how many things it did a second.
 Round = Callable[[bool], float]
 _own: list[Round] = []
@@ -22,12 +24,18 @@ _own: list[Round] = []
 class Setting:
     recipe: str
     backbone: str
-    parser: Path
-    classifier: Path
     folder: Path
     training_batches: int
     texts: int
     paragraphs: int
+
+    @property
+    def parser(self) -> Path:
+        return models.parser(self.recipe)
+
+    @property
+    def classifier(self) -> Path:
+        return models.news_classifier(self.recipe)
 
 
 def clock() -> float:

@@ -11,7 +11,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
-from benchmarks.ag_news import rows
+from benchmarks.few_labels_data import rows
 
 _CLIENTS = (1, 16)
 
@@ -22,9 +22,9 @@ def _post(port: int, text: str) -> dict[str, Any]:
     return json.load(connection.getresponse())[0]
 
 
-def serving(model: Path, count: int, repeats: int) -> dict[str, Any]:
-    """The rates of each round, and how far the answers of the two ways differ."""
-    texts, answers = rows("test")[0][:count], {}
+def serving(model: Path, task: str, count: int, repeats: int) -> dict[str, Any]:
+    """The rates of each round on a task's test texts, and how far the answers of the two ways differ."""
+    texts, answers = [text for text, _ in rows(task, "test")[:count]], {}
     rates: dict[int, list[float]] = {clients: [] for clients in _CLIENTS}
     command = [sys.executable, "-m", "vlgbert.cli", "serve", str(model), "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
