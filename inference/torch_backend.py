@@ -56,9 +56,11 @@ def output_layer(model: PreTrainedModel) -> nn.Linear:
     return layers[-1]
 
 
-def _packed_if_smaller(inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _packed_if_smaller(model: PreTrainedModel, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Add a `packing` where it saves work, as for the few texts of unlike lengths that a server has waiting."""
-    mask = inputs["attention_mask"]
+    mask, windows = inputs["attention_mask"], getattr(model.config, "text_windows", None)
+    if not isinstance(model, VLGBertForSequenceClassification) or (windows and mask.shape[1] > windows["longest"]):
+        return inputs  # The model cuts only unpacked inputs into windows.
     packing = plan_packing(mask.sum(axis=1).tolist(), mask.shape[1])
     return {**inputs, "packing": packing} if packing.size < mask.size else inputs
 
@@ -72,6 +74,8 @@ def _with_bfloat16_encoder(model: PreTrainedModel) -> PreTrainedModel:
     converted = {id(weight): nn.Parameter(weight.detach().bfloat16()) for weight in model.base_model.parameters()}
     bfloat16_model = copy.deepcopy(model, memo=converted)
     bfloat16_model.base_model.register_forward_hook(_back_to_fp32)
+    if pooler := getattr(bfloat16_model.base_model, "pooler", None):  # With packing, it runs after that hook.
+        pooler.float().register_forward_pre_hook(lambda _, inputs: inputs[0].float())
     return bfloat16_model
 
 
@@ -110,8 +114,7 @@ class TorchBackend:
 
     @torch.no_grad()
     def logits(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
-        if isinstance(self.model, VLGBertForSequenceClassification):
-            inputs = _packed_if_smaller(inputs)
+        inputs = _packed_if_smaller(self.model, inputs)
         return self.fast_model(**on_device(inputs, self.model)).logits.float().cpu().numpy()
 
     @torch.no_grad()

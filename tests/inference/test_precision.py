@@ -54,6 +54,14 @@ def test_labels_in_bfloat16_are_close_to_those_in_fp32_and_vectors_are_the_same(
     assert vlgbert.Predictor(classifier, bf16=False).predict(texts) == predictor.predict(texts)
 
 
+@pytest.mark.parametrize(("bf16", "tolerance"), [(False, 1e-4), (True, 0.02)])
+def test_texts_of_unlike_lengths_get_together_the_scores_that_they_get_alone(native, classifier, bf16, tolerance):
+    native(True)
+    texts, predictor = ["the dog", "a banana", "the old cat falls . " * 6], vlgbert.Predictor(classifier, bf16=bf16)
+    alone = [predictor.predict(text)[0]["score"] for text in texts]
+    assert [row["score"] for row in predictor.predict(texts)] == pytest.approx(alone, abs=tolerance)
+
+
 @pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="needs a core to leave out")
 @pytest.mark.parametrize(("asked", "expected"), [("", "1"), ("os.environ['OMP_NUM_THREADS'] = '2'", "2")])
 def test_a_command_s_threads_follow_its_cores_unless_the_user_says(asked, expected):
