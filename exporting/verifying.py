@@ -23,6 +23,7 @@ BUILT_IN_TEXTS = (
     "The café's crème brûlée was wonderful, although we waited an hour for a table.",
     "Ministers met in Geneva to end the dispute, but the talks broke down. " * 8,
 )
+_SAMPLE = 200  # A text has one label but many arcs and dimensions, so those and the speed need fewer texts.
 _FP32_TOLERANCE = 1e-3
 _MIN_AGREEMENT = 0.95
 _MIN_DISTILLED_AGREEMENT = 0.9
@@ -33,6 +34,7 @@ def compare(source: Predictor, exported: Predictor, texts: list[Text]) -> dict[s
     comparison: dict[str, float] = {"texts": len(texts)}
     if source.classifies:
         comparison.update(_compare_labels(source, exported, texts))
+    texts = texts[:_SAMPLE]
     if "visual" in exported.stored.heads:
         differences = source.embed(texts, "visual") - exported.embed(texts, "visual")
         comparison["largest_visual_difference"] = float(np.abs(differences).max())
@@ -90,7 +92,7 @@ def check_agreement(comparison: dict[str, float], int8: bool, is_distilled: bool
                 f"The distilled model agrees with its source on only {main_agreement:.0%} of answers. "
                 "Give it more texts, more --layers or more --max_steps."
             )
-    elif agreement < _MIN_AGREEMENT:
+    elif agreement < _MIN_AGREEMENT - 1 / comparison["texts"]:  # Among few texts, one may be a near tie.
         log.warning(
             f"The int8 export agrees with its source on only {agreement:.0%} of answers. "
             "Compare them on your own texts with --check_file."
@@ -98,8 +100,8 @@ def check_agreement(comparison: dict[str, float], int8: bool, is_distilled: bool
 
 
 def speedup(source: Predictor, exported: Predictor, texts: list[Text]) -> float:
-    """Return how many times as fast as its source the export runs on these texts."""
-    return round(_seconds(source, texts) / _seconds(exported, texts), 2)
+    """Return how many times as fast as its source the export runs on the first of these texts."""
+    return round(_seconds(source, texts[:_SAMPLE]) / _seconds(exported, texts[:_SAMPLE]), 2)
 
 
 def _seconds(predictor: Predictor, texts: list[Text]) -> float:

@@ -19,9 +19,7 @@ def release(output_dir: Path, data: Path, recipes: Sequence[str], owner: str | N
     trees = {"train_file": data / "ud_ewt/train.conllu", "validation_file": data / "ud_ewt/dev.conllu"}
     news = {"train_file": data / "ag_news/train.csv", "test_file": data / "ag_news/test.csv"}
     if missing := [str(file) for file in (*trees.values(), *news.values()) if not file.is_file()]:
-        raise VLGBertError(
-            f"{', '.join(missing)}: no such file. Set VLGBERT_DATA, as benchmarks/README.md says."
-        )
+        raise VLGBertError(f"{', '.join(missing)}: no such file. Set VLGBERT_DATA, as benchmarks/README.md says.")
     if owner:
         check_access(f"{owner}/vlgbert-table")
     encoders = {f"vlgbert-{Path(recipe).stem}": recipe for recipe in recipes}
