@@ -27,7 +27,7 @@ REFERENCES = {
     **dict.fromkeys(SERVED, ("1 client(s)",)),
 }
 # The layers that a distilled classifier and a distilled parser keep. Trees lose more to depth than labels do.
-DEPTHS = {"laptop": (4, 8), "fast": (3, 5), "base": (4, 8)}
+DEPTHS = {"laptop": (4, 6), "fast": (3, 5), "base": (4, 6)}
 
 
 def table(part: str, results: dict[str, Any]) -> str:
