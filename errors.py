@@ -1,5 +1,8 @@
 """The exception for a user's mistakes, and helpers that describe other libraries' errors."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 _ADVICE = {
     401: "The token is missing or invalid, or the name is wrong. See `hf auth login`.",
     402: "The account needs a paid plan for this, as it does for a Gradio Space.",
@@ -13,6 +16,15 @@ _MOST_QUOTED_CHARS = 300
 
 class VLGBertError(ValueError):
     """Raised for bad input or a missing resource. The message gives the cause and the fix, without a traceback."""
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """Turn a missing package into an error that names the optional dependencies to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise VLGBertError(f'This needs the package {error.name}. In a clone: pip install -e ".[{extra}]"') from error
 
 
 def first_line(error: BaseException) -> str:

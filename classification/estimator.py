@@ -14,6 +14,7 @@ from vlgbert.corpora.labels.spellings import spelling
 from vlgbert.corpora.tasks import MULTI_LABEL, SINGLE_LABEL
 from vlgbert.errors import VLGBertError
 from vlgbert.hub import folders
+from vlgbert.hub.labelled_rows import ignore_hidden_rows
 from vlgbert.hub.scratch import scratch_folder
 from vlgbert.hub.swapping import with_parent
 from vlgbert.inference.predictor import Predictor
@@ -117,6 +118,7 @@ class VLGBertClassifier(ClassifierMixin, BaseEstimator):
         with folders.claimed(output_dir, overwrite), folders.staged(output_dir) as scratch:
             for name, content in self._files.items():
                 with_parent(scratch / name).write_bytes(content)
+            ignore_hidden_rows(scratch, Path(output_dir))
 
     @classmethod
     def from_pretrained(cls, name_or_path: str | Path) -> Self:

@@ -14,13 +14,13 @@ from vlgbert.corpora.files import warn_about_lines
 from vlgbert.corpora.formats.in_memory import takes_rows
 from vlgbert.corpora.splits import check_labels, first_copies
 from vlgbert.corpora.tables import ReaderOptions
-from vlgbert.errors import VLGBertError
+from vlgbert.errors import VLGBertError, needing_extra
 from vlgbert.evaluation.error_analysis import coverage_table
 from vlgbert.evaluation.metrics import Metrics, fit_temperature, score
 from vlgbert.hub import folders
 from vlgbert.hub.training_rows import TRAINING_ROWS_FILE, TrainingRows
 from vlgbert.inference.confidence import CALIBRATION_FILE, Calibration
-from vlgbert.inference.onnx_backend import GRAPH_FILE, needing_onnx
+from vlgbert.inference.onnx_backend import GRAPH_FILE
 from vlgbert.inference.predictor import Predictor, TextLogits
 from vlgbert.inference.streaming import read_labelled
 from vlgbert.inference.torch_backend import output_layer
@@ -129,7 +129,7 @@ def _scale_weights(path: Path, prefix: str, scale: float) -> None:
 
 def _scale_graph(path: Path, scale: float) -> None:
     """Multiply a stored graph's logits by `scale`."""
-    with needing_onnx():
+    with needing_extra("onnx"):
         import onnx
 
     model, name = onnx.load(path), "logit_scale"

@@ -12,13 +12,12 @@ from vlgbert.corpora.files import as_list, suffix
 from vlgbert.corpora.formats import treebanks
 from vlgbert.corpora.formats.in_memory import takes_rows
 from vlgbert.corpora.tables import ReaderOptions, check_options
-from vlgbert.errors import VLGBertError
+from vlgbert.errors import VLGBertError, needing_extra
 from vlgbert.exporting.distilling import distil
 from vlgbert.exporting.static import distil_static
 from vlgbert.exporting.verifying import BUILT_IN_TEXTS
 from vlgbert.exporting.writing import write_export
 from vlgbert.hub import folders
-from vlgbert.inference.onnx_backend import needing_onnx
 from vlgbert.inference.predictor import Predictor
 from vlgbert.inference.streaming import open_for, row_texts
 from vlgbert.logs import log
@@ -91,7 +90,7 @@ def export(
 
 def _load_source(model: str | Path) -> Predictor:
     """Load the model in fp32 on the CPU, and refuse one that cannot be exported."""
-    with needing_onnx():
+    with needing_extra("onnx"):
         import onnxscript  # noqa: F401  # torch would ask for it only once the work is under way.
 
         import vlgbert.exporting.graph  # noqa: F401

@@ -46,14 +46,10 @@ class LabelledRows:
             return cls(json.loads(file.get_tensor("rows").tobytes()), file.get_tensor("embeddings").astype(np.float32))
 
     def save(self, folder: Path, replaced: Path) -> None:
-        """Write the rows into `folder`, whose files will replace those of the folder `replaced`.
-
-        Git and `hf upload` take hidden files too, unless a `.gitignore` names them.
-        """
+        """Write the rows into `folder`, whose files will replace those of the folder `replaced`."""
         rows = np.frombuffer(json.dumps(self.rows).encode(), np.uint8)
         save_file({"rows": rows, "embeddings": self.embeddings.astype(np.float16)}, folder / LABELLED_ROWS_FILE)
-        ignored = (replaced / _IGNORE_FILE).read_bytes().splitlines() if (replaced / _IGNORE_FILE).exists() else []
-        (folder / _IGNORE_FILE).write_bytes(b"\n".join(dict.fromkeys([*ignored, b".*.safetensors"])) + b"\n")
+        ignore_hidden_rows(folder, replaced)
 
     def most_similar(self, embedding: np.ndarray, count: int) -> list[SimilarRow]:
         """Return the rows nearest to a text's embedding, by their cosine as seen from the rows' mean."""
@@ -62,6 +58,12 @@ class LabelledRows:
         cosines = directions[1:] @ directions[0]
         nearest = np.argsort(-cosines, kind="stable")[:count]
         return [cast(SimilarRow, {**self.rows[index], "similarity": float(cosines[index])}) for index in nearest]
+
+
+def ignore_hidden_rows(folder: Path, replaced: Path) -> None:
+    """Write a `.gitignore` that keeps the rows from git and `hf upload`, with the lines of the one in `replaced`."""
+    ignored = (replaced / _IGNORE_FILE).read_bytes().splitlines() if (replaced / _IGNORE_FILE).exists() else []
+    (folder / _IGNORE_FILE).write_bytes(b"\n".join(dict.fromkeys([*ignored, b".*.safetensors"])) + b"\n")
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

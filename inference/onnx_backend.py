@@ -1,8 +1,7 @@
 """Run an export with ONNX Runtime and `tokenizers` alone."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +10,7 @@ import tokenizers
 from loky import cpu_count
 
 from vlgbert.corpora.examples import Text
-from vlgbert.errors import VLGBertError, first_line
+from vlgbert.errors import VLGBertError, first_line, needing_extra
 from vlgbert.hub.stored import StoredModel, loading
 from vlgbert.inference.encoding import GPU_TOKENS
 from vlgbert.parsing_vlgbert import Scores
@@ -26,15 +25,6 @@ _FORMAT_1_OUTPUT_FILES = {"visual": "visual-output.pb", "tag_logits": "tags-outp
 _TOKENS_PER_THREAD = 384
 # On a CPU, this fused operator takes five times as long as the two that it replaces. That is an eighth of an int8 pass.
 _SLOWER_FUSIONS = ["SkipLayerNormFusion"]
-
-
-@contextmanager
-def needing_onnx() -> Iterator[None]:
-    """Turn a missing ONNX package into a message that says what to install."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise VLGBertError(f"ONNX needs {error.name}: pip install onnx onnxruntime onnxscript") from error
 
 
 class ExportTokenizer:
@@ -84,7 +74,7 @@ class OnnxBackend:
     """Run an export on batches of numpy arrays. `budget` is the maximum number of tokens in one batch."""
 
     def __init__(self, stored: StoredModel, device: str | None = None):
-        with needing_onnx():
+        with needing_extra("onnx"):
             import onnxruntime
 
         providers: list[object] = ["CPUExecutionProvider"]

@@ -22,10 +22,13 @@ def plan_packing(lengths: Sequence[int], padded_length: int, long_rows: bool = F
     Returns:
         [rows, slots], with -1 in empty slots.
     """
+    positions = [range(index * padded_length, index * padded_length + size) for index, size in enumerate(lengths)]
     row_length = max(*lengths, _LONG_ROW * long_rows)
     rows: list[list[int]] = [[] for _ in range(max(1, sum(lengths) // row_length))]
-    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
-        min(rows, key=len).extend(range(index * padded_length, index * padded_length + lengths[index]))
+    for tokens in sorted(positions, key=len, reverse=True):
+        min(rows, key=len).extend(tokens)
     packing = pad(rows, -1)
-    extra_slots = -packing.shape[1] % max(1, multiple // len(rows))
+    if packing.size > len(lengths) * max(lengths):  # With nearly equal lengths, one input too many doubles a row.
+        packing = pad(positions, -1)
+    extra_slots = -packing.shape[1] % max(1, multiple // len(packing))
     return np.pad(packing, ((0, 0), (0, extra_slots)), constant_values=-1)

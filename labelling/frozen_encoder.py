@@ -13,7 +13,7 @@ from torch.nn import functional
 from vlgbert.architectures_vlgbert import BACKBONES
 from vlgbert.classification.discriminant import LinearHead
 from vlgbert.errors import VLGBertError
-from vlgbert.explanation_vlgbert import read_text, sum_by_word, window_inputs
+from vlgbert.explanation_vlgbert import log_odds, read_text, sum_by_word, window_inputs
 from vlgbert.heads_vlgbert import FixedLength
 from vlgbert.hub import folders
 from vlgbert.hub.loading import choose_device, gains_from_bfloat16, load_complete, load_vlgbert_tokenizer
@@ -89,9 +89,8 @@ class FrozenEncoder:
         inputs = window_inputs(self._model, encoding, [range(len(encoding["input_ids"]))])
         network, head = _EmbeddingAsLogits(self._model), LinearHead(*(part.to(self._model.device) for part in head))
 
-        def log_odds(class_id: int, embedding: Tensor) -> Tensor:
-            logits = head(embedding)
-            return logits[:, class_id] - logits[:, torch.arange(logits.shape[1]) != class_id].logsumexp(dim=1)
+        def evidence(class_id: int, embedding: Tensor) -> Tensor:
+            return log_odds(head(embedding), class_id)
 
-        scores = [relevance(network, inputs, partial(log_odds, class_id)).tolist() for class_id in classes]
+        scores = [relevance(network, inputs, partial(evidence, class_id)).tolist() for class_id in classes]
         return list(words.spans), np.array([sum_by_word(token_scores, words) for token_scores in scores])

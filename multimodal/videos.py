@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from PIL import Image
 
 from vlgbert.corpora.pictures import MAX_PIXELS, Unreadable
-from vlgbert.errors import VLGBertError
+from vlgbert.errors import needing_extra
 
 if TYPE_CHECKING:
     from av import VideoFrame
@@ -23,10 +23,8 @@ _DEFAULT_FRAME_RATE = 25
 
 def import_pyav() -> ModuleType:
     """Return the optional `av` module, or raise an error that says how to install it."""
-    try:
+    with needing_extra("video"):
         import av
-    except ImportError as error:
-        raise VLGBertError('Reading video needs PyAV: pip install "vlgbert[video]".') from error
     return av
 
 

@@ -11,6 +11,7 @@ from vlgbert.corpora.labels.class_names import read_classes
 from vlgbert.corpora.tables import ReaderOptions
 from vlgbert.corpora.task_list import TASKS
 from vlgbert.corpora.tasks import SINGLE_LABEL
+from vlgbert.errors import needing_extra
 from vlgbert.hub import folders
 from vlgbert.inference.confidence import check_thresholds
 from vlgbert.inference.writers import labelled_suffix
@@ -20,7 +21,7 @@ from vlgbert.labelling.frozen_encoder import FrozenEncoder, stored_encoder
 from vlgbert.labelling.inbox import Inbox
 from vlgbert.labelling.label_store import JOURNAL, LabelStore
 from vlgbert.logs import log
-from vlgbert.serving.listening import LOOPBACK, listen, needing_serve_extra
+from vlgbert.serving.listening import LOOPBACK, listen
 
 _EMBEDDINGS_FILE = ".embeddings.safetensors"
 
@@ -51,7 +52,7 @@ def label(
     Returns:
         A summary of the classifier and the labelled file, or None if the user interrupted.
     """
-    with needing_serve_extra():
+    with needing_extra("serve"):
         import uvicorn
 
         from vlgbert.serving.label_api import Labelling, build_app

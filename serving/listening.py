@@ -1,7 +1,5 @@
-"""Open a server's port, and check that the packages for serving are installed."""
+"""Open a server's port."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from socket import AF_INET, AF_INET6, create_server, socket
 
 from vlgbert.errors import VLGBertError
@@ -16,12 +14,3 @@ def listen(host: str, port: int) -> tuple[socket, str]:
     except (OSError, OverflowError) as error:
         raise VLGBertError(f"Cannot listen on {host}, port {port}: {error}. See --port.") from error
     return listener, f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-
-
-@contextmanager
-def needing_serve_extra() -> Iterator[None]:
-    """Turn a missing package into an error that says how to install it."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise VLGBertError(f'Serving needs {error.name}. In a clone: pip install -e ".[serve]"') from error

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from vlgbert.corpora.examples import Text
 from vlgbert.corpora.files import as_list
-from vlgbert.errors import VLGBertError
+from vlgbert.errors import VLGBertError, needing_extra
 from vlgbert.hub.scratch import scratch_folder
 from vlgbert.inference.predictor import Predictor, checked
 from vlgbert.inference.streaming import Model, as_predictor
 from vlgbert.logs import log
 from vlgbert.serving.batching import Batcher
-from vlgbert.serving.listening import LOOPBACK, listen, needing_serve_extra
+from vlgbert.serving.listening import LOOPBACK, listen
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -56,7 +56,7 @@ def build_app(
     predictor: Predictor, hosts: Collection[str] | None, token: str | None, on_shutdown: Callable[[], None]
 ) -> "FastAPI":
     """Return the web app: `POST /predict` and the live page, behind a `Guard`."""
-    with needing_serve_extra():
+    with needing_extra("serve"):
         from vlgbert.serving.page import mount_page
     from fastapi import FastAPI, Request, Response
 

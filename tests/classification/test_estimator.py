@@ -60,7 +60,10 @@ def test_a_matrix_is_several_labels_a_row(estimator):
 
 def test_it_survives_saving_and_pickling(estimator, tmp_path):
     expected = estimator.fit(TEXTS, LABELS).predict_proba(TEXTS[:5])
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/.gitignore").write_text("secrets.env\n")
     estimator.save_pretrained(tmp_path / "model")
+    assert (tmp_path / "model/.gitignore").read_text().split() == ["secrets.env", ".*.safetensors"]
     for copy in (pickle.loads(pickle.dumps(estimator)), vlgbert.VLGBertClassifier.from_pretrained(tmp_path / "model")):
         assert copy.predict_proba(TEXTS[:5]) == pytest.approx(expected) and (copy.classes_ == NAMES).all()
     assert vlgbert.evaluate(tmp_path / "model", list(zip(TEXTS, LABELS, strict=True)))["training_rows"] == 60

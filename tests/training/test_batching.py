@@ -39,6 +39,11 @@ def test_packing_holds_every_token_once(lengths):
     ]
 
 
+@given(st.lists(st.integers(30, 40), min_size=1, max_size=80), st.booleans())
+def test_packing_never_takes_more_slots_than_padding(lengths, long_rows):
+    assert plan_packing(lengths, 40, long_rows).size <= len(lengths) * max(lengths)
+
+
 def test_several_sentences_make_one_example(tokenizer):
     tree = {"words": ["dog", "sleeps"], "heads": [2, 0], "relations": ["nsubj", "root"]}
     examples = InputPlan([tree] * 3, tokenizer, ["nsubj", "root"], 6, 3, seed=0)[0]
