@@ -55,7 +55,8 @@ def test_the_snippets_need_only_onnxruntime_and_tokenizers(exported, predictor, 
     text = (exported / "README.md" if page == "card" else toys.ROOT / "docs/speed.md").read_text(encoding="utf-8")
     barred = "import sys; sys.modules.update(dict.fromkeys(['torch', 'transformers', 'vlgbert', 'onnx']))\n"
     script = barred + next(code for code in re.findall("```python\n(.*?)```", text, re.DOTALL) if "onnxruntime" in code)
-    printed = toys.run("-c", script, cwd=exported, PYTHONPATH=tokenizers_path).stdout
+    # Without -B, the snippet's import would leave bytecode in a folder that other tests list.
+    printed = toys.run("-B", "-c", script, cwd=exported, PYTHONPATH=tokenizers_path).stdout
     assert printed.split()[0] == predictor.predict("The old dog stole a banana from the kitchen.")[0]["label"]
 
 
