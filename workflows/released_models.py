@@ -6,7 +6,7 @@ from pathlib import Path
 
 import vlgbert
 from vlgbert.errors import VLGBertError
-from vlgbert.hub.folders import is_finished
+from vlgbert.hub.folders import is_finished, read_manifest
 from vlgbert.hub.publishing import check_access
 from vlgbert.logs import log
 
@@ -23,7 +23,13 @@ def release(output_dir: Path, data: Path, recipes: Sequence[str], owner: str | N
     if owner:
         check_access(f"{owner}/vlgbert-table")
     encoders = {f"vlgbert-{Path(recipe).stem}": recipe for recipe in recipes}
-    start, classifier = str(output_dir / next(iter(encoders))), "vlgbert-ag-news"
+    first, classifier = next(iter(encoders)), "vlgbert-ag-news"
+    start = str(output_dir / first)
+    if is_finished(output_dir / classifier) and (base := read_manifest(output_dir / classifier)["base_model"]) != first:
+        raise VLGBertError(
+            f"{output_dir / classifier} was built from {base}, not from {first}. Move it and its export away, "
+            "or name its recipe first."
+        )
     parts: dict[str, Callable[..., object]] = {
         "vlgbert-table": vlgbert.ground,
         **{name: partial(vlgbert.pretrain, recipe=recipe, **trees) for name, recipe in encoders.items()},

@@ -236,3 +236,5 @@ def test_a_release_builds_what_is_missing_and_pushes_every_part(hub, here, table
     measured = {"table": "words", "tiny": "type: uas", "ag-news": "type: accuracy", "ag-news-int8": "same labels"}
     for name, figure in measured.items():
         assert figure in hub.repos[f"team/vlgbert-{name}"]["README.md"].decode()
+    with pytest.raises(vlgbert.VLGBertError, match="built from vlgbert-tiny, not from vlgbert-laptop"):
+        release(out, data, ["laptop"], "team")
