@@ -4,6 +4,7 @@ import argparse
 import csv
 import json
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from vlgbert.inference.predictor import Predictor
 from vlgbert.probing.measures import measure, paired_difference
 from vlgbert.training.flags import SMALL_RECIPE, load_recipe
 
-_RELEASE = Path("runs/release")
+_ARMS = ("tf-idf", "ours", "backbone")
 
 
 def rows(split: str) -> tuple[list[str], list[str]]:
@@ -46,8 +47,8 @@ def tf_idf() -> dict[str, Any]:
     }
 
 
-def classifier(folder: Path, start: str | Path) -> dict[str, Any]:
-    result = trained("finetune", folder, "--model_name_or_path", start, *AG_NEWS)
+def classifier(folder: Path, recipe: str, start: str | Path) -> dict[str, Any]:
+    result = trained("finetune", folder, "--recipe", recipe, "--model_name_or_path", start, *AG_NEWS)
     predictor = Predictor(folder)
     result["hits"] = packed_hits([row["label"] for row in predictor.predict(rows("test")[0])])
     if predictor.parses:
@@ -55,21 +56,29 @@ def classifier(folder: Path, start: str | Path) -> dict[str, Any]:
     return result
 
 
-def ours() -> dict[str, Any]:
-    """The classifier of `make release RECIPES=laptop`, which is built here unless that has run."""
-    trained("pretrain", encoder := _RELEASE / f"vlgbert-{SMALL_RECIPE}", "--recipe", SMALL_RECIPE, *EWT)
-    return classifier(_RELEASE / "vlgbert-ag-news", encoder)
+def ours(recipe: str) -> dict[str, Any]:
+    trained("pretrain", RUNS / recipe, "--recipe", recipe, *EWT)
+    return classifier(RUNS / f"{recipe}-ag-news", recipe, RUNS / recipe)
 
 
-def backbone() -> dict[str, Any]:
-    return classifier(RUNS / "ag-news-backbone", load_recipe(SMALL_RECIPE, "pretrain")["model_name_or_path"])
+def backbone(recipe: str) -> dict[str, Any]:
+    start = load_recipe(recipe, "pretrain")["model_name_or_path"]
+    return classifier(RUNS / f"{recipe}-ag-news-backbone", recipe, start)
 
 
-ARMS = {"tf-idf": tf_idf, "ours": ours, "backbone": backbone}
+def main(recipe: str, arms: Sequence[str]) -> None:
+    runs = {
+        "tf-idf": ("ag-news-tf-idf", tf_idf),
+        "ours": (f"ag-news-{recipe}-ours", partial(ours, recipe)),
+        "backbone": (f"ag-news-{recipe}-backbone", partial(backbone, recipe)),
+    }
+    right = {arm: [measure(hits(once(*runs[arm])))] for arm in arms}
+    if ours_right := right.pop("ours", None):
+        print(json.dumps({f"ours - {arm}": paired_difference(ours_right, right[arm]) for arm in right}, indent=2))
+
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
-    right = {arm: [measure(hits(once(f"ag-news-{arm}", ARMS[arm])))] for arm in parser.parse_args().arms}
-    if ours_right := right.pop("ours", None):
-        print(json.dumps({f"ours - {arm}": paired_difference(ours_right, right[arm]) for arm in right}, indent=2))
+    parser.add_argument("recipe", nargs="?", default=SMALL_RECIPE)
+    parser.add_argument("--arms", nargs="+", choices=_ARMS, default=_ARMS)
+    main(**vars(parser.parse_args()))
