@@ -84,6 +84,13 @@ def test_a_script_that_does_not_fit_is_never_chosen():
     assert tagset.read(["cried", "Ran"], np.array([[1, 0, 99]] * 2)) == {"lemmas": ["cry", "ran"]}
 
 
+def test_an_irregular_word_s_script_fits_no_other_word():
+    irregular = [edit_script(*pair) for pair in (("are", "be"), ("is", "be"), ("saw", "see"))]
+    words = ["Are", "is", "saw", "arrive", "this", "draw"]
+    lemmas = Tagset({"lemmas": [*PLAIN_SCRIPTS, *irregular]}).read(words, np.array([[1, 0, 99, 99, 99]] * 6))["lemmas"]
+    assert lemmas == ["be", "be", "see", "arrive", "this", "draw"]
+
+
 @given(st.lists(st.tuples(st.integers(1, 4), st.booleans()), max_size=40))
 def test_each_word_is_owned_by_one_window_that_fits_and_sees_the_next_word(words):
     lengths, stops = [length for length, _ in words], [stop for _, stop in words]
