@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import torch
 from onnxruntime.quantization import QuantType, quantize_dynamic
+from onnxruntime.quantization.quant_utils import add_pre_process_metadata
 from torch import Tensor, nn
 
 _LEVELS = 255
@@ -53,6 +54,7 @@ def write_int8(graph: onnx.ModelProto, path: Path, fp32_weights: list[np.ndarray
         for weight in fp32_weights
         if tuple(tensor.dims) == weight.shape and np.array_equal(onnx.numpy_helper.to_array(tensor), weight)
     }
+    add_pre_process_metadata(graph)  # Otherwise the quantiser tells the user to optimise the graph, which is our job.
     quantize_dynamic(
         graph,
         path,

@@ -113,9 +113,10 @@ def test_the_graph_holds_no_local_path(exported):
     assert b"modeling_vlgbert.py" not in (exported / "model.onnx").read_bytes()
 
 
-def test_int8_of_a_parser_is_checked_on_the_user_s_file(pretrained, tmp_path):
+def test_int8_of_a_parser_is_checked_on_the_user_s_file(pretrained, tmp_path, caplog):
     file = toys.write_csv(tmp_path / "a.csv", toys.labelled_rows(30))
     check = vlgbert.export(pretrained, tmp_path / "out", int8=True, check_file=file)
+    assert "pre-processing" not in caplog.text
     assert check["texts"] == 30 and check["same_heads"] > 0.98 and check["largest_arc_difference"] > 1e-6
     assert b"QAttention" in (tmp_path / "out/model.onnx").read_bytes()
     with pytest.raises(vlgbert.VLGBertError, match="not a classifier"):
