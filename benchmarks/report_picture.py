@@ -1,28 +1,19 @@
 """Draw the README's picture: the explanation of one sentence by an AG News classifier. It needs Chromium."""
 
+import argparse
 import shutil
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
 import vlgbert
-from benchmarks.common import RUNS
-from benchmarks.few_labels import train
-from benchmarks.few_labels_data import draw
-from vlgbert.hub.folders import is_finished
 
 TEXT = "A tiny robot with a camera will study penguins and whales in Antarctica."
 PICTURE = Path(__file__).parent.parent / "docs" / "report.png"
 
 
-def classifier() -> Path:
-    """Return the default classifier from eight AG News rows a class, training it if need be."""
-    folder = RUNS / "few-labels" / "ag_news-1"
-    return folder if is_finished(folder) else train(folder.name, draw("ag_news", 1)[0])[0]
-
-
-def main() -> None:
-    (explanation,) = vlgbert.explain_texts(classifier(), TEXT)
+def main(model: Path) -> None:
+    (explanation,) = vlgbert.explain_texts(model, TEXT)
     explanation["similar_rows"] = []  # They would put the data set's texts into the repository.
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
@@ -33,4 +24,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path, help="A classifier of AG News, such as the one that `make release` builds.")
+    main(parser.parse_args().model)
