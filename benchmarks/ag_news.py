@@ -13,8 +13,9 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
-from benchmarks.common import AG_NEWS, DATA, EWT, RUNS, once, trained
+from benchmarks.common import AG_NEWS, DATA, RUNS, once, trained
 from benchmarks.parser import gold_word_scores
+from benchmarks.speed import models
 from vlgbert.inference.predictor import Predictor
 from vlgbert.probing.measures import measure, paired_difference
 from vlgbert.training.flags import SMALL_RECIPE, load_recipe
@@ -57,8 +58,7 @@ def classifier(folder: Path, recipe: str, start: str | Path) -> dict[str, Any]:
 
 
 def ours(recipe: str) -> dict[str, Any]:
-    trained("pretrain", RUNS / recipe, "--recipe", recipe, *EWT)
-    return classifier(RUNS / f"{recipe}-ag-news", recipe, RUNS / recipe)
+    return classifier(RUNS / f"{recipe}-ag-news", recipe, models.parser(recipe))
 
 
 def backbone(recipe: str) -> dict[str, Any]:
