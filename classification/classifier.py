@@ -125,7 +125,7 @@ class Classifier:
     @torch.no_grad()
     def set_head(self, head: LinearHead, embeddings: Embeddings) -> None:
         """Make `head` the output layer, centred on the texts that it was fitted to."""
-        centre = torch.cat([embeddings.rows, embeddings.names[embeddings.names.any(dim=1)]]).mean(dim=0)
+        centre = embeddings.centre
         self.model.centring.bias.copy_(-FixedLength.length * centre)
         output_layer(self.model).weight.copy_(head.weight / FixedLength.length)
         output_layer(self.model).bias.copy_(head(centre))

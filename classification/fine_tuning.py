@@ -4,6 +4,7 @@ import copy
 import math
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from vlgbert.classification.auxiliary_syntax import AddTrees, AuxiliarySyntaxTer
 from vlgbert.classification.classifier import Classifier, EncodedSplits
 from vlgbert.classification.classifier_trainer import ClassifierTrainer
 from vlgbert.classification.discriminant import LinearHead
+from vlgbert.classification.few_rows import on_sphere, switch_off_dropout, typical_radius
 from vlgbert.classification.hyperparameters import HYPERPARAMETERS
 from vlgbert.classification.label_terms import GroundedWordsTerm, LabelledRow
 from vlgbert.classification.linear_probe import Embeddings
@@ -46,11 +48,13 @@ class _TrainingSetup:
         windows: For each training row, the inputs of its windows.
         names: The classes' names or descriptions, as extra training rows.
         replay: Grounded words whose embeddings must stay as they are, if the model has a visual head.
+        radius: If the labels are learnt by direction alone, the length that every centred embedding is given.
     """
 
     windows: list[list[LabelledRow]]
     names: list[LabelledRow]
     replay: ReplayExamples | None
+    radius: float | None
     options: FinetuneSettings
 
     def rows(self, is_chosen: np.ndarray | None = None) -> list[LabelledRow]:
@@ -58,9 +62,13 @@ class _TrainingSetup:
         chosen = self.windows if is_chosen is None else [self.windows[row] for row in np.flatnonzero(is_chosen)]
         return [*(window for row in chosen for window in row), *self.names]
 
-    def trainer(
-        self, classifier: Classifier, rows: Sequence[LabelledRow], validation: Sequence[LabelledRow] = ()
-    ) -> ClassifierTrainer:
+    def train(
+        self,
+        classifier: Classifier,
+        rows: Sequence[LabelledRow],
+        validation: Sequence[LabelledRow] = (),
+        resume: str | bool = False,
+    ) -> FineTuning:
         model, args, options = classifier.model, classifier.args, self.options
         terms: list[Term[LabelledRow]] = []
         if has_head(model, "syntax"):
@@ -69,9 +77,12 @@ class _TrainingSetup:
             terms.append(
                 GroundedWordsTerm(model, self.replay, HYPERPARAMETERS.replayed_words, options.visual_weight, args)
             )
-        return ClassifierTrainer(
+        trainer = ClassifierTrainer(
             model, args, classifier.tokenizer, classifier.label, terms, options.head_learning_rate, rows, validation
         )
+        with nullcontext() if self.radius is None else on_sphere(model, self.radius):
+            runtime = trainer.train(resume or None).metrics["train_runtime"]
+        return FineTuning(trainer.state.global_step, runtime)
 
 
 def fine_tune(
@@ -84,24 +95,31 @@ def fine_tune(
 ) -> FineTuning:
     """Train the classifier in place, resuming from a checkpoint if there is one.
 
-    If there was a linear probe and there are no validation rows, the head is refitted afterwards, and two copies of
-    the model are fine-tuned for cross-validation.
+    After a linear probe, the head is refitted at the end if there are no validation rows, or only a few rows with one
+    label each. Without validation rows, two copies of the model are also fine-tuned, for cross-validation.
     """
     model, tokenizer, args, task = classifier.model, classifier.tokenizer, classifier.args, classifier.task
     key_windows = fitted.key_windows if fitted else {}
     windows = classifier.windows
+    by_direction = fitted and task.is_exclusive and len(data.train) < HYPERPARAMETERS.few_rows
+    refits = by_direction or not data.validation
     with training_autocast(args):
         replay = grounded_word_examples(model, tokenizer) if has_head(model, "visual") else None
     setup = _TrainingSetup(
         [training_windows(row, tokenizer, windows, key_windows.get(index)) for index, row in enumerate(data.train)],
         names=list(data.names.values()) if fitted and task.is_exclusive else [],
         replay=replay,
+        radius=typical_radius(fitted.embeddings) if fitted and by_direction else None,
         options=options,
     )
     rows = setup.rows()
     if fitted and task.is_exclusive:
-        classifier.label.weight = HYPERPARAMETERS.label_weight
-    if fitted and task.has_classes and not data.validation:
+        classifier.label.weight = (
+            HYPERPARAMETERS.few_rows_label_weight if by_direction else HYPERPARAMETERS.label_weight
+        )
+    if by_direction and options.dropout is None:
+        switch_off_dropout(model)
+    if fitted and task.has_classes and refits:
         output_layer(model).requires_grad_(False)  # It is refitted afterwards, so only the encoder has to learn.
     untuned = classifier.copy_to("cpu") if fitted and not data.validation else None
     plan_epochs(len(rows), len(classifier.label.schema.classes) if task.is_exclusive else 1)
@@ -109,16 +127,15 @@ def fine_tune(
         classifier.set_head(_starting_head(fitted), fitted.embeddings)
     if has_head(model, "syntax"):
         add_trees(model, tokenizer, rows_for_trees(rows), args)
-    trainer = setup.trainer(classifier, rows, data.validation)
-    runtime = trainer.train(args.resume_from_checkpoint or True).metrics["train_runtime"]
-    if not (fitted and untuned):
-        return FineTuning(trainer.state.global_step, runtime)
-    # The copies' heads are refitted after training. This one must be too, or their scores would not describe it.
+    tuning = setup.train(classifier, rows, data.validation, args.resume_from_checkpoint or True)
+    if not (fitted and refits):
+        return tuning
     embeddings = _embed_training_rows(classifier, data, fitted)
     head = fitted.probe.fit(embeddings, start=classifier.get_head())
     classifier.set_head(head, embeddings)
-    out_of_fold = _cross_validate(untuned, data, fitted, setup, head(embeddings.rows).numpy())
-    return FineTuning(trainer.state.global_step, runtime, out_of_fold)
+    if not untuned:
+        return tuning
+    return replace(tuning, out_of_fold=_cross_validate(untuned, data, fitted, setup, head(embeddings.rows).numpy()))
 
 
 def _cross_validate(
@@ -137,7 +154,7 @@ def _cross_validate(
         set_seed(args.seed)
         clone = replace(untuned.copy_to(args.device), args=args)
         clone.set_head(_starting_head(fitted, torch.from_numpy(is_trained)), fitted.embeddings)
-        setup.trainer(clone, setup.rows(is_trained)).train()
+        setup.train(clone, setup.rows(is_trained))
         embeddings, tuned_head = _embed_training_rows(clone, data, fitted), clone.get_head()
         held_out_logits = probe.out_of_fold(embeddings, data.folds, data.folds[is_held_out].tolist(), tuned_head)
         if clone.task.is_exclusive:

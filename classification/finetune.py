@@ -12,6 +12,7 @@ from vlgbert.classification.auxiliary_syntax import add_own_trees, add_parser_tr
 from vlgbert.classification.cached_encoder import cached_encoder
 from vlgbert.classification.classifier import Classifier, EncodedSplits
 from vlgbert.classification.emoji import add_emoji
+from vlgbert.classification.few_rows import freeze_lower_layers
 from vlgbert.classification.fine_tuning import FineTuning, fine_tune
 from vlgbert.classification.finetune_flags import data_rules, model_rules
 from vlgbert.classification.hyperparameters import HYPERPARAMETERS
@@ -40,7 +41,6 @@ from vlgbert.classification.selection import (
 from vlgbert.classification.starting_classifier import (
     FinetuneSettings,
     StartingClassifier,
-    freeze_lower_layers,
     is_english_only,
     load_classifier,
     takes_our_head,

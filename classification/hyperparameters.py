@@ -30,6 +30,8 @@ class Hyperparameters:
         steps_per_class: Fine-tuning takes at least this many steps for each class, since a batch holds few of them.
         label_weight: The weight of the label's loss under that soft head, whose gradient would otherwise be lost
             beside those of the trees and the grounded words.
+        few_rows_label_weight: The same for a file of few rows. A few labels are easily outweighed, and a short run
+            needs only a light pull to keep its trees and words.
         selection_margin: By how many nats a row fine-tuning may lose to the probe in cross-validation, and still be
             kept. Its copies there have seen half the rows, and so understate it.
         replayed_words: How many grounded words are replayed at a time, to keep them in place.
@@ -56,6 +58,7 @@ class Hyperparameters:
     starting_probability: float = 0.7
     steps_per_class: float = 2.2
     label_weight: float = 8
+    few_rows_label_weight: float = 64
     selection_margin: float = 0.05
     replayed_words: int = 16
 

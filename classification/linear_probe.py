@@ -31,6 +31,11 @@ class Embeddings:
     windows: Mapping[int, Tensor] = field(default_factory=dict)
     pool: Callable[[np.ndarray], np.ndarray] | None = None
 
+    @property
+    def centre(self) -> Tensor:
+        """The mean of the rows and the names."""
+        return torch.cat([self.rows, self.names[self.names.any(dim=1)]]).mean(dim=0)
+
     def logits(self, head: LinearHead, chosen: np.ndarray) -> np.ndarray:
         """Return the logits of the `chosen` rows, as the finished classifier would give them."""
         logits = head(self.rows[torch.from_numpy(chosen)]).numpy()
@@ -65,7 +70,11 @@ class LinearProbe:
     def fit(
         self, embeddings: Embeddings, chosen: Tensor | slice = slice(None), start: LinearHead | None = None
     ) -> LinearHead:
-        """Return the head for the `chosen` rows. A regressor's is fitted to the errors of `start`, if there is one."""
+        """Return the head for the `chosen` rows.
+
+        `start` is the head under which the encoder was fine-tuned. A regressor's is fitted to its errors. For one
+        label a row, the result is halfway to it, since the rows that an encoder has learnt understate their spread.
+        """
         rows, targets, task = embeddings.rows[chosen], self.targets[chosen], self.schema.task
         if not task.has_classes:
             return _ridge_regression(rows, targets, start)
@@ -79,11 +88,13 @@ class LinearProbe:
         )
         scores = (discriminant.one_class_each if task.is_exclusive else discriminant.any_classes)(rows, targets)
         head = scores.scaled(self.scale, -self.scale * self.threshold)
-        if self.earlier is None or self.kept_classes is None:
-            return head
-        counts = self.memberships(targets).sum(dim=0)
-        earlier_shares = self.kept_classes * self.earlier_weight / (self.earlier_weight + counts)
-        return _mixed(head, self.earlier, earlier_shares, task.is_exclusive)
+        if self.earlier is not None and self.kept_classes is not None:
+            counts = self.memberships(targets).sum(dim=0)
+            earlier_shares = self.kept_classes * self.earlier_weight / (self.earlier_weight + counts)
+            head = _mixed(head, self.earlier, earlier_shares, task.is_exclusive)
+        if start is not None and task.is_exclusive:
+            head = _mixed(start, head, torch.full_like(head.bias, 0.5), is_exclusive=True)
+        return head
 
     def out_of_fold(
         self,
@@ -152,12 +163,12 @@ def _ridge_regression(rows: Tensor, targets: Tensor, start: LinearHead | None) -
     return LinearHead(start.weight + torch.tensor(fitted.coef_).float(), start.bias + float(fitted.intercept_))
 
 
-def _mixed(fresh: LinearHead, earlier: LinearHead, earlier_shares: Tensor, is_exclusive: bool) -> LinearHead:
-    """Return each class's mix of the two heads, once the fresh one is on the earlier one's scale."""
-    old, new, kept = torch.column_stack(earlier), torch.column_stack(fresh), earlier_shares > 0
-    if is_exclusive and kept.sum() > 1:
-        old_centre, new_centre = old[kept].mean(dim=0), new[kept].mean(dim=0)
-        spread = (old[kept] - old_centre).norm() / (new[kept] - new_centre).norm().clamp(min=1)
-        new = old_centre + spread * (new - new_centre)
-    mixed = torch.lerp(new, old, earlier_shares[:, None])
+def _mixed(head: LinearHead, reference: LinearHead, shares: Tensor, is_exclusive: bool) -> LinearHead:
+    """Return `head` on the scale of `reference`, with each class moved that share of the way towards it."""
+    moved, fixed, common = torch.column_stack(head), torch.column_stack(reference), shares > 0
+    if is_exclusive and common.sum() > 1:
+        moved_centre, fixed_centre = moved[common].mean(dim=0), fixed[common].mean(dim=0)
+        spread = (fixed[common] - fixed_centre).norm() / (moved[common] - moved_centre).norm().clamp(min=1)
+        moved = fixed_centre + spread * (moved - moved_centre)
+    mixed = torch.lerp(moved, fixed, shares[:, None])
     return LinearHead(mixed[:, :-1], mixed[:, -1])

@@ -9,7 +9,6 @@ import torch
 from transformers import AutoModelForSequenceClassification, PreTrainedModel, PreTrainedTokenizerBase
 
 from vlgbert.architectures_vlgbert import BACKBONES
-from vlgbert.backbones_vlgbert import encoder_layers
 from vlgbert.configuration_vlgbert import FORMAT_VERSION
 from vlgbert.corpora.examples import Text
 from vlgbert.corpora.files import as_list
@@ -150,13 +149,6 @@ def _classifier_config(stored: StoredModel, options: FinetuneSettings) -> dict[s
     if options.first_fit:
         config["classifier_normalizes"] = True
     return config
-
-
-def freeze_lower_layers(model: PreTrainedModel) -> None:
-    """Freeze the embeddings and the lowest third of the layers, which a few rows cannot improve."""
-    layers = encoder_layers(model)[1]
-    for module in (model.base_model.embeddings, *layers[: len(layers) // 3]):
-        module.requires_grad_(False)
 
 
 def _freeze_untrained_parts(model: PreTrainedModel) -> None:

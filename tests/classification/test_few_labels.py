@@ -6,15 +6,18 @@ import random
 from types import SimpleNamespace
 
 import pytest
+import torch
 import toys
 from scipy import stats
 
 import vlgbert
+from vlgbert.classification.few_rows import on_sphere
 from vlgbert.classification.labelled_data import LabelledData
 from vlgbert.classification.planning import default_recipe, plan_epochs
 from vlgbert.classification.starting_classifier import FinetuneSettings
 from vlgbert.cli.main import main
 from vlgbert.corpora.labels.class_names import as_words, read_classes
+from vlgbert.modeling_vlgbert import VLGBertForSequenceClassification
 
 
 @pytest.fixture
@@ -61,6 +64,29 @@ def test_the_first_fit_is_kept_where_fine_tuning_does_harm(small, pretrained, tm
     assert scores["estimate"] == ("held-out" if held_out else "out-of-fold")
     before, after = (vlgbert.Predictor(folder).embed("the dog") for folder in (pretrained, tmp_path / "out"))
     assert (before == after).all()
+
+
+def test_on_the_sphere_logits_follow_an_embedding_s_direction_and_not_its_length(classifier):
+    model = VLGBertForSequenceClassification.from_pretrained(classifier)
+    offset = torch.eye(model.config.hidden_size)[:1]
+
+    def logits(distance):
+        return model.classifier(model.centring(distance * offset - model.centring.bias))
+
+    with on_sphere(model, radius=3):
+        near, far = logits(0.5), logits(7)
+    assert torch.allclose(near, logits(3), atol=1e-4) and torch.allclose(far, logits(3), atol=1e-4)
+    assert not torch.allclose(logits(7), logits(3), atol=1e-2)
+
+
+def test_a_few_rows_train_without_dropout_unless_it_is_asked_for(small, pretrained, tmp_path):
+    def losses(name, **settings):
+        small(toys.labelled_rows(24), name, max_steps=2, **settings)
+        return json.loads((tmp_path / name / "eval_results.json").read_text())["loss"]
+
+    rate = json.loads((pretrained / "config.json").read_text())["hidden_dropout_prob"]
+    assert losses("default") == losses("none", dropout=0) != losses("asked", dropout=rate)
+    assert json.loads((tmp_path / "default/config.json").read_text())["hidden_dropout_prob"] == rate
 
 
 def test_no_epochs_give_the_probe_alone(small, pretrained, tmp_path):

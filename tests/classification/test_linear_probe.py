@@ -162,6 +162,16 @@ def test_a_kept_class_without_rows_stays_as_it_was_and_a_new_one_finds_its_place
     assert head(CENTRES).argmax(dim=1).tolist() == [0, 1, 2]
 
 
+def test_a_refitted_head_lies_halfway_to_the_one_that_was_trained_under_at_its_own_scale():
+    rows, targets = planted(8, seed=0)
+    probe = LinearProbe(THREE, targets)
+    alone = torch.column_stack(probe.fit(embedded(rows)))
+    rotated = alone.roll(1, dims=0)  # As wide a spread, around the same mean of the classes.
+    start = LinearHead(rotated[:, :-1] + 5, rotated[:, -1]).scaled(0.5, shift=3)
+    refitted = torch.column_stack(probe.fit(embedded(rows), start=start))
+    assert torch.allclose(refitted, (alone + rotated) / 2, atol=1e-3)
+
+
 @given(st.lists(st.tuples(st.sampled_from(["a", "A ", *"bcdefghijklmnop"]), st.sampled_from("xyz")), min_size=1))
 def test_folds_keep_copies_together_and_classes_spread(rows):
     texts, labels = map(list, zip(*rows, strict=True))
