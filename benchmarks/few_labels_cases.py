@@ -108,7 +108,11 @@ CASES: dict[str, Callable[[int], Result]] = {
     "goemotions-300": partial(several_labels, count=300),
     "goemotions-4000": partial(several_labels, count=4000),
     "probe-alone": partial(variant, "probe", _SMALL_TASKS, num_train_epochs=0),
+    "backbone": partial(variant, "backbone", _SMALL_TASKS, model_name_or_path="intfloat/e5-small-v2"),
     "accurate": partial(variant, "accurate", ["banking77"], recipe="accurate"),
+    "accurate-backbone": partial(
+        variant, "mpnet", ["banking77"], recipe="accurate", model_name_or_path="sentence-transformers/all-mpnet-base-v2"
+    ),
 }
 
 if __name__ == "__main__":

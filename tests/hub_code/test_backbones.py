@@ -80,7 +80,7 @@ def test_from_pretraining_through_remote_code_and_explanation_to_export(backbone
     }
     settings |= {"distillation_weight": 0.1, "word_space_weight": 1, "words_per_step": 4}
     assert vlgbert.pretrain(encoder, **pretraining | settings)["eval_uas"] > 0.6
-    rows = str(toys.write_csv(tmp_path / "rows.csv", toys.labelled_rows(90)))
+    rows = str(toys.write_csv(tmp_path / "rows.csv", toys.labelled_rows(150)))
     scores = vlgbert.finetune(
         classifier, recipe="laptop", model_name_or_path=str(encoder), train_file=rows, max_steps=3
     )
