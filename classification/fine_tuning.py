@@ -67,8 +67,9 @@ class _TrainingSetup:
         classifier: Classifier,
         rows: Sequence[LabelledRow],
         validation: Sequence[LabelledRow] = (),
-        resume: str | bool = False,
+        resume: str | bool | None = None,
     ) -> FineTuning:
+        """Fine-tune the classifier in place on these rows."""
         model, args, options = classifier.model, classifier.args, self.options
         terms: list[Term[LabelledRow]] = []
         if has_head(model, "syntax"):
@@ -81,7 +82,7 @@ class _TrainingSetup:
             model, args, classifier.tokenizer, classifier.label, terms, options.head_learning_rate, rows, validation
         )
         with nullcontext() if self.radius is None else on_sphere(model, self.radius):
-            runtime = trainer.train(resume or None).metrics["train_runtime"]
+            runtime = trainer.train(resume).metrics["train_runtime"]
         return FineTuning(trainer.state.global_step, runtime)
 
 

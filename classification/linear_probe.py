@@ -72,8 +72,8 @@ class LinearProbe:
     ) -> LinearHead:
         """Return the head for the `chosen` rows.
 
-        `start` is the head under which the encoder was fine-tuned. A regressor's is fitted to its errors. For one
-        label a row, the result is halfway to it, since the rows that an encoder has learnt understate their spread.
+        `start` is the head under which the encoder was fine-tuned. A regressor's new head is fitted to the errors of
+        `start`. A single-label head is averaged with `start`, since learnt rows lie closer together than new ones do.
         """
         rows, targets, task = embeddings.rows[chosen], self.targets[chosen], self.schema.task
         if not task.has_classes:
