@@ -5,7 +5,8 @@ import shutil
 import vlgbert
 from benchmarks.common import DATA, RESULTS, RUNS
 from vlgbert.classification.cached_encoder import cached_encoder
-from vlgbert.training.runs import training_arguments
+from vlgbert.hub.loading import has_bfloat16
+from vlgbert.training.runs import default_device, training_arguments
 
 LEXICAL = DATA / "lexical"
 WORD_TASKS = {
@@ -17,7 +18,7 @@ WORD_TASKS = {
 }
 
 if __name__ == "__main__":
-    args = training_arguments({"bf16": True}, RUNS / "unused")
+    args = training_arguments({"bf16": has_bfloat16(default_device())}, RUNS / "unused")
     models = {
         "vision": cached_encoder("laptop", args),
         "text": cached_encoder("laptop", args, grounding="text"),

@@ -19,8 +19,8 @@ from vlgbert.pretraining.tree_data import built_in_text
 from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE, load_pipeline
 from vlgbert.training.flags import load_recipe
 
-# The linear probe relies on what the backbone knows, so this encoder stays closer to it than a parser needs to.
-_DISTILLATION = 30
+# A few labels rely on what the backbone knows, so this encoder stays closer to it than a parser needs to.
+_DISTILLATION = 50
 _SENTENCES, _HELD_OUT_SENTENCES = 4000, 200
 _DEVICE_FLAGS = ("use_cpu", "bf16", "fp16", "disable_tqdm", "ddp_backend")
 
@@ -46,6 +46,7 @@ def cached_encoder(
         raise VLGBertError(f"The {recipe} recipe pretrains from scratch. Do that first, and pass --model_name_or_path.")
     overrides: dict[str, Any] = {
         "num_train_epochs": 1,
+        "freeze_lower_layers": True,
         "distillation_weight": _DISTILLATION * settings.get("distillation_weight", 0),
     }
     backbone = StoredModel(settings["model_name_or_path"])

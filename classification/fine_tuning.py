@@ -15,8 +15,8 @@ from transformers import TrainingArguments, set_seed
 from vlgbert.classification.auxiliary_syntax import AddTrees, AuxiliarySyntaxTerm, rows_for_trees
 from vlgbert.classification.classifier import Classifier, EncodedSplits
 from vlgbert.classification.classifier_trainer import ClassifierTrainer
+from vlgbert.classification.direction_loss import on_sphere, typical_radius
 from vlgbert.classification.discriminant import LinearHead
-from vlgbert.classification.few_rows import on_sphere, switch_off_dropout, typical_radius
 from vlgbert.classification.hyperparameters import HYPERPARAMETERS
 from vlgbert.classification.label_terms import GroundedWordsTerm, LabelledRow
 from vlgbert.classification.linear_probe import Embeddings
@@ -27,6 +27,7 @@ from vlgbert.heads_vlgbert import FixedLength, has_head
 from vlgbert.inference.torch_backend import output_layer
 from vlgbert.logs import log
 from vlgbert.pretraining.replay import ReplayExamples, grounded_word_examples
+from vlgbert.training.gentle_updates import switch_off_dropout
 from vlgbert.training.terms import Term
 from vlgbert.training.trainer import training_autocast
 

@@ -12,7 +12,6 @@ from vlgbert.classification.auxiliary_syntax import add_own_trees, add_parser_tr
 from vlgbert.classification.cached_encoder import cached_encoder
 from vlgbert.classification.classifier import Classifier, EncodedSplits
 from vlgbert.classification.emoji import add_emoji
-from vlgbert.classification.few_rows import freeze_lower_layers
 from vlgbert.classification.fine_tuning import FineTuning, fine_tune
 from vlgbert.classification.finetune_flags import data_rules, model_rules
 from vlgbert.classification.hyperparameters import HYPERPARAMETERS
@@ -56,6 +55,7 @@ from vlgbert.hub.training_rows import TrainingRows
 from vlgbert.inference.torch_backend import output_layer
 from vlgbert.logs import log
 from vlgbert.training.flags import check_names, fill, given_settings, load_recipe
+from vlgbert.training.gentle_updates import freeze_lower_layers
 from vlgbert.training.runs import Run, training_arguments, with_precision
 from vlgbert.unused_flags import check_flags
 

@@ -45,6 +45,7 @@ from vlgbert.pretraining.training_data import PretrainingData
 from vlgbert.pretraining.tree_data import TreeData
 from vlgbert.training import checkpoints
 from vlgbert.training.flags import DEFAULT_RECIPE, fill, given_settings
+from vlgbert.training.gentle_updates import switch_off_dropout
 from vlgbert.training.runs import Run, training_arguments, with_precision
 from vlgbert.training.trainer import STATE_FILE
 
@@ -77,6 +78,7 @@ def pretrain(
     # The starting model.
     model_name_or_path: str | Path | None = None,
     from_scratch: bool | None = None,
+    freeze_lower_layers: bool | None = None,
     dropout: float | None = None,
     attention_dropout: float | None = None,
     distillation_weight: float | None = None,
@@ -179,6 +181,10 @@ def _pretrain(
     start = build_starting_model(options, stored, table, objective, data.corpus, args.seed, data.pairs, vision_model)
     run.check_flags(user_flags, loaded_model_rules(start))
     objective = _fitted_to_model(objective, start)
+    is_single_pass = args.max_steps <= 0 and args.num_train_epochs <= 1
+    if is_single_pass and objective.distillation_weight and options.dropout is None:
+        # One pass cannot overfit, and a student that matches its teacher with dropout no longer does so without.
+        switch_off_dropout(start.model)
     run.record(**{name: value for name, value in asdict(objective).items() if value != requested[name]})
     if options.max_train_samples:
         run.record(max_train_samples=min(options.max_train_samples, data.sample_count))

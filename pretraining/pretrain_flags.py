@@ -79,7 +79,7 @@ def objective_rules(options: PretrainSettings, stored: StoredModel | None, objec
         ),
         (not masks_words, "without --masked_word_weight", "head_warmup_steps"),
         (not masks_words and not objective.visual_word_weight, "without --masked_word_weight", "mask_probability"),
-        (not is_pretrained, "when training from scratch", "visual_share head_warmup_steps"),
+        (not is_pretrained, "when training from scratch", "visual_share head_warmup_steps freeze_lower_layers"),
         (not has_table, "without a lookup table (see --grounding)", "grounding_control visual_share"),
         (adds_tokens_only, "with --grounding_control tokens_only", "visual_share"),
         (

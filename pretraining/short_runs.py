@@ -42,7 +42,8 @@ def warm_up_masked_word_head(
     log.info(f"The starting model has no masked language modelling head, so one first trains alone for {steps} steps.")
     other_weights = {term.weight_name() for term in TERMS} - {"masked_word_weight", *extra_weight_flags()}
     turned_off: dict[str, Any] = {"extra_weights": {}, **dict.fromkeys(other_weights, 0)}
-    frozen = [parameter for module in model.children() if module is not model.cls for parameter in module.parameters()]
+    others = [parameter for module in model.children() if module is not model.cls for parameter in module.parameters()]
+    frozen = [parameter for parameter in others if parameter.requires_grad]
     for parameter in frozen:
         parameter.requires_grad_(False)
     with scratch_folder() as folder:

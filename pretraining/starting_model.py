@@ -32,6 +32,7 @@ from vlgbert.syntax.shards import Corpus
 from vlgbert.tags_vlgbert import START_LABELS, STARTS
 from vlgbert.tokenization_vlgbert import VLGBertTokenizer
 from vlgbert.training.flags import flag
+from vlgbert.training.gentle_updates import freeze_lower_layers
 from vlgbert.training.runs import RunSettings
 
 GROUNDING_HELP = (
@@ -46,6 +47,7 @@ class StartSettings(RunSettings):
     """The settings that decide which model pretraining starts from."""
 
     from_scratch: bool = flag(False, "Start from random weights, with the sizes and tokenizer of --model_name_or_path.")
+    freeze_lower_layers: bool = flag(False, "Leave the embeddings and the lowest third of the layers as they are.")
     grounding: str | None = flag(None, GROUNDING_HELP)
     grounding_control: Literal["shuffled", "tokens_only"] | None = flag(
         None, "Train a control: shuffle the table's vectors among its words, or add only its tokens."
@@ -190,6 +192,8 @@ def build_starting_model(
         _ground(start, table, options, is_pretrained, seed)
     if features is not None:
         fit_visual_embeddings(start.model.scene, features, seed)
+    if is_pretrained and options.freeze_lower_layers:
+        freeze_lower_layers(start.model)
     return start
 
 

@@ -11,7 +11,7 @@ import toys
 from scipy import stats
 
 import vlgbert
-from vlgbert.classification.few_rows import on_sphere
+from vlgbert.classification.direction_loss import on_sphere
 from vlgbert.classification.labelled_data import LabelledData
 from vlgbert.classification.planning import default_recipe, plan_epochs
 from vlgbert.classification.starting_classifier import FinetuneSettings

@@ -3,6 +3,7 @@ import json
 import pytest
 import torch
 import toys
+import transformers
 from huggingface_hub import ModelCard
 from safetensors.torch import load_file
 
@@ -184,3 +185,26 @@ def test_schemes_are_never_mixed_unasked(pretraining, pretrained, tmp_path):
 def test_bad_settings_are_named(pretraining, tmp_path, settings, message):
     with pytest.raises(vlgbert.VLGBertError, match=message):
         vlgbert.pretrain(tmp_path, **{**pretraining, **settings})
+
+
+def test_frozen_lower_layers_stay_as_they_were_even_after_a_new_head_has_warmed_up(pretraining, tmp_path):
+    config = transformers.BertConfig.from_pretrained(pretraining["model_name_or_path"], num_hidden_layers=3)
+    start = transformers.BertModel(config)
+    start.save_pretrained(tmp_path / "deep")
+    transformers.AutoTokenizer.from_pretrained(pretraining["model_name_or_path"]).save_pretrained(tmp_path / "deep")
+    settings = {"model_name_or_path": tmp_path / "deep", "masked_word_weight": 1, "head_warmup_steps": 1}
+    vlgbert.pretrain(tmp_path / "out", **{**pretraining, **settings, "max_steps": 3}, freeze_lower_layers=True)
+    after = vlgbert.VLGBertModel.from_pretrained(tmp_path / "out").state_dict()
+    changed = {name for name, before in start.state_dict().items() if not torch.equal(before, after.get(name, before))}
+    assert {name.split(".")[2] for name in changed if not name.startswith("pooler")} == {"1", "2"}
+
+
+def test_one_pass_beside_a_teacher_has_no_dropout_unless_it_is_asked_for(pretraining, tmp_path):
+    def first_distance(name, epochs, **settings):
+        short = {"num_train_epochs": epochs, "max_train_samples": 8, "logging_steps": 1, "distillation_weight": 1}
+        vlgbert.pretrain(tmp_path / name, **{**pretraining, **short, **settings})
+        return stored(tmp_path / name, "log_history.json")[0]["distillation_loss"]
+
+    assert first_distance("one", 1) == pytest.approx(0, abs=1e-4)
+    assert stored(tmp_path / "one")["hidden_dropout_prob"] == 0.1
+    assert first_distance("two", 2) > 1e-3 and first_distance("asked", 1, dropout=0.1) > 1e-3
