@@ -5,8 +5,7 @@ import shutil
 import vlgbert
 from benchmarks.common import DATA, RESULTS, RUNS
 from vlgbert.classification.cached_encoder import cached_encoder
-from vlgbert.hub.loading import has_bfloat16
-from vlgbert.training.runs import default_device, training_arguments
+from vlgbert.training.runs import training_arguments, with_precision
 
 LEXICAL = DATA / "lexical"
 WORD_TASKS = {
@@ -18,11 +17,12 @@ WORD_TASKS = {
 }
 
 if __name__ == "__main__":
-    args = training_arguments({"bf16": has_bfloat16(default_device())}, RUNS / "unused")
+    backbone, unused = "intfloat/e5-small-v2", RUNS / "unused"
+    args = training_arguments(with_precision({}, unused, backbone), unused)
     models = {
         "vision": cached_encoder("laptop", args),
         "text": cached_encoder("laptop", args, grounding="text"),
-        "backbone": "intfloat/e5-small-v2",
+        "backbone": backbone,
     }
     vlgbert.probe(models, WORD_TASKS, RUNS / "study", baselines=[], word_half="reported", overwrite=True)
     (RESULTS / "study").mkdir(exist_ok=True)
