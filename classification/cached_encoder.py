@@ -19,7 +19,7 @@ from vlgbert.pretraining.tree_data import built_in_text
 from vlgbert.syntax.spacy_trees import DEFAULT_PIPELINE, load_pipeline
 from vlgbert.training.flags import load_recipe
 
-# A few labels rely on what the backbone knows, so this encoder stays closer to it than a parser needs to.
+# Few-shot accuracy depends on the backbone's embeddings, so this multiplies the recipe's distillation weight.
 _DISTILLATION = 50
 _SENTENCES, _HELD_OUT_SENTENCES = 4000, 200
 _DEVICE_FLAGS = ("use_cpu", "bf16", "fp16", "disable_tqdm", "ddp_backend")

@@ -183,7 +183,7 @@ def _pretrain(
     objective = _fitted_to_model(objective, start)
     is_single_pass = args.max_steps <= 0 and args.num_train_epochs <= 1
     if is_single_pass and objective.distillation_weight and options.dropout is None:
-        # One pass cannot overfit, and a student that matches its teacher with dropout no longer does so without.
+        # One pass cannot overfit, and dropout would leave the finished encoder further from its teacher.
         switch_off_dropout(start.model)
     run.record(**{name: value for name, value in asdict(objective).items() if value != requested[name]})
     if options.max_train_samples:

@@ -1,4 +1,4 @@
-"""Two ways for a short run to disturb a pretrained encoder less."""
+"""Freeze layers and turn off dropout, so that a short run changes a pretrained encoder less."""
 
 from torch import nn
 from transformers import PreTrainedModel
@@ -8,7 +8,7 @@ from vlgbert.backbones_vlgbert import encoder_layers
 
 
 def freeze_lower_layers(model: PreTrainedModel) -> None:
-    """Freeze the embeddings and the lowest third of the layers, which a short run cannot improve."""
+    """Freeze the embeddings and the lowest third of the layers."""
     layers = encoder_layers(model)[1]
     for module in (model.base_model.embeddings, *layers[: len(layers) // 3]):
         module.requires_grad_(False)
